@@ -1,0 +1,1 @@
+"""Internal. From a pinned build to a live worker, in a container or on the host."""

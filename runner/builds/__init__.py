@@ -1,0 +1,1 @@
+"""Internal. From a spec to a pinned build."""

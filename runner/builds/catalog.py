@@ -1,0 +1,95 @@
+"""The indexes and repositories of one run, each asked once."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from runner.builds import network
+from runner.builds.git import GitError
+from runner.builds.index import Index, IndexUnreachable
+from runner.builds.repository import Repository, configured_repository
+from runner.console import notice
+from runner.settings import setting
+
+PYTORCH_INDEX = "https://download.pytorch.org/whl"
+DEFAULT_CUDA = "13.0"
+_NIGHTLY_SUBJECT = re.compile(r"(\d{4}-\d\d-\d\d) nightly release \(([0-9a-f]{40})\)")
+# The index lists 60 versions; a day can have several commits.
+_NIGHTLY_DEPTH = 200
+
+
+class DoesNotFit(Exception):
+    """No wheel for this Python. Another Python may have one."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        self.cause, self.remedy = cause, remedy
+
+
+@dataclass(frozen=True)
+class NightlyCommits:
+    # The commit on the `nightly` branch, which the wheel reports as its own.
+    synthetic: str
+    main: str
+
+
+@dataclass
+class Catalog:
+    device: str = "cpu"
+    cuda: str = ""
+    _said: set[str] = field(default_factory=set)
+
+    def say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            notice(message)
+
+    @property
+    def cuda_version(self) -> str:
+        return (self.cuda or DEFAULT_CUDA) if self.device == "cuda" else ""
+
+    @property
+    def variant(self) -> str:
+        return "cu" + self.cuda_version.replace(".", "") if self.device == "cuda" else "cpu"
+
+    @cached_property
+    def default_index(self) -> Index:
+        return Index(network.default_index(), works_offline=True)
+
+    @cached_property
+    def nightly_index(self) -> Index:
+        return Index(setting("NIGHTLY_INDEX", f"{PYTORCH_INDEX}/nightly/{self.variant}"))
+
+    @cached_property
+    def release_index(self) -> Index:
+        if configured := setting("RELEASE_INDEX"):
+            return Index(configured, works_offline=True)
+        if self.device == "cuda" and not self.cuda:
+            return self.default_index  # it has each release with that release's usual CUDA
+        index = Index(f"{PYTORCH_INDEX}/{self.variant}", works_offline=True)
+        try:
+            index.wheels("torch")
+        except IndexUnreachable as error:
+            if self.cuda:
+                raise
+            notice(f"{error.cause} Releases come from the default package index, whose wheels are larger.")
+            return self.default_index
+        return index
+
+    @cached_property
+    def torch_repository(self) -> Repository:
+        return configured_repository("torch")
+
+    @cached_property
+    def vision_repository(self) -> Repository:
+        return configured_repository("torchvision")
+
+    @cached_property
+    def nightly_commits(self) -> dict[str, NightlyCommits]:
+        """By date. Where a day has several, the last one made the wheels that the index holds."""
+        try:
+            subjects = self.torch_repository.recent_subjects("nightly", _NIGHTLY_DEPTH)
+        except GitError as error:
+            notice(f"The nightlies' commits are unknown, because {error.cause}")
+            return {}
+        matches = ((commit, _NIGHTLY_SUBJECT.match(subject)) for commit, subject in reversed(subjects))
+        return {match[1]: NightlyCommits(commit, match[2]) for commit, match in matches if match}

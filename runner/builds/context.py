@@ -1,0 +1,69 @@
+"""A recipe as the folder of steps that `docker/install.py` carries out, in an image or on the host."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from runner.builds.model import Recipe
+from runner.builds.repository import Repository
+from runner.settings import asset_dir
+
+# In this order, so that builds with one torch share the layer that holds it.
+STEPS = ("torch", "toolchain", "packages")
+# A requirement, or a wheel on this machine.
+Installable = str | Path | None
+
+
+def write_context(folder: Path, recipe: Recipe, torch: Installable, vision: Installable, architecture: str) -> None:
+    (folder / "tools").mkdir()
+    shutil.copy(asset_dir("docker") / "install.py", folder / "tools")
+    shutil.copy(asset_dir("docker") / "Dockerfile", folder)
+    for step in STEPS:
+        (folder / step).mkdir()
+    simd = [package for package in recipe.packages if package.lower().startswith("pillow-simd")]
+    installs: list[dict[str, Any]] = [
+        {
+            "packages": [package for package in recipe.packages if package not in simd],
+            # A builder's requirements are named by a stranger's commit, and a source package runs code.
+            "wheels_only": recipe.torch is None,
+        }
+    ]
+    if vision:
+        installs.append({"packages": [_staged(vision, folder / "packages")], "dependencies": False})
+    if simd:
+        flags = {"CFLAGS": "-mavx2 -O3"} if architecture == "x86_64" else {}
+        installs.append({"packages": simd, "replaces": "pillow", "env": flags})
+    steps = {
+        "torch": {
+            "python": recipe.python,
+            "installs": [{"packages": [_staged(torch, folder / "torch")]}] if torch else [],
+        },
+        "toolchain": {"toolchain": recipe.toolchain},
+        "packages": {"installs": installs, "overlay": _staged_overlay(recipe, folder / "packages")},
+    }
+    for step, content in steps.items():
+        (folder / step / "step.json").write_text(json.dumps(content, sort_keys=True))
+
+
+def _staged(package: str | Path, folder: Path) -> str:
+    if isinstance(package, str):
+        return package
+    try:
+        os.link(package, folder / package.name)
+    except OSError:
+        shutil.copy(package, folder)
+    return f"./{package.name}"
+
+
+def _staged_overlay(recipe: Recipe, folder: Path) -> list[str]:
+    if recipe.overlay is None:
+        return []
+    repository = Repository(recipe.overlay.repository)
+    commit = repository.resolve(recipe.overlay.commit)
+    for path in recipe.overlay.files:
+        target = folder / "overlay" / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(repository.read(commit, path) or b"")
+    return sorted(recipe.overlay.files)

@@ -1,0 +1,77 @@
+"""A build's output: kept in a file, shown as progress, and boiled down when the build fails."""
+
+import collections
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from runner.console import Progress
+from runner.errors import BuildError
+from runner.scratch import cache_dir, write_atomically
+from runner.text import duration, one_line, printable, without_credentials
+
+_NINJA_PROGRESS = re.compile(r"\[(\d+)/(\d+)\] ")
+_COMPILER_ERROR = re.compile(r":\d+(:\d+)?: (fatal )?error\b|^CMake Error|undefined reference|Killed signal")
+_MAX_LOG_BYTES = 256 << 20
+_LONGEST_LINE = 1 << 16
+_SHOWN_LINES = 8
+# Before anything of its kind has been built on this machine.
+_FIRST_GUESS_SECONDS = {"install": 90, "compile": 3600}
+
+
+class BuildLog:
+    def __init__(self, path: Path, progress: Progress) -> None:
+        self.path = path
+        self._progress = progress
+        self._stream = path.open("a", encoding="utf-8", buffering=1)
+        self._written = 0
+        self._unfinished = ""
+        self._tail: collections.deque[str] = collections.deque(maxlen=_SHOWN_LINES)
+        self._compiler_errors: list[str] = []
+        self._disk_is_full = False
+
+    def write(self, text: str) -> None:
+        *lines, self._unfinished = (self._unfinished + text).split("\n")
+        self._unfinished = self._unfinished[-_LONGEST_LINE:]
+        for line in lines:
+            self._line(without_credentials(printable(line[:_LONGEST_LINE])))
+
+    def failure(self, what: str, reason: str = "") -> BuildError:
+        self.write(f"\n{reason}\n")
+        if self._disk_is_full:
+            remedy = "Free some space, for instance with `runner cache prune --all`."
+            return BuildError(f"{what} failed: the disk is full.", remedy)
+        excerpt = "\n".join(f"  {one_line(line, 240)}" for line in self._compiler_errors or self._tail)
+        return BuildError(f"{what} failed:\n{excerpt}", f"The whole log: {self.path}")
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def _line(self, line: str) -> None:
+        if not line.strip():
+            return
+        if self._written < _MAX_LOG_BYTES:
+            self._written += self._stream.write(line + "\n")
+        self._disk_is_full |= "no space left on device" in line.lower()
+        if _COMPILER_ERROR.search(line) and len(self._compiler_errors) < _SHOWN_LINES:
+            self._compiler_errors.append(line)
+        if not line.startswith((" ---> ", "Removing intermediate")):
+            self._tail.append(line)
+            if match := _NINJA_PROGRESS.match(line):
+                self._progress.advance_to(int(match[1]), int(match[2]), line)
+            else:
+                self._progress.update(line)
+
+
+@contextlib.contextmanager
+def build_log(path: Path, title: str, kind: str, backend: str) -> Iterator[BuildLog]:
+    """The time left is estimated from the last build of this kind."""
+    memo = cache_dir("indexes") / f"{kind}-{backend}.seconds"
+    expected = json.loads(memo.read_bytes()) if memo.exists() else _FIRST_GUESS_SECONDS[kind]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with Progress(f"{title}, in about {duration(expected)}", expected) as progress:
+        with contextlib.closing(BuildLog(path, progress)) as log:
+            yield log
+        write_atomically(memo, json.dumps(progress.elapsed).encode())

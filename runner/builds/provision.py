@@ -1,0 +1,117 @@
+"""From a pinned build to an environment that workers can start in. What exists is not made again."""
+
+import io
+import tarfile
+from pathlib import Path
+
+from runner.backends.base import Backend, Environment
+from runner.builds import wheels
+from runner.builds.context import Installable, write_context
+from runner.builds.log import build_log
+from runner.builds.model import Build, Package, Recipe, Source, WheelFile
+from runner.builds.repository import Repository
+from runner.builds.source import builder_recipe, compiled_key
+from runner.console import notice
+from runner.errors import BuildError
+from runner.frozen import content_key
+from runner.scratch import cache_dir, exclusive, scratch_dir
+from runner.settings import asset_dir
+
+_BYTES_PER_COMPILE_JOB = {"cpu": 2.5 * 2**30, "cuda": 5 * 2**30}
+
+
+def provision(build: Build, backend: Backend, log_path: Path | None = None) -> Environment:
+    if build.recipe is None:
+        return backend.existing(build.target)
+    log_path = log_path or cache_dir("logs") / f"{environment_key(build.recipe, backend)}.log"
+    return _environment(build.recipe, build.name, backend, log_path)
+
+
+def environment_key(recipe: Recipe, backend: Backend) -> str:
+    installers = [(asset_dir("docker") / name).read_text() for name in ("Dockerfile", "install.py")]
+    return content_key(recipe.without_locations(), backend.system_of(recipe), installers)
+
+
+def compiled_sources(recipe: Recipe, backend: Backend) -> dict[str, Source]:
+    """By their keys in the wheel cache."""
+    sources = [package for package in (recipe.torch, recipe.torchvision) if isinstance(package, Source)]
+    return {compiled_key(recipe, source, backend.system_of(recipe)): source for source in sources}
+
+
+def _environment(recipe: Recipe, name: str, backend: Backend, log_path: Path) -> Environment:
+    key = environment_key(recipe, backend)
+    with exclusive(key, f"the build of {name}"):
+        if found := backend.find(key):
+            return found
+        torch, vision = (_installable(p, recipe, name, backend, log_path) for p in (recipe.torch, recipe.torchvision))
+        backend.prepare_parent(recipe)
+        with scratch_dir() as context, build_log(log_path, f"Installing {name}", "install", backend.name) as log:
+            write_context(context, recipe, torch, vision, backend.machine().architecture)
+            return backend.install(key, recipe, _summary(recipe), context, log)
+
+
+def _installable(package: Package | None, recipe: Recipe, name: str, backend: Backend, log_path: Path) -> Installable:
+    if isinstance(package, WheelFile):
+        return wheels.fetch(package)
+    if isinstance(package, Source):
+        return compiled_wheel(package, recipe, name, backend, log_path)
+    return package
+
+
+def compiled_wheel(source: Source, recipe: Recipe, name: str, backend: Backend, log_path: Path) -> Path:
+    key = compiled_key(recipe, source, backend.system_of(recipe))
+    what = f"{source.project} at {source.commit[:10]}"
+    with exclusive(key, f"the compile of {what}"), scratch_dir() as scratch:
+        if wheel := wheels.cached_wheel(key):
+            notice(f"The compiled {what} is in the cache.")
+            return wheel
+        output = scratch / "output"
+        output.mkdir()
+        if not backend.fetch_shared_wheel(key, output):
+            builder = _environment(builder_recipe(recipe, source), f"the builder for {name}", backend, log_path)
+            archive = scratch / "source.tar"
+            with Repository(source.repository).checked_out(source.commit) as tree:
+                _pack(tree, source.commit, archive)
+            flags = {"MAX_JOBS": str(_jobs(backend, recipe)), **source.flags}
+            with build_log(log_path, f"Compiling {what}", "compile", backend.name) as log:
+                if backend.compile(builder, archive, flags, output, log):
+                    raise log.failure(f"Compiling {what}")
+        made = list(output.glob(f"{source.project}-*.whl"))
+        if len(made) != 1:
+            raise BuildError(f"Compiling {what} gave no {source.project} wheel.", f"The log: {log_path}")
+        return wheels.keep(made[0], key)
+
+
+def _jobs(backend: Backend, recipe: Recipe) -> int:
+    machine = backend.machine()
+    by_memory = machine.memory_bytes // _BYTES_PER_COMPILE_JOB["cuda" if recipe.cuda_toolkit else "cpu"]
+    return max(1, min(len(machine.cpus), int(by_memory)))
+
+
+def _pack(tree: Path, commit: str, archive: Path) -> None:
+    """The history stays behind. A bare HEAD is enough for the build to stamp its commit."""
+
+    def without_git(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        member.uid = member.gid = 0
+        return None if Path(member.name).name == ".git" else member
+
+    with tarfile.open(archive, "w") as tar:
+        tar.add(tree, "source", filter=without_git)
+        for name, content in (("HEAD", f"{commit}\n".encode()), ("objects/.keep", b""), ("refs/.keep", b"")):
+            member = tarfile.TarInfo(f"source/.git/{name}")
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+
+
+def _summary(recipe: Recipe) -> str:
+    """For `runner cache`."""
+
+    def short(package: Package) -> str:
+        if isinstance(package, Source):
+            return f"{package.project}@{package.commit[:10]}"
+        return package if isinstance(package, str) else "==".join(package.filename.split("-")[:2])
+
+    parts = [short(package) for package in (recipe.torch or "builder", recipe.torchvision) if package]
+    if recipe.overlay:
+        parts.append(f"overlay {recipe.overlay.commit[:10]}")
+    return ", ".join([*parts, f"Python {recipe.python}", *(["compiler"] if recipe.toolchain else [])])

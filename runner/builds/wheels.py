@@ -1,0 +1,160 @@
+"""Wheel files: downloading them into the cache whole or not at all, and reading them."""
+
+import email.parser
+import hashlib
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote, urlsplit
+
+import requests
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+
+from runner.builds import network
+from runner.builds.model import WheelFile
+from runner.console import Progress
+from runner.errors import BuildError, InputError, RunnerError, ServiceError
+from runner.frozen import content_key
+from runner.scratch import cache_dir, exclusive, scratch_dir
+from runner.text import byte_size, without_credentials
+
+_CHUNK_BYTES = 1 << 20
+_LARGEST_TEXT_BYTES = 4 << 20
+
+
+def cached_wheel(key: str) -> Path | None:
+    path = next((cache_dir("wheels") / key).glob("*.whl"), None)
+    if path:
+        path.parent.touch()  # its last use
+    return path
+
+
+def keep(path: Path, key: str) -> Path:
+    """Moves a wheel from a scratch folder into the cache, in one step."""
+    with scratch_dir() as scratch:
+        (scratch / key).mkdir()
+        path.rename(scratch / key / path.name)
+        if not cached_wheel(key):
+            (scratch / key).rename(cache_dir("wheels") / key)
+    return cache_dir("wheels") / key / path.name
+
+
+def fetch(wheel: WheelFile) -> Path:
+    with exclusive(wheel.key, wheel.filename):
+        if path := cached_wheel(wheel.key):
+            return path
+        if not wheel.url:
+            raise BuildError(f"{wheel.filename} is no longer in the cache.", "Start a new run with the wheel.")
+        with scratch_dir() as scratch, _opened(wheel.url) as response:
+            path = scratch / wheel.filename
+            _save(response, path)
+            if not zipfile.is_zipfile(path) or wheel.sha256 not in ("", sha256(path)):
+                raise ServiceError(f"The download of {wheel.url} is damaged.", "Try again.")
+            return keep(path, wheel.key)
+
+
+def adopt(location: str) -> WheelFile:
+    """Takes a user's wheel or CI archive into the cache, where its content names it."""
+    with scratch_dir() as scratch:
+        if not location.startswith(("http://", "https://")):
+            return _adopt_file(Path(location), scratch)
+        with _opened(location) as response:
+            stamp = [response.headers.get(name) for name in ("ETag", "Last-Modified", "Content-Length")]
+            memo = cache_dir("indexes") / f"{content_key(without_credentials(location), stamp)}.wheel"
+            if any(stamp[:2]) and memo.exists():
+                known = WheelFile.model_validate_json(memo.read_bytes())
+                if cached_wheel(known.key):
+                    return known
+            path = scratch / "download" / (PurePosixPath(unquote(urlsplit(location).path)).name or "wheel")
+            path.parent.mkdir()
+            _save(response, path)
+        if not zipfile.is_zipfile(path):
+            raise ServiceError(f"{without_credentials(location)} gave no wheel or zip file.", "Check the URL.")
+        wheel = _adopt_file(path, scratch)
+        memo.write_text(wheel.model_dump_json())
+        return wheel
+
+
+def _adopt_file(path: Path, scratch: Path) -> WheelFile:
+    if path.suffix != ".whl":
+        with _archive(path, InputError) as archive:
+            found = [name for name in archive.namelist() if PurePosixPath(name).match("torch-*.whl")]
+            if len(found) != 1:
+                raise InputError(
+                    f"{path.name} holds {len(found)} torch wheels, not one.",
+                    "Give a .whl file, or the artifacts.zip of a build job of PyTorch's CI.",
+                )
+            path = scratch / PurePosixPath(found[0]).name
+            with archive.open(found[0]) as packed, path.open("wb") as unpacked:
+                shutil.copyfileobj(packed, unpacked)
+    metadata(path, InputError)
+    wheel = WheelFile(filename=path.name, sha256=sha256(path))
+    if not cached_wheel(wheel.key):
+        keep(path if path.parent == scratch else Path(shutil.copy(path, scratch)), wheel.key)
+    return wheel
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while chunk := stream.read(_CHUNK_BYTES):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def metadata(path: Path, blame: type[RunnerError] = BuildError) -> bytes:
+    with _archive(path, blame) as archive:
+        for name in archive.namelist():
+            if name.endswith(".dist-info/METADATA") and name.count("/") == 1:
+                return archive.open(name).read(_LARGEST_TEXT_BYTES)
+    raise blame(f"{path.name} is not a wheel: it has no METADATA.", "Build or download it again.")
+
+
+def read_member(path: Path, name: str) -> str:
+    with _archive(path, BuildError) as archive:
+        exists = name in archive.namelist()
+        return archive.open(name).read(_LARGEST_TEXT_BYTES).decode(errors="replace") if exists else ""
+
+
+def torch_requirement(wheel_metadata: bytes) -> SpecifierSet | None:
+    for line in email.parser.BytesHeaderParser().parsebytes(wheel_metadata).get_all("Requires-Dist", []):
+        try:
+            requirement = Requirement(line)
+        except InvalidRequirement:
+            continue
+        if requirement.name == "torch":
+            return requirement.specifier
+    return None
+
+
+@contextmanager
+def _archive(path: Path, blame: type[RunnerError]) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError):
+        raise blame(f"{path.name} is damaged, or is no wheel or zip file.", "Download it again.") from None
+
+
+@contextmanager
+def _opened(url: str) -> Iterator[requests.Response]:
+    try:
+        address = network.with_credentials(url)
+        with network.http().get(address, stream=True, timeout=network.TIMEOUT_SECONDS) as response:
+            response.raise_for_status()
+            yield response
+    except requests.RequestException as error:
+        cause = f"Cannot download {without_credentials(url)}: {network.explain(error)}."
+        raise ServiceError(cause, "Check the URL and the network, and try again.") from None
+
+
+def _save(response: requests.Response, path: Path) -> None:
+    total, done = int(response.headers.get("Content-Length") or 0), 0
+    with Progress(f"Downloading {path.name}") as progress, path.open("wb") as stream:
+        for chunk in response.iter_content(_CHUNK_BYTES):
+            done += stream.write(chunk)
+            progress.advance_to(done, total, byte_size(done))

@@ -1,0 +1,1 @@
+"""Internal. The commands, and the one place that turns errors into messages and exit codes."""

@@ -1,0 +1,1 @@
+"""Internal. The REST client and the PR comment."""

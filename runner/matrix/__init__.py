@@ -1,0 +1,1 @@
+"""Internal. From a YAML file to frozen cases."""

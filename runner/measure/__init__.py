@@ -1,0 +1,1 @@
+"""Internal. Which block runs next, and when a case is done."""

@@ -1,0 +1,1 @@
+"""Internal. One comparison type, and one renderer per format."""

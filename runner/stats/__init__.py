@@ -1,0 +1,1 @@
+"""Internal. Pure functions from samples to intervals and verdicts."""

@@ -1,0 +1,1 @@
+"""Internal. The run folder, its journal and the pickles."""

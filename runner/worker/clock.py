@@ -1,0 +1,76 @@
+"""Timing one block of calls."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import time
+from typing import Iterator, Sequence
+
+import torch
+
+from .state import seed_generators
+from .statement import Statement
+
+_SMALLEST_FLUSH_BYTES = 256 * 1024 * 1024
+
+
+class Clock:
+    def __init__(self, device: str, cold_l2: bool) -> None:
+        self._on_gpu = device == "cuda"
+        self._null = os.open(os.devnull, os.O_WRONLY)
+        self._log = os.dup(2)
+        self._l2_filler = None
+        if cold_l2:
+            l2_bytes = getattr(torch.cuda.get_device_properties(0), "L2_cache_size", 0)
+            size = max(_SMALLEST_FLUSH_BYTES, 2 * l2_bytes)
+            self._l2_filler = torch.empty(size, dtype=torch.int8, device="cuda")
+
+    def synchronize(self) -> None:
+        if self._on_gpu:
+            torch.cuda.synchronize()
+
+    @contextlib.contextmanager
+    def undisturbed(self) -> Iterator[None]:
+        """No garbage collection, and no waiting for whoever reads what the case prints."""
+        for stream in (1, 2):
+            os.dup2(self._null, stream)
+        gc.disable()
+        try:
+            yield
+        finally:
+            gc.enable()
+            for stream in (1, 2):
+                os.dup2(self._log, stream)
+
+    def nanoseconds(self, statement: Statement, calls: int, generators: Sequence[str], seed: int) -> int:
+        """A random statement gets a seed for each call, so that two sides stay on the same draws."""
+        if not generators and self._l2_filler is None:
+            return self._wall_time(statement, calls)
+        total = 0
+        for call in range(calls):
+            seed_generators(seed + call, generators)
+            total += self._wall_time(statement, 1) if self._l2_filler is None else self._cold_time(statement)
+        return total
+
+    def _wall_time(self, statement: Statement, calls: int) -> int:
+        run = statement.repeater(calls)
+        self.synchronize()
+        started = time.perf_counter_ns()
+        run()
+        if self._on_gpu:
+            torch.cuda.synchronize()
+        return max(time.perf_counter_ns() - started, 1)
+
+    def _cold_time(self, statement: Statement) -> int:
+        """Events bracket the call on the GPU's own timeline, which leaves the flush out."""
+        assert self._l2_filler is not None
+        run = statement.repeater(1)
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self._l2_filler.zero_()
+        start.record()
+        run()
+        end.record()
+        torch.cuda.synchronize()
+        return max(round(float(start.elapsed_time(end)) * 1e6), 1)

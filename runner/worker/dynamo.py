@@ -1,0 +1,41 @@
+"""Watches `torch.compile`, which can fall back to eager code or compile again without an error."""
+
+from __future__ import annotations
+
+import logging
+import re
+import sys
+
+from .state import CaseError
+
+_FALLBACK = re.compile(r"hit config\.\w*(cache_size|recompile)_limit|WON'T CONVERT")
+
+
+class DynamoWatch(logging.Filter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._fallback = ""
+        self._graphs_at_reset = 0
+        # A filter, because torch replaces this logger's handlers when it sets up its logging.
+        logging.getLogger("torch._dynamo.convert_frame").addFilter(self)
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING and _FALLBACK.search(message := record.getMessage()):
+            self._fallback = message.strip().splitlines()[0][:300]
+        return True
+
+    def graphs(self) -> int:
+        """How many graphs this process has compiled."""
+        utils = sys.modules.get("torch._dynamo.utils")
+        return int(utils.counters["stats"]["unique_graphs"]) if utils else 0
+
+    def refuse_fallback(self) -> None:
+        fallback, self._fallback = self._fallback, ""
+        if fallback:
+            raise CaseError(f"torch.compile fell back to eager code: {fallback}")
+
+    def reset(self) -> None:
+        """Earlier cases must not use up the recompile limit, or make shapes dynamic."""
+        if self.graphs() != self._graphs_at_reset:
+            sys.modules["torch._dynamo"].reset()
+            self._graphs_at_reset = self.graphs()

@@ -1,0 +1,77 @@
+"""What this build is, and the machine under it, as seen from inside."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import platform
+import re
+import subprocess
+from importlib import metadata
+from typing import Any
+
+import torch
+
+from .state import current_cpus
+
+_GPU_FIELDS = ("driver_version", "clocks.sm", "clocks.max.sm", "clocks.mem")
+
+
+def describe(device: str, hashed_files: list[str]) -> dict[str, Any]:
+    root = os.path.dirname(os.path.dirname(torch.__file__))
+    parallel = torch.__config__.parallel_info()
+    return {
+        "torch_version": str(torch.__version__),
+        "git_version": str(torch.version.git_version),
+        "location": os.path.dirname(torch.__file__),
+        "debug": bool(torch.version.debug),
+        "config": torch.__config__.show(),
+        "python": platform.python_version(),
+        "packages": _package_versions(),
+        "file_hashes": {name: _sha256(os.path.join(root, name)) for name in hashed_files},
+        "threads": {
+            "torch": torch.get_num_threads(),
+            **{
+                library: int(number)
+                for library, number in re.findall(r"\b(omp|mkl)_get_max_threads\(\) : (\d+)", parallel)
+            },
+        },
+        "cpus": current_cpus(),
+        "cpu_model": _cpu_model(),
+        "gpu": _gpu() if device == "cuda" else {},
+    }
+
+
+def _package_versions() -> dict[str, str]:
+    versions = {}
+    for name in ("torchvision", "numpy", "pillow", "pillow-simd"):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name.replace("-simd", "")] = metadata.version(name)
+    return versions
+
+
+def _sha256(path: str) -> str:
+    try:
+        with open(path, "rb") as stream:
+            return hashlib.sha256(stream.read()).hexdigest()
+    except OSError:
+        return ""
+
+
+def _cpu_model() -> str:
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as stream:
+        if match := re.search(r"^model name\s*:\s*(.+)$", stream.read(), re.MULTILINE):
+            return match[1]
+    return platform.processor() or platform.machine()
+
+
+def _gpu() -> dict[str, str]:
+    gpu = {"name": torch.cuda.get_device_name(), "cuda": str(torch.version.cuda)}
+    command = ["nvidia-smi", "--format=csv,noheader", "--query-gpu=" + ",".join(_GPU_FIELDS)]
+    if uuid := getattr(torch.cuda.get_device_properties(0), "uuid", None):
+        command.append(f"--id=GPU-{uuid}")
+    with contextlib.suppress(OSError, subprocess.SubprocessError, IndexError):
+        line = subprocess.check_output(command, text=True, timeout=30).splitlines()[0]
+        gpu.update(zip(("driver", "sm_clock", "max_sm_clock", "memory_clock"), line.split(", ")))
+    return gpu

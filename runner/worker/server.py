@@ -1,0 +1,70 @@
+"""The worker's loop: one request, one reply with an explicit status."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import importlib.util
+import json
+import os
+import sys
+import traceback
+from typing import Any
+
+from .wire import HEADER, MAX_MESSAGE_BYTES, frame
+
+_LONGEST_ERROR = 2000
+
+
+def serve(requests_fd: int, replies_fd: int) -> None:
+    faulthandler.enable(os.dup(2))  # its own descriptor, since timing silences the usual two
+    own_pid = os.getpid()
+    session: Any = None
+    with open(requests_fd, "rb") as requests, open(replies_fd, "wb") as replies:
+        while header := requests.read(HEADER.size):
+            request = json.loads(requests.read(HEADER.unpack(header)[0]))
+            operation, number = request.pop("op"), request.pop("id")
+            try:
+                if operation == "start":
+                    session, result = _start(**request), {}
+                else:
+                    result = getattr(session, operation)(**request)
+                reply = frame({"id": number, "status": "ok", "result": result})
+                if len(reply) > MAX_MESSAGE_BYTES:
+                    raise ValueError("the reply is too large to send")
+            except BaseException as error:
+                with contextlib.suppress(Exception):
+                    traceback.print_exc()
+                healthy = session is not None and session.is_healthy()
+                reply = frame({"id": number, "status": "error", "error": _describe(error), "healthy": healthy})
+            if os.getpid() != own_pid:
+                os._exit(0)  # a process that the case forked
+            replies.write(reply)
+            replies.flush()
+
+
+def _start(bytecode_dir: str, import_cpus: list[int], **settings: Any) -> Any:
+    if import_cpus and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, import_cpus)
+    _choose_bytecode_cache(bytecode_dir)
+    from .session import Session
+
+    return Session(**settings)
+
+
+def _choose_bytecode_cache(folder: str) -> None:
+    """A build is never written to, but without bytecode each import of torch takes three times as long."""
+    spec = importlib.util.find_spec("torch")
+    if spec is not None and spec.cached and not os.path.exists(spec.cached):
+        sys.pycache_prefix = folder
+        sys.dont_write_bytecode = False
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return f"the case called exit({error.code!r})"
+    if isinstance(error, MemoryError):
+        return "ran out of memory (MemoryError)"
+    if type(error).__name__ == "CaseError":
+        return str(error)
+    return f"{type(error).__name__}: {error}"[:_LONGEST_ERROR].encode(errors="replace").decode()

@@ -1,0 +1,96 @@
+"""A case's code, made ready to call and to time."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import linecache
+import sys
+import types
+from typing import Any, Callable
+
+import torch
+
+# Repeating the body keeps the loop's own cost near 1 ns a call.
+UNROLL = 10
+_LOOP = """
+def _ab_loop(_ab_unrolled, _ab_single):
+    for _ab_ in _ab_unrolled:
+        pass
+    for _ab_ in _ab_single:
+        pass
+"""
+
+
+class _WithoutAnnotations(ast.NodeTransformer):
+    """An annotated name cannot be declared global."""
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        plain = ast.Assign([node.target], node.value) if node.value else ast.Pass()
+        return ast.copy_location(plain, node)
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        return node
+
+
+def _compile(source: str, name: str, mode: str = "exec") -> types.CodeType:
+    # Tracebacks, TorchScript and dynamo look the source up by this name.
+    linecache.cache[name] = (len(source), None, source.splitlines(True), name)
+    code: types.CodeType = compile(source, name, mode, dont_inherit=True)
+    return code
+
+
+class Statement:
+    """One variant of one case, with a namespace of its own."""
+
+    def __init__(self, name: str, variables: dict[str, Any], setups: list[str], stmt: str) -> None:
+        self._module = types.ModuleType(f"_case_{name}")
+        sys.modules[self._module.__name__] = self._module  # dataclasses and dynamo look it up
+        self.namespace = vars(self._module)
+        self.namespace.update({"torch": torch, **variables})
+        self._file = f"<stmt of {name}>"
+        self.code = _compile(stmt, self._file)
+        self._stmt = stmt
+        for position, setup in enumerate(setups):
+            self.execute(setup, f"<setup {position} of {name}>")
+        self._loop = self._compile_loop()
+
+    def execute(self, source: str, name: str) -> None:
+        exec(_compile(source, name), self.namespace)
+
+    def evaluate(self, source: str, name: str) -> Any:
+        return eval(_compile(source, name, "eval"), self.namespace)
+
+    def call(self) -> Any:
+        """Runs the statement once, and returns the value of its last line if that is an expression."""
+        module = ast.parse(self._stmt)
+        last = module.body[-1]
+        if not isinstance(last, ast.Expr):
+            exec(self.code, self.namespace)
+            return None
+        module.body.pop()
+        exec(compile(module, self._file, "exec", dont_inherit=True), self.namespace)
+        return eval(compile(ast.Expression(last.value), self._file, "eval", dont_inherit=True), self.namespace)
+
+    def repeater(self, calls: int) -> Callable[[], None]:
+        """A function that runs the statement `calls` times. It can be called once."""
+        unrolled, single = divmod(calls, UNROLL)
+        loop, arguments = self._loop, (itertools.repeat(None, unrolled), itertools.repeat(None, single))
+        return lambda: loop(*arguments)
+
+    def close(self) -> None:
+        sys.modules.pop(self._module.__name__, None)
+        self.namespace.clear()
+
+    def _compile_loop(self) -> Callable[..., None]:
+        body = _WithoutAnnotations().visit(ast.parse(self._stmt)).body
+        module: Any = ast.parse(_LOOP)
+        function = module.body[0]
+        function.body[0].body, function.body[1].body = body * UNROLL, body
+        if self.code.co_names:  # what the statement assigns must stay visible to its next call
+            function.body.insert(0, ast.Global([name for name in self.code.co_names if name.isidentifier()]))
+        scope: dict[str, Any] = {}
+        code = compile(ast.fix_missing_locations(module), self._file, "exec", dont_inherit=True)
+        exec(code, self.namespace, scope)
+        loop: Callable[..., None] = scope["_ab_loop"]
+        return loop
