@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from runner.backends.base import Backend
 from runner.backends.local import LocalBackend
-from runner.builds.model import BackendName
+from runner.builds.model import BackendName, Build
 from runner.builds.resolve import Side, Target
 from runner.console import notice
 from runner.errors import EngineError, InputError
@@ -34,6 +34,10 @@ class Backends:
 
     def __getitem__(self, name: BackendName) -> Backend:
         return self.docker if name == "docker" else self._local
+
+    def timing_on(self, builds: Sequence[Build]) -> Backend:
+        """The backend that knows the machine on which these builds are timed."""
+        return self["docker" if any(build.backend == "docker" for build in builds) else "local"]
 
     def choose(self, wanted: str, sides: Sequence[Side], python: str = "") -> Backend:
         specs = [side.spec for side in sides]

@@ -33,6 +33,7 @@ class Identity(Frozen):
     python: Short
     packages: Annotated[dict[Short, Short], Field(max_length=20)]
     file_hashes: dict[Short, Short]
+    fingerprint: Short
     threads: Annotated[dict[Short, Count], Field(max_length=10)]
     cpus: Annotated[list[Count], Field(max_length=4096)]
     cpu_model: Short

@@ -11,6 +11,7 @@ from runner.builds.git import GitError, git, git_bytes
 from runner.console import Progress, notice
 from runner.errors import InputError
 from runner.frozen import content_key
+from runner.github.client import GitHub
 from runner.scratch import cache_dir, exclusive, scratch_dir
 from runner.settings import setting
 from runner.text import slug, without_credentials
@@ -168,10 +169,7 @@ class Repository:
             return sha if self._has(sha) else self._fetch_one(sha, "upstream")
         # An abbreviation cannot be fetched, and is only known to be unique among what has been.
         if self.github:
-            from runner.github.client import GitHub
-
-            full = GitHub.from_environment().full_sha(self.github, sha)
-            return self._find_sha(full) if full else None
+            return self._find_sha(GitHub.from_environment().full_sha(self.github, sha))
         self._fetch("upstream", *(f"+refs/{kind}/*:refs/all/{kind}/*" for kind in ("heads", "tags", "pull")))
         return _lookup(self._clone, sha)
 

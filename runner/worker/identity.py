@@ -18,7 +18,7 @@ from .state import current_cpus
 _GPU_FIELDS = ("driver_version", "clocks.sm", "clocks.max.sm", "clocks.mem")
 
 
-def describe(device: str, hashed_files: list[str]) -> dict[str, Any]:
+def describe(device: str, hashed_files: list[str], can_change: bool) -> dict[str, Any]:
     root = os.path.dirname(os.path.dirname(torch.__file__))
     parallel = torch.__config__.parallel_info()
     return {
@@ -30,6 +30,7 @@ def describe(device: str, hashed_files: list[str]) -> dict[str, Any]:
         "python": platform.python_version(),
         "packages": _package_versions(),
         "file_hashes": {name: _sha256(os.path.join(root, name)) for name in hashed_files},
+        "fingerprint": _fingerprint() if can_change else "",
         "threads": {
             "torch": torch.get_num_threads(),
             **{
@@ -57,6 +58,18 @@ def _sha256(path: str) -> str:
             return hashlib.sha256(stream.read()).hexdigest()
     except OSError:
         return ""
+
+
+def _fingerprint() -> str:
+    """A developer's build keeps its version when it is edited or compiled again."""
+    digest = hashlib.sha256()
+    for parent, folders, names in os.walk(os.path.dirname(torch.__file__)):
+        folders[:] = sorted(set(folders) - {"__pycache__", "include", "csrc", "share"})
+        for name in sorted(name for name in names if name.endswith((".py", ".so", ".dylib"))):
+            with contextlib.suppress(OSError):
+                status = os.stat(os.path.join(parent, name))
+                digest.update(f"{name} {status.st_size} {status.st_mtime_ns}".encode())
+    return digest.hexdigest()[:16]
 
 
 def _cpu_model() -> str:

@@ -50,8 +50,8 @@ class Session:
         self._padding: list[Any] = []
         self._modules_at_freeze = 0
 
-    def describe(self, hashed_files: list[str]) -> dict[str, Any]:
-        return identity.describe(self._device, hashed_files)
+    def describe(self, hashed_files: list[str], can_change: bool) -> dict[str, Any]:
+        return identity.describe(self._device, hashed_files, can_change)
 
     def is_healthy(self) -> bool:
         try:

@@ -1,0 +1,107 @@
+"""How much to time: the size of blocks, of visits and of the whole run."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from runner.matrix.model import Case
+from runner.store.records import Cell, CellProbe
+
+# Short, so that the machine's speed is the same for both halves of a pair.
+BLOCK_SECONDS = 0.002
+# Asking for a block and getting the answer.
+_TURN_SECONDS = 0.0005
+_CYCLES_PER_VISIT = 12
+# Slower calls get fewer cycles, but never fewer than these: (seconds per block, cycles).
+_FEWEST_CYCLES = ((2.0, 1), (0.25, 2), (0.0, 4))
+# A call longer than this warms the caches for itself.
+_LONGEST_CALL_WITH_LEAD_IN = 0.001
+_MOST_CYCLES = 400
+# Of the default budget.
+_SECONDS_PER_GROUP = 60
+_SECONDS_PER_CELL = 0.5
+_ROUNDS_TO_AFFORD = 12
+
+
+@dataclass(frozen=True)
+class VisitPlan:
+    calls: dict[Cell, int]
+    lead_in: dict[Cell, int]
+    warm_up: dict[Cell, int]
+    generators: dict[Cell, tuple[str, ...]]
+    # A cycle is one block of every cell.
+    cycles: int
+    cycle_seconds: float
+
+    @property
+    def seconds(self) -> float:
+        return self.cycles * self.cycle_seconds
+
+    def cycles_for(self, effort: float) -> int:
+        """An even number where there are several, so that each order comes with its reverse."""
+        cycles = min(max(1, round(self.cycles * effort)), _MOST_CYCLES)
+        return cycles if self.cycles == 1 and cycles == 1 else cycles + cycles % 2
+
+
+def plan_visit(probes: Sequence[CellProbe]) -> VisitPlan:
+    generators = tuple(sorted({name for probe in probes for name in probe.generators}))
+    calls, lead_in = {}, {}
+    for peers in _peer_groups(probes):
+        slowest = max(probe.seconds for probe in peers)
+        number = max(1, round(BLOCK_SECONDS / slowest))
+        for probe in peers:
+            calls[probe.cell] = number
+            lead_in[probe.cell] = 1 + number // 16 if slowest < _LONGEST_CALL_WITH_LEAD_IN else 0
+    blocks = [probe.seconds * calls[probe.cell] for probe in probes]
+    fewest = next(cycles for seconds, cycles in _FEWEST_CYCLES if max(blocks) >= seconds)
+    cycles = min(_CYCLES_PER_VISIT, max(fewest, round(_CYCLES_PER_VISIT * 2 * BLOCK_SECONDS / max(blocks))))
+    return VisitPlan(
+        calls=calls,
+        lead_in=lead_in,
+        warm_up={probe.cell: calls[probe.cell] + (probe.seconds < 0.05) for probe in probes},
+        generators={probe.cell: generators if probe.generators else () for probe in probes},
+        cycles=cycles,
+        cycle_seconds=sum(blocks) + sum(p.seconds * lead_in[p.cell] + _TURN_SECONDS for p in probes),
+    )
+
+
+def _peer_groups(probes: Sequence[CellProbe]) -> list[list[CellProbe]]:
+    """Cells that get the same number of calls, so that what a block costs beside its calls cancels out.
+
+    Random ones must, to run the same draws. A far faster cell needs more calls to outlast the clock.
+    """
+    groups: list[list[CellProbe]] = []
+    for probe in sorted((probe for probe in probes if not probe.generators), key=lambda probe: probe.seconds):
+        if not groups or probe.seconds > 2 * groups[-1][-1].seconds:
+            groups.append([])
+        groups[-1].append(probe)
+    drawing = [probe for probe in probes if probe.generators]
+    return [*groups, drawing] if drawing else groups
+
+
+def setup_seconds(probes: Iterable[CellProbe]) -> float:
+    """A guess at what a visit costs before its first block. A compile is cached after the first time."""
+    return sum(probe.setup_seconds + probe.seconds + (probe.compile_seconds or 0) / 10 for probe in probes)
+
+
+def case_allowance(case: Case, probes: Sequence[CellProbe]) -> float:
+    references = {variant.name for variant in case.variants if variant.reference}
+    subjects = [probe for probe in probes if probe.cell.variant not in references] or probes
+    if not subjects:
+        return 0.0
+    visit = plan_visit(subjects).seconds + setup_seconds(subjects)
+    return max(_SECONDS_PER_CELL * len(subjects), (_ROUNDS_TO_AFFORD - 4) * visit)
+
+
+def group_allowance(startup_seconds: float) -> float:
+    return max(_SECONDS_PER_GROUP, _ROUNDS_TO_AFFORD * startup_seconds)
+
+
+def round_effort(number: int, seconds_left: float, startup_seconds: float, plain_seconds: float) -> float:
+    """How many plain visits each open case gets in a round.
+
+    Enough that starting the processes is the smaller part of a round, but not so many that the
+    budget ends before the rounds that a verdict needs. The first rounds stay short for the clear cases.
+    """
+    affordable = seconds_left / max(_ROUNDS_TO_AFFORD + 1 - number, 3) - startup_seconds
+    wanted = max(plain_seconds, 2 * startup_seconds)
+    return max(0.3, min(min(wanted, affordable) / plain_seconds, 4 if number <= 6 else 12))

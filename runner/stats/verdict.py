@@ -1,0 +1,92 @@
+"""From paired blocks to a speed-up, its interval and a verdict. docs/method.md explains the choices.
+
+The unit is the round: a fresh process for each build. A process has an offset of its own that no
+number of blocks averages out, so blocks only ever serve to make one value for their round.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["faster", "slower", "same", "inconclusive"]
+
+# The chance of any false `faster` or `slower` in a whole report.
+FALSE_ALARM_RATE = 0.05
+# A row is looked at after every round and stops when it looks good, which makes a plain 95%
+# interval too narrow. This is Pocock's level for ten looks at an overall 5%.
+INTERVAL_LEVEL = 0.01
+FIRST_LOOK = 4
+# Processes can fall into a few distinct speeds, and then a few rounds can agree by chance far
+# better than a t-test expects. The smaller a change, the more rounds it must survive.
+_ROUNDS_FOR_A_CHANGE_OF = ((1.5, FIRST_LOOK), (1.15, 6), (1.0, 8))
+_ROUNDS_FOR_SAME = 6
+# How slowly the false-alarm rate is spent: half of it over this many looks.
+_LOOKS_TO_SPEND_HALF = 8
+# A change is measured at least this closely, or to a fifth of its own size, before its row stops.
+_PRECISION = math.log(1.05)
+_TRIMMED_SHARE = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    verdict: Verdict = "inconclusive"
+    speedup: float | None = None
+    low: float | None = None
+    high: float | None = None
+    # The standard deviation of the speed-up from round to round.
+    spread: float | None = None
+    # More rounds are unlikely to change the verdict.
+    is_settled: bool = False
+
+
+def round_value(base: Sequence[float], head: Sequence[float], is_random: bool) -> float:
+    """The log speed-up of one round, from times that were taken in pairs."""
+    if is_random:  # the slow draws are part of the work, not outliers
+        return math.log(sum(base) / sum(head))
+    ratios = sorted(b / h for b, h in zip(base, head, strict=True))
+    cut = int(len(ratios) * _TRIMMED_SHARE + 0.25)
+    kept = ratios[cut : len(ratios) - cut]
+    return sum(map(math.log, kept)) / len(kept)
+
+
+def judge(values: Sequence[float], threshold_percent: float, comparisons: int) -> Judgement:
+    """`values` has one log speed-up a round; `comparisons` counts all those in the report."""
+    rounds = len(values)
+    if rounds == 0:
+        return Judgement()
+    mean = sum(values) / rounds
+    if rounds < 3:
+        return Judgement(speedup=math.exp(mean))
+    deviation = math.sqrt(sum((value - mean) ** 2 for value in values) / (rounds - 1))
+    error = deviation / math.sqrt(rounds)
+    margin = min(error * _t_quantile(INTERVAL_LEVEL, rounds), 50)
+    size, threshold = abs(mean), math.log1p(threshold_percent / 100)
+    verdict: Verdict = "inconclusive"
+    is_settled = False
+    if size > threshold and _is_established(size, error, rounds, comparisons):
+        verdict = "faster" if mean > 0 else "slower"
+        is_settled = size - margin > threshold and margin < max(_PRECISION, size / 5)
+    elif size + margin <= threshold and rounds >= _ROUNDS_FOR_SAME:
+        verdict, is_settled = "same", True
+    speedup = math.exp(mean)
+    return Judgement(verdict, speedup, math.exp(mean - margin), math.exp(mean + margin), speedup * deviation, is_settled)
+
+
+def look_level(rounds: int, comparisons: int) -> float:
+    """Bonferroni over the rows, and alpha spending over the looks: these sum to the rate, however many."""
+    position = rounds - FIRST_LOOK + _LOOKS_TO_SPEND_HALF
+    return FALSE_ALARM_RATE / max(comparisons, 1) * _LOOKS_TO_SPEND_HALF / (position * (position + 1))
+
+
+def _is_established(size: float, error: float, rounds: int, comparisons: int) -> bool:
+    needed = next(count for factor, count in _ROUNDS_FOR_A_CHANGE_OF if size >= math.log(factor))
+    return rounds >= needed and size > error * _t_quantile(look_level(rounds, comparisons), rounds)
+
+
+@functools.cache
+def _t_quantile(two_sided_level: float, rounds: int) -> float:
+    from scipy.special import stdtrit
+
+    return -float(stdtrit(rounds - 1, two_sided_level / 2))
