@@ -47,7 +47,10 @@ class DockerBackend:
         with engine.engine_errors("asking about the engine"):
             self.info: dict[str, Any] = self.api.info()
             remove_abandoned(self.api)
-        self._registry = Registry(self.api, name) if (name := setting("REGISTRY")) else None
+        self._registry = self.registry_named(name) if (name := setting("REGISTRY")) else None
+
+    def registry_named(self, name: str) -> Registry:
+        return Registry(self.api, name)
 
     def machine(self) -> Machine:
         info = self.info

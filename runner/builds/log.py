@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.console import Progress
-from runner.errors import BuildError
+from runner.errors import BuildError, RunnerError
 from runner.scratch import cache_dir, write_atomically
 from runner.text import duration, one_line, printable, without_credentials
 
@@ -38,11 +38,11 @@ class BuildLog:
         for line in lines:
             self._line(without_credentials(printable(line[:_LONGEST_LINE])))
 
-    def failure(self, what: str, reason: str = "") -> BuildError:
+    def failure(self, what: str, reason: str = "") -> RunnerError:
         self.write(f"\n{reason}\n")
         if self._disk_is_full:
             remedy = "Free some space, for instance with `runner cache prune --all`."
-            return BuildError(f"{what} failed: the disk is full.", remedy)
+            return RunnerError(f"{what} failed: the disk is full.", remedy)
         excerpt = "\n".join(f"  {one_line(line, 240)}" for line in self._compiler_errors or self._tail)
         return BuildError(f"{what} failed:\n{excerpt}", f"The whole log: {self.path}")
 

@@ -38,6 +38,15 @@ def compiled_sources(recipe: Recipe, backend: Backend) -> dict[str, Source]:
     return {compiled_key(recipe, source, backend.system_of(recipe)): source for source in sources}
 
 
+def missing_keys(build: Build, backend: Backend) -> list[str]:
+    """The entries that making this build would add to the cache."""
+    recipe = build.recipe
+    if recipe is None or backend.find(key := environment_key(recipe, backend)):
+        return []
+    downloads = [package.key for package in (recipe.torch, recipe.torchvision) if isinstance(package, WheelFile)]
+    return [key, *(key for key in (*downloads, *compiled_sources(recipe, backend)) if not wheels.cached_wheel(key))]
+
+
 def _environment(recipe: Recipe, name: str, backend: Backend, log_path: Path) -> Environment:
     key = environment_key(recipe, backend)
     with exclusive(key, f"the build of {name}"):

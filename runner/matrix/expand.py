@@ -24,7 +24,7 @@ class Selection:
     overrides: tuple[str, ...] = ()
 
 
-def expand(matrices: Sequence[Matrix], selection: Selection) -> list[Case]:
+def expand(matrices: Sequence[Matrix], selection: Selection, with_optional: bool = False) -> list[Case]:
     """Stored runs refer to cases by position, so the order must never change."""
     matrices = _with_overrides(matrices, selection)
     sizes = (math.prod(map(len, matrix.axes.values())) * len(matrix.threads) for matrix in matrices)
@@ -33,7 +33,7 @@ def expand(matrices: Sequence[Matrix], selection: Selection) -> list[Case]:
     wanted = _wanted_values(matrices, selection)
     cases: list[Case] = []
     for matrix in matrices:
-        for values, threads, label, variants in _expand_one(matrix, selection.device, wanted):
+        for values, threads, label, variants in _expand_one(matrix, selection.device, wanted, with_optional):
             cases.append(Case(len(cases), matrix, values, threads, label, variants))
     if not cases:
         filters = "".join(f" with --only {text}" for text in selection.only)
@@ -90,7 +90,7 @@ def _wanted_values(matrices: Sequence[Matrix], selection: Selection) -> _Wanted:
 
 
 def _expand_one(
-    matrix: Matrix, device: str, wanted: _Wanted
+    matrix: Matrix, device: str, wanted: _Wanted, with_optional: bool
 ) -> Iterator[tuple[dict[str, Any], int, str, tuple[Variant, ...]]]:
     def is_wanted(values: dict[str, Any]) -> bool:
         return all(identity(values[name]) in wanted[name] for name in wanted if name in values)
@@ -98,7 +98,7 @@ def _expand_one(
     if "variant" in wanted and "variant" not in values_by_name(matrix.axes):
         offered = [variant for variant in matrix.variants if is_wanted({"variant": variant.name})]
     else:
-        offered = [variant for variant in matrix.variants if not variant.optional]
+        offered = [variant for variant in matrix.variants if with_optional or not variant.optional]
     combinations = [
         {name: value for choice in choices for name, value in choice.items()}
         for choices in itertools.product(*matrix.axes.values())

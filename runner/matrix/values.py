@@ -1,6 +1,7 @@
 """What a typed value means. Anything that YAML 1.1 and 1.2 read differently is refused."""
 
 import json
+import math
 import re
 from typing import Any
 
@@ -72,3 +73,12 @@ def same_value(one: Any, other: Any) -> bool:
 def show(value: Any) -> str:
     """A value as `--only` takes it."""
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def strict_json(value: Any) -> Any:
+    """JSON has no infinity or NaN, so those axis values become text."""
+    if isinstance(value, dict):
+        return {name: strict_json(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [strict_json(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

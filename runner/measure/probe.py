@@ -96,6 +96,7 @@ def _explained(
         note="; ".join(notes),
         max_error=found.max_error,
         is_excused=bool(excuse),
+        changes_input=bool(changed),
     )
 
 

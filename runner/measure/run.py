@@ -41,9 +41,9 @@ def measure(folder: RunFolder, backends: Backends) -> None:
             return
         environments = provision_all(folder.manifest.builds, backends, folder.logs)
         if not ledger.builds:
-            folder.update(builds=tuple(map(_as_made, folder.manifest.builds, environments)))
+            folder.update(builds=with_environments(folder.manifest.builds, environments))
         builds, options = folder.manifest.builds, folder.manifest.options
-        goal = Goal(len(builds), options.threshold_percent, folder.comparisons, options.budget_seconds)
+        goal = Goal(len(builds), options.threshold_percent, folder.comparisons, options.budget_seconds, options.min_rounds)
         with (
             open_stage(builds, environments, folder.cases, options, backends, folder.logs) as stage,
             Progress(f"Measuring {count(len(folder.cases), 'case')}") as progress,
@@ -61,6 +61,10 @@ def _claim_machine(folder: RunFolder, backends: Backends, has_begun: bool) -> No
             f"{folder.path} was measured on another machine, and times from two cannot be mixed.",
             "Resume it there, or start a new run here.",
         )
+
+
+def with_environments(builds: Sequence[Build], environments: Sequence[Environment]) -> tuple[Build, ...]:
+    return tuple(map(_as_made, builds, environments))
 
 
 def _as_made(build: Build, environment: Environment) -> Build:

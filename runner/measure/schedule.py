@@ -49,6 +49,7 @@ class Goal:
     # In the whole report, which false alarms are controlled over.
     comparisons: int
     budget_seconds: float | None = None
+    min_rounds: int = 0
 
 
 class Scheduler:
@@ -147,7 +148,7 @@ class Scheduler:
     def _open_cells(self, case: Case) -> list[Cell]:
         entry, goal = self._ledger.cases[case.index], self._goal
         working = [cell for cell in entry.probes or () if cell not in entry.failures]
-        wanted = {cell for cell in working if entry.rounds(cell) < FIRST_LOOK}
+        wanted = {cell for cell in working if entry.rounds(cell) < max(FIRST_LOOK, goal.min_rounds)}
         for base, head in judged_pairs(case, goal.builds):
             if base in working and head in working:
                 values = entry.round_values(base, head)

@@ -19,7 +19,7 @@ from runner.store.ledger import Ledger, judged_pairs
 from runner.store.manifest import RUN_FORMAT, Manifest, shard_of
 from runner.text import slug
 
-MANIFEST, JOURNAL, SHARDS = "run.json", "samples.jsonl", "shards"
+MANIFEST, JOURNAL, SHARDS, BISECTION = "run.json", "samples.jsonl", "shards", "bisect.json"
 _RESULTS = ("speedup.md", "report.json", "report.html", "base.pkl", "head.pkl")
 Stored = TypeVar("Stored", bound=BaseModel)
 
@@ -46,7 +46,7 @@ def refuse_occupied(path: Path) -> None:
         raise InputError(f"--out {path} is a file.", "Give a folder.")
     journals = [path / JOURNAL, *path.glob(f"{SHARDS}/*/{JOURNAL}")]
     has_samples = any(file.exists() and (file.stat().st_size or journal.is_in_use(file)) for file in journals)
-    if has_samples or (not (path / JOURNAL).exists() and any((path / n).exists() for n in (MANIFEST, *_RESULTS))):
+    if has_samples or (not (path / JOURNAL).exists() and any((path / n).exists() for n in (MANIFEST, BISECTION, "profile.txt", *_RESULTS))):
         raise InputError(
             f"{path} already holds a run, and a run is never overwritten.",
             f"Choose another --out, or finish an interrupted run with `runner resume {path}`.",

@@ -42,6 +42,8 @@ class Options(Frozen):
     cpus: tuple[int, ...] = ()
     budget_seconds: float | None = None
     timeout_seconds: float = 600.0
+    # For a bisection's second look at an unclear build.
+    min_rounds: int = 0
     collect_code: bool = False
     fail_on_regression: bool = False
     allow_output_changes: bool = False
@@ -73,6 +75,8 @@ class Manifest(Frozen):
     builds: tuple[Build, ...]
     matrices: tuple[StoredMatrix, ...]
     options: Options
+    # The flags that the user gave to source builds.
+    build_env: dict[str, str] = {}
     # None until a machine has taken the run on.
     machine: Machine | None = None
     shard: Shard | None = None

@@ -47,6 +47,7 @@ class OutputCheck(Frozen):
     max_error: float | None = None
     # The outputs are not alike, but that cannot be laid on the code under test.
     is_excused: bool = False
+    changes_input: bool = False
 
 
 class ProbeRecord(Frozen):

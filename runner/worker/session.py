@@ -150,6 +150,7 @@ class Session:
 
     def profile(self, variant: str, profiler: str, calls: int, generators: list[str], path: str) -> Any:
         statement = self._select(variant)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
 
         def run() -> None:
             for seed in range(calls):

@@ -1,0 +1,153 @@
+"""The options that several commands share, and their value types."""
+
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_LARGEST_NUMBER = 4096
+
+
+class _Parsed(click.ParamType):
+    def __init__(self, name: str, parse: Callable[[str], Any], example: str) -> None:
+        self.name, self._parse, self._example = name, parse, example
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value.strip()) if isinstance(value, str) else value
+        except (ValueError, KeyError):
+            self.fail(f"'{value}' is not {self._example}.", param, ctx)
+
+
+def _matching(pattern: str, text: str) -> re.Match[str]:
+    match = re.fullmatch(pattern, text, re.ASCII | re.DOTALL)
+    if not match:
+        raise ValueError
+    return match
+
+
+def _positive(number: float, most: float = math.inf) -> float:
+    if not 0 < number < most:
+        raise ValueError
+    return number
+
+
+def _duration(text: str) -> float:
+    number, unit = _matching(r"([\d.]+)\s*([a-z]*)", text).groups()
+    return _positive(float(number) * _SECONDS_IN[unit], 1e9)
+
+
+def _threads(text: str) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(int(_positive(int(part), _LARGEST_NUMBER + 1)) for part in text.split(",")))
+
+
+def _cpus(text: str) -> tuple[int, ...]:
+    cpus: set[int] = set()
+    for part in text.split(","):
+        first, last = _matching(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*", part).groups()
+        if int(last or first) < int(first):
+            raise ValueError
+        cpus.update(range(int(first), int(last or first) + 1))
+    return tuple(sorted(cpus))
+
+
+def _shard(text: str) -> tuple[int, int]:
+    index, count = map(int, _matching(r"(\d+)/(\d+)", text).groups())
+    if not 1 <= index <= count <= _LARGEST_NUMBER:
+        raise ValueError
+    return index, count
+
+
+DURATION = _Parsed("DURATION", _duration, "a duration such as 90, 90s or 5m")
+PERCENT = _Parsed("PERCENT", lambda text: _positive(float(text.removesuffix("%"))), "a percentage above 0")
+THREADS = _Parsed("N[,N…]", _threads, "a list of thread counts such as 1,4")
+CPUS = _Parsed("LIST", _cpus, "a list of CPUs such as 2,4-7")
+SHARD = _Parsed("I/N", _shard, "a shard such as 1/4, counted from 1")
+ASSIGNMENT = _Parsed("K=V", lambda text: _matching(r"([A-Za-z_][\w-]*)=(.*)", text).groups(), "of the form NAME=VALUE")
+CUDA = _Parsed("VERSION", lambda text: ".".join(_matching(r"(?:cu)?(\d\d)\.?(\d)", text).groups()), "a CUDA version such as 12.6")
+PYTHON = _Parsed("VERSION", lambda text: _matching(r"3\.(8|9|[1-9]\d)", text)[0], "a Python version such as 3.11")
+PATH = click.Path(path_type=Path)
+
+
+def stacked(*decorators: Decorator) -> Decorator:
+    def apply(command: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def setting(flag: str, *names: str, **attributes: Any) -> Decorator:
+    """An option that TORCH_AB_<FLAG> stands in for."""
+    variable = "TORCH_AB_" + flag.removeprefix("--").upper().replace("-", "_")
+    return click.option(flag, *names, envvar=variable, show_default="default" in attributes, **attributes)
+
+
+def repeated(flag: str, *names: str, **attributes: Any) -> Decorator:
+    return click.option(flag, *names, multiple=True, **attributes)
+
+
+two_sides = stacked(
+    click.option("--base", metavar="SPEC", help="The build to compare against, such as nightly, 2.1.0 or merge-base."),
+    repeated("--head", "heads", metavar="SPEC", help="The build under test, such as a SHA or pr:N. May repeat."),
+    click.option("--base-name", metavar="TEXT", help="What reports call the base."),
+    repeated("--head-name", "head_names", metavar="TEXT", help="What reports call each head."),
+    repeated("--base-env", type=ASSIGNMENT, help="An environment variable for the base."),
+    repeated("--head-env", type=ASSIGNMENT, help="An environment variable for the heads."),
+    repeated("--base-with", metavar="PACKAGE", help="A package for the base."),
+    repeated("--head-with", metavar="PACKAGE", help="A package for the heads."),
+)
+one_side = click.option("--build", metavar="SPEC", help="The one build, such as stable or python:PATH.")
+device = setting("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where the cases run.")
+building = stacked(
+    repeated("--with", "extras", metavar="PACKAGE", help="A package for all builds: a requirement or torchvision@SHA."),
+    device,
+    setting("--cuda", type=CUDA, help="The CUDA version of the wheels or the compile."),
+    setting("--backend", type=click.Choice(["auto", "docker", "local"]), default="auto", help="Containers, or the host."),
+    setting("--python", type=PYTHON, help="The builds' Python. By default, one that all of them have wheels for."),
+    click.option("--from-source", is_flag=True, help="Compile commits even where a wheel could stand in."),
+    repeated("--build-env", type=ASSIGNMENT, help="A flag for compiling, such as USE_DISTRIBUTED=0."),
+)
+selecting = stacked(
+    repeated("--only", metavar="AXIS=VALUE[,…]", help="Keep these cases; `variant` is an axis too. May repeat."),
+    repeated("--set", "overrides", metavar="AXIS=VALUE[,…]", help="Give an axis other values."),
+    setting("--threads", type=THREADS, help="Thread counts, in place of the matrix's."),
+)
+matrices = repeated("--matrix", "matrices", metavar="M", help="A YAML file or a shipped matrix such as interp. May repeat.")
+workload = stacked(
+    matrices,
+    click.option("--stmt", metavar="CODE", help="A statement to time, in place of a matrix."),
+    click.option("--setup", metavar="CODE", help="What runs before --stmt."),
+    selecting,
+)
+environment = repeated("--env", type=ASSIGNMENT, help="An environment variable for all builds.")
+running = stacked(
+    environment,
+    click.option("--out", type=PATH, metavar="DIR", help="The folder for the results.  [default: results/<time>-<matrix>]"),
+    setting("--cpus", type=CPUS, help="The CPUs to time on. By default, free ones."),
+    setting("--timeout", type=DURATION, default="10m", help="How long one case may take to answer."),
+    setting("--allocator", type=click.Choice(["steady", "system"]), default="steady", help="`system` counts page faults, and is noisier."),
+)
+judging = stacked(
+    setting("--threshold", type=PERCENT, default="3", help="The smallest change that counts."),
+    setting("--budget", type=DURATION, help="A cap on the measuring time. By default it grows with the cases."),
+    click.option("--cold-l2", is_flag=True, help="Flush the GPU's L2 cache before each call."),
+)
+repository = click.option("--repo", metavar="OWNER/NAME", help="The PR's repository.  [default: $GITHUB_REPOSITORY, then torch's]")
+outcome = stacked(
+    setting("--fail-on", type=click.Choice(["regression"]), help="Exit 1 on a `slower` verdict."),
+    click.option("--allow-output-changes", is_flag=True, help="Report outputs that differ, but do not exit 4."),
+    click.option("--collect-code", is_flag=True, help="Save the code that torch.compile generates."),
+    click.option("--comment", type=click.IntRange(min=1), metavar="N", help="Post the report to this PR."),
+    repository,
+    click.option("--shard", type=SHARD, help="Measure this part of the cases; `runner merge` joins the parts."),
+    click.option("--pins", type=PATH, metavar="FILE", help="Take the builds from a file that `runner pin` wrote."),
+    click.option("--slurm", type=click.IntRange(1, _LARGEST_NUMBER), metavar="N", help="Measure in N shards on a Slurm cluster."),
+    repeated("--slurm-option", "slurm_options", type=ASSIGNMENT, help="An sbatch option, such as partition=gpu."),
+)

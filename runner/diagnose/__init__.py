@@ -1,0 +1,1 @@
+"""Internal. From "it got slower" to why, and since when."""

@@ -1,0 +1,144 @@
+"""What a reader wants first, in words that every format shares."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from runner.matrix.values import show
+from runner.report.model import CHANGED, Comparison, Row, Time, by_contest, geometric_mean, verdict_counts
+from runner.stats.patterns import find_rules
+from runner.store.records import OutputCheck
+from runner.text import count
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: str
+    where: str
+    cause: str
+
+
+@dataclass(frozen=True)
+class Pattern:
+    verdict: str
+    # Which contest or matrix it is about, where the report has several.
+    scope: str
+    speedups: str
+    conditions: tuple[str, ...]
+    hits: int
+    total: int
+
+    def __str__(self) -> str:
+        scope = f"{self.scope}: " if self.scope else ""
+        where = ", ".join(self.conditions) or "every row"
+        return f"{scope}{self.verdict} {self.speedups}: {where} ({self.hits} of {self.total})"
+
+
+class Namer:
+    """Adds to a row's label only what this report needs to tell its rows apart."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        times = comparison.times
+        self.shows_matrix = len({time.matrix for time in times}) > 1
+        self.shows_threads = len({time.threads for time in times}) > 1
+        variants = {(time.matrix, time.variant) for time in times if not time.is_reference}
+        self.shows_variant = len(variants) > len({matrix for matrix, _ in variants})
+
+    def __call__(self, item: Row | Time, with_matrix: bool = True) -> str:
+        is_within = isinstance(item, Row) and item.build is not None
+        is_reference = item.is_reference if isinstance(item, Time) else item.verdict == "reference"
+        details = [
+            *([item.variant] if (self.shows_variant or is_reference) and not is_within else []),
+            *([count(item.threads, "thread")] if self.shows_threads else []),
+        ]
+        prefix = f"{item.matrix}: " if self.shows_matrix and with_matrix else ""
+        return prefix + item.label + (f" [{', '.join(details)}]" if details else "")
+
+
+def ratio(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return f"{value:.0f}" if value >= 100 else f"{value:.2g}" if value < 0.1 else f"{value:.2f}"
+
+
+def speedup_text(row: Row) -> str:
+    return "–" if row.speedup is None else f"{ratio(row.speedup)}×"
+
+
+def interval_text(row: Row) -> str:
+    return "–" if row.low is None else f"{ratio(row.low)}–{ratio(row.high)}"
+
+
+def contest_title(base: str, head: str, build: str | None, comparison: Comparison) -> str:
+    return f"{head} against {base}" + (f" in {build}" if build and not comparison.is_one_build else "")
+
+
+def tally(rows: list[Row]) -> str:
+    counts = verdict_counts(rows)
+    parts = [f"{counts[verdict]:,} {verdict}" for verdict in ("faster", "slower", "same", "inconclusive")]
+    if counts["failed"]:
+        parts.append(f"{counts['failed']:,} failed")
+    text = ", ".join(parts) if counts else f"{count(len(rows), 'row')}, no verdicts"
+    mean = geometric_mean(rows)
+    return text + (f"; geometric mean {ratio(mean)}×" if mean else "")
+
+
+def outputs_summary(comparison: Comparison) -> str:
+    rows = [row for row in comparison.rows or comparison.variant_rows if row.verdict not in (None, "reference")]
+    results = [row.outputs for row in rows]
+    if not results or (comparison.is_one_build and set(results) == {"unchecked"}):
+        return ""
+    if set(results) == {"match"}:
+        return f"Outputs match in {'the one row' if len(rows) == 1 else f'all {len(rows):,} rows'} (values, shape, dtype, memory format)."
+    return f"Outputs: {results.count('match'):,} match, {results.count('differ'):,} differ, {results.count('unchecked'):,} unchecked."
+
+
+def problems(comparison: Comparison) -> list[Problem]:
+    """Wrong results first, the largest error at the top."""
+    name = Namer(comparison)
+    several = len(by_contest(comparison.rows)) > 1
+
+    def where(row: Row) -> str:
+        is_plain = row.build is None and not several
+        return name(row) + ("" if is_plain else f" ({contest_title(row.base, row.head, row.build, comparison)})")
+
+    def from_outputs(kind: str, wanted: Callable[[OutputCheck], bool]) -> list[Problem]:
+        checked = [(row, row.check) for row in (*comparison.rows, *comparison.variant_rows) if row.check and wanted(row.check)]
+        checked.sort(key=lambda pair: -math.inf if pair[1].max_error is None else -pair[1].max_error)
+        return [Problem(kind, where(row), check.note) for row, check in checked]
+
+    times = comparison.times
+    return [
+        *from_outputs("outputs differ", lambda check: check.result == "differ"),
+        *(Problem("check failed", name(time), f"{time.build}: {time.check_failure}") for time in times if time.check_failure),
+        *(Problem("failed", name(time), f"{time.build}: {time.error}") for time in times if time.error),
+        *from_outputs("not comparable", lambda check: check.is_excused),
+        *from_outputs("note", lambda check: check.changes_input and check.result != "differ" and not check.is_excused),
+    ]
+
+
+def patterns(comparison: Comparison, rows: list[Row]) -> list[Pattern]:
+    groups: dict[str, list[Row]] = {}
+    contests = by_contest(rows)
+    has_matrices = len({row.matrix for row in rows}) > 1
+    for contest, members in contests.items():
+        title = contest_title(*contest, comparison) if len(contests) > 1 or contest[2] else ""
+        for row in members:
+            if row.verdict not in (None, "reference", "failed"):
+                groups.setdefault(", ".join(filter(None, (row.matrix * has_matrices, title))), []).append(row)
+    return [pattern for scope, members in groups.items() for pattern in _patterns_of(scope, members)]
+
+
+def _patterns_of(scope: str, rows: list[Row]) -> Iterable[Pattern]:
+    facts = [axis_values(row) for row in rows]
+    verdicts = [row.verdict or "" for row in rows]
+    for verdict, opposite in (CHANGED, CHANGED[::-1]):
+        for rule in find_rules(facts, verdicts, verdict, opposite):
+            speedups = [rows[position].speedup or 1 for position in rule.hits]
+            ends = dict.fromkeys((ratio(min(speedups)), ratio(max(speedups))))
+            conditions = tuple(f"{name}={value}" for name, value in rule.conditions)
+            yield Pattern(verdict, scope, "–".join(ends) + "×", conditions, len(rule.hits), rule.total)
+
+
+def axis_values(row: Row) -> dict[str, str]:
+    return {**{name: show(value) for name, value in row.case.items()}, "variant": row.variant, "threads": str(row.threads)}

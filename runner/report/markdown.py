@@ -1,0 +1,225 @@
+"""`speedup.md`, which is also the PR comment."""
+
+import bisect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from runner.report import findings
+from runner.report.escape import anonymous, code, code_block, prose
+from runner.report.model import CHANGED, BuildSummary, Comparison, Row, Time, by_contest, change_size, changed_rows
+from runner.text import byte_size, call_time, count
+
+_SIGNS = {"faster": "▲ faster", "slower": "▼ **slower**", "failed": "✖ **failed**", "same": "= same", None: "–"}
+_UNFOLDED_ROWS = 10
+_MOST_PATTERNS = 12
+
+
+@dataclass(frozen=True)
+class _Room:
+    """How much of each part is shown. None is all of it."""
+
+    full_tables: bool = True
+    changed: int | None = None
+    problems: int | None = None
+
+
+def render(comparison: Comparison, most_characters: int | None = None) -> str:
+    page = _Page(comparison)
+    whole = page.render(_Room())
+    if most_characters is None or _size(whole) <= most_characters:
+        return whole
+
+    def most_that_fit(total: int, room: Callable[[int], _Room]) -> int:
+        """-1 if not even none does."""
+        return bisect.bisect_right(range(total + 1), most_characters, key=lambda n: _size(page.render(room(n)))) - 1
+
+    changed = most_that_fit(len(page.changed), lambda number: _Room(False, number))
+    if changed >= min(len(page.changed), _UNFOLDED_ROWS):
+        return page.render(_Room(False, changed))
+    # Thousands of failures must not crowd out the largest changes altogether.
+    problems = most_that_fit(len(page.problems), lambda number: _Room(False, _UNFOLDED_ROWS, number))
+    if problems >= 0:
+        return page.render(_Room(False, _UNFOLDED_ROWS, problems))
+    ending = "\n\nThe rest is left out to fit.\n"
+    return page.render(_Room(False, 0, 0)).encode()[: most_characters - len(ending)].decode(errors="ignore") + ending
+
+
+def _size(text: str) -> int:
+    """In UTF-16 units, so that it fits however the characters are counted."""
+    return len(text.encode("utf-16-le")) // 2
+
+
+def _table(header: Sequence[str], alignment: str, lines: Iterable[Sequence[str]]) -> str:
+    rule = ["---:" if side == "r" else "---" for side in alignment]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *lines))
+
+
+def _folded(summary: str, *parts: str) -> str:
+    return "\n\n".join([f"<details><summary>{summary}</summary>", *parts, "</details>"])
+
+
+class _Page:
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
+        self._name = findings.Namer(comparison)
+        self.problems = findings.problems(comparison)
+        self.changed = sorted(changed_rows(comparison.main_rows), key=change_size, reverse=True)
+        # These are the same whatever the room, and fitting a comment renders the rest many times.
+        self._headline, self._patterns, self._appendix = self._headlines(), self._where(), self._details()
+
+    def render(self, room: _Room) -> str:
+        parts = [self._headline, *self._problems(room.problems), *self._patterns, *self._changed(room.changed)]
+        parts += self._full_tables() if room.full_tables else [self._left_out(room)]
+        return "\n\n".join([*parts, self._appendix]) + "\n"
+
+    def _build(self, name: str) -> str:
+        build = next(build for build in self._comparison.builds if build.name == name)
+        return f"[{code(name, 80)}]({build.commit_url})" if build.commit_url else code(name, 80)
+
+    def _contest(self, base: str, head: str, build: str | None) -> str:
+        if build is None:
+            return f"{self._build(head)} against {self._build(base)}"
+        return f"{code(head, 80)} against {code(base, 80)} in {self._build(build)}"
+
+    def _headlines(self) -> str:
+        comparison = self._comparison
+        partial = " (partial)" if comparison.is_partial else ""
+        lines = [
+            f"**{self._contest(*contest)}{partial}: {findings.tally(rows)}**"
+            for contest, rows in by_contest(comparison.main_rows).items()
+        ]
+        return "\n\n".join(lines) or f"**{self._build(comparison.builds[0].name)}{partial}: {count(len(comparison.times), 'time')}**"
+
+    def _problems(self, most: int | None) -> list[str]:
+        lines = [f"- **{p.kind}**: {code(p.where)}: {code(anonymous(p.cause), 500)}" for p in self.problems[:most]]
+        parts = [findings.outputs_summary(self._comparison), "\n".join(lines[:_UNFOLDED_ROWS])]
+        if rest := lines[_UNFOLDED_ROWS:]:
+            parts.append(_folded(f"{len(rest):,} more", "\n".join(rest)))
+        parts.append("\n".join(f"- ⚠ {prose(warning)}" for warning in self._comparison.warnings))
+        return [part for part in parts if part]
+
+    def _where(self) -> list[str]:
+        comparison = self._comparison
+        lines = []
+        for pattern in findings.patterns(comparison, comparison.main_rows)[:_MOST_PATTERNS]:
+            scope = f"{prose(pattern.scope, 200)}: " if pattern.scope else ""
+            where = code(", ".join(pattern.conditions)) or "every row"
+            lines.append(f"- {scope}{_SIGNS[pattern.verdict]} {pattern.speedups}: {where} ({pattern.hits} of {pattern.total})")
+        return ["### Where it changed", "\n".join(lines)] if lines else []
+
+    def _changed(self, most: int | None) -> list[str]:
+        comparison, parts = self._comparison, []
+        shown = self.changed[:most]
+        for verdict in CHANGED:
+            if rows := [row for row in shown if row.verdict == verdict]:
+                parts += [f"### {verdict.capitalize()}", self._rows(rows[:_UNFOLDED_ROWS])]
+                if rest := rows[_UNFOLDED_ROWS:]:
+                    parts.append(_folded(f"{len(rest):,} more {verdict}", self._rows(rest)))
+        if comparison.variant_rows and not comparison.is_one_build:
+            contests = by_contest(comparison.variant_rows).items()
+            lines = [f"- {self._contest(*contest)}: {findings.tally(rows)}" for contest, rows in contests]
+            parts += ["### Within each build", "\n".join(lines)]
+        return parts
+
+    def _rows(self, rows: list[Row], with_matrix: bool = True) -> str:
+        """A column appears only where some row needs it."""
+        contests = by_contest(rows)
+        base, head, _ = next(iter(contests))
+        is_one_contest = len(contests) == 1
+        references = self._references(rows) if not with_matrix else {}
+
+        def both(show: Callable[[float], str], base_value: float | None, head_value: float | None) -> str:
+            sides = ["–" if value is None else show(value) for value in (base_value, head_value)]
+            return " → ".join(dict.fromkeys(sides))
+
+        def reference(column: dict[tuple[str, int], Time]) -> Callable[[Row], str]:
+            return lambda row: call_time(time.seconds) if (time := column.get((row.label, row.threads))) else ""
+
+        columns: list[tuple[object, str, str, Callable[[Row], str]]] = [
+            (True, "Case", "l", lambda row: code(self._name(row, with_matrix))),
+            (not is_one_contest, "Compared", "l", lambda row: code(findings.contest_title(row.base, row.head, row.build, self._comparison))),
+            *((True, prose(heading, 80), "r", reference(column)) for heading, column in references.items()),
+            (True, code(base, 80) if is_one_contest else "Base", "r", lambda row: call_time(row.base_seconds)),
+            (True, code(head, 80) if is_one_contest else "Head", "r", lambda row: call_time(row.head_seconds)),
+            (True, "Speed-up", "r", findings.speedup_text),
+            (rows[0].verdict, "95% interval", "r", findings.interval_text),
+            (rows[0].verdict, "Verdict", "l", lambda row: _SIGNS.get(row.verdict, str(row.verdict)) + (", **outputs differ**" if row.outputs == "differ" else "")),
+            (any(row.base_peak_bytes or row.head_peak_bytes for row in rows), "Peak memory", "r", lambda row: both(lambda size: byte_size(int(size)), row.base_peak_bytes, row.head_peak_bytes)),
+            (any(row.base_compile_seconds or row.head_compile_seconds for row in rows), "Compile time", "r", lambda row: both(call_time, row.base_compile_seconds, row.head_compile_seconds)),
+            (any(row.machine for row in rows), "Machine", "l", lambda row: row.machine or ""),
+        ]
+        shown = [column[1:] for column in columns if column[0]]
+        lines = ([cell(row) for _, _, cell in shown] for row in rows)
+        return _table([heading for heading, _, _ in shown], "".join(side for _, side, _ in shown), lines)
+
+    def _references(self, rows: list[Row]) -> dict[str, dict[tuple[str, int], Time]]:
+        columns: dict[str, dict[tuple[str, int], Time]] = {}
+        if rows[0].build is None:
+            for time in self._comparison.times:
+                if time.is_reference and time.matrix == rows[0].matrix:
+                    columns.setdefault(time.column, {}).setdefault((time.label, time.threads), time)
+        return columns
+
+    def _full_tables(self) -> list[str]:
+        comparison = self._comparison
+        tables: dict[tuple[str, str], list[Row]] = {}
+        subjects = {(row.matrix, row.label, row.threads) for row in comparison.rows if row.verdict != "reference"}
+        for contest, rows in by_contest([*comparison.rows, *comparison.variant_rows]).items():
+            title = self._contest(*contest)
+            for row in rows:
+                # A reference is a column of its case's row, where the case has one.
+                if row.verdict != "reference" or (row.matrix, row.label, row.threads) not in subjects:
+                    tables.setdefault((row.matrix, title), []).append(row)
+        parts = [
+            part
+            for (matrix, title), rows in tables.items()
+            for part in (f"**{prose(matrix, 200) or 'Results'}**: {title}", self._rows(rows, with_matrix=False))
+        ]
+        plain = self._plain_times()
+        if not parts or not comparison.threshold_percent:
+            return [*parts, *plain]
+        return [*plain, _folded(f"All {count(sum(map(len, tables.values())), 'row')}", *parts)]
+
+    def _plain_times(self) -> list[str]:
+        """Of a run with one build: the times that are in no ratio."""
+        comparison = self._comparison
+        in_ratios = {(r.matrix, r.label, r.threads, side) for r in comparison.variant_rows for side in (r.base, r.head)}
+        times = [t for t in comparison.times if (t.matrix, t.label, t.threads, t.variant) not in in_ratios]
+        if not times or comparison.rows:
+            return []
+        lines = (
+            (code(self._name(t)), call_time(t.seconds), call_time(t.deviation_seconds), byte_size(t.peak_bytes), call_time(t.compile_seconds))
+            for t in times
+        )
+        return [_table(("Case", "Time", "Standard deviation", "Peak memory", "Compile time"), "lrrrr", lines)]
+
+    def _left_out(self, room: _Room) -> str:
+        comparison = self._comparison
+        unchanged = len(comparison.main_rows) - len(self.changed)
+        omitted = [f"the full tables ({count(unchanged, 'row')} with no change)"]
+        if room.changed is not None and room.changed < len(self.changed):
+            omitted.append(f"the {count(len(self.changed) - room.changed, 'smallest change')}")
+        if room.problems is not None and room.problems < len(self.problems):
+            omitted.append(count(len(self.problems) - room.problems, "more problem"))
+        return f"Left out to fit a comment: {', '.join(omitted)}. The run's `speedup.md` has everything."
+
+    def _details(self) -> str:
+        comparison = self._comparison
+        parts = [part for build in comparison.builds for part in self._configuration(build)]
+        parts += [f"**Machine**: {prose(machine)}" for machine in comparison.machines[:20]]
+        parts.append("**Method**: " + "\n".join(comparison.method))
+        if comparison.command:
+            parts += ["**To repeat**:", code_block(comparison.command)]
+        return _folded("Builds, machine and method", *parts)
+
+    def _configuration(self, build: BuildSummary) -> list[str]:
+        facts = [
+            f"torch {build.torch_version}",
+            *([f"commit {build.commit[:10]}"] if build.commit else []),
+            *([f"Python {build.python}"] if build.python else []),
+            *(f"{name} {version}" for name, version in build.packages.items()),
+            *(f"{name}={value}" for name, value in build.env.items()),
+        ]
+        place = {"docker": ", in a container", "local": ", on the host"}.get(build.backend or "", "")
+        line = f"**{self._build(build.name)}**: {prose(build.origin)}{place}. {code(', '.join(facts), 600)}"
+        return [line, *([code_block(anonymous(build.config), 4000)] if build.config else [])]

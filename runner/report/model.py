@@ -1,0 +1,145 @@
+"""The one comparison that every format is rendered from. Field names here are those of `report.json`."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from runner.store.records import OutputCheck, Outputs
+
+REPORT_FORMAT = 1
+RowVerdict = Literal["faster", "slower", "same", "inconclusive", "failed", "reference"]
+CHANGED = ("slower", "faster")
+
+
+@dataclass(frozen=True, slots=True)
+class BuildSummary:
+    name: str
+    spec: str
+    backend: str | None
+    torch_version: str | None
+    route: str | None = None
+    # The route in words.
+    origin: str = ""
+    commit: str | None = None
+    commit_url: str | None = None
+    python: str | None = None
+    packages: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    config: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Time:
+    """One variant of one case in one build."""
+
+    matrix: str
+    case: dict[str, Any]
+    label: str
+    variant: str
+    threads: int
+    build: str
+    # Its heading in the older layout.
+    column: str
+    seconds: float | None
+    deviation_seconds: float | None = None
+    peak_bytes: int | None = None
+    compile_seconds: float | None = None
+    error: str | None = None
+    check_failure: str | None = None
+    is_reference: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """Base against head: two builds, or two variants within `build`."""
+
+    matrix: str
+    case: dict[str, Any]
+    label: str
+    variant: str
+    threads: int
+    base: str
+    head: str
+    base_seconds: float | None
+    head_seconds: float | None
+    speedup: float | None
+    low: float | None
+    high: float | None
+    # None for older pickles, whose data cannot carry one.
+    verdict: RowVerdict | None
+    outputs: Outputs = "unchecked"
+    error: str | None = None
+    build: str | None = None
+    outputs_note: str | None = None
+    max_error: float | None = None
+    base_peak_bytes: int | None = None
+    head_peak_bytes: int | None = None
+    base_compile_seconds: float | None = None
+    head_compile_seconds: float | None = None
+    # The speed-up in each round, which is what the interval is taken over.
+    samples: tuple[float, ...] = ()
+    # Only where the shards of a merged run had different machines.
+    machine: str | None = None
+    # The rest is not in `report.json`.
+    spread: float | None = None
+    check: OutputCheck | None = None
+    case_index: int = 0
+
+
+UNPUBLISHED_FIELDS = ("spread", "check", "case_index", "is_reference", "column")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    builds: list[BuildSummary]
+    rows: list[Row]
+    variant_rows: list[Row]
+    times: list[Time]
+    threshold_percent: float | None = None
+    measure_seconds: float | None = None
+    timed_seconds: float | None = None
+    allocator: str | None = None
+    is_partial: bool = False
+    # What can bias the result, or weakens it.
+    warnings: list[str] = field(default_factory=list)
+    machines: list[str] = field(default_factory=list)
+    method: list[str] = field(default_factory=list)
+    command: str = ""
+    # The heading of the text format's last column, where the user has chosen one.
+    ratio_heading: str = ""
+
+    @property
+    def is_one_build(self) -> bool:
+        return len(self.builds) == 1
+
+    @property
+    def main_rows(self) -> list[Row]:
+        """Those that the run was started for."""
+        return self.variant_rows if self.is_one_build else self.rows
+
+
+def verdict_counts(rows: list[Row]) -> Counter[str]:
+    return Counter(row.verdict for row in rows if row.verdict)
+
+
+def geometric_mean(rows: list[Row]) -> float | None:
+    logs = [math.log(row.speedup) for row in rows if row.speedup and row.verdict not in ("reference", "failed")]
+    return math.exp(sum(logs) / len(logs)) if logs else None
+
+
+def by_contest(rows: list[Row]) -> dict[tuple[str, str, str | None], list[Row]]:
+    """Rows by who is compared with whom: base, head and, for variants, the build."""
+    groups: dict[tuple[str, str, str | None], list[Row]] = {}
+    for row in rows:
+        groups.setdefault((row.base, row.head, row.build), []).append(row)
+    return groups
+
+
+def changed_rows(rows: list[Row]) -> list[Row]:
+    """Regressions first, and in each direction the largest first."""
+    return sorted((row for row in rows if row.verdict in CHANGED), key=lambda r: (r.verdict != "slower", -change_size(r)))
+
+
+def change_size(row: Row) -> float:
+    return abs(math.log(row.speedup or 1))

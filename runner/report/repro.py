@@ -1,0 +1,150 @@
+"""A stand-alone script for one row, fit for a bug report."""
+
+import ast
+import re
+import textwrap
+from typing import Any
+
+from runner.errors import InputError, listing
+from runner.matrix.expand import Selection, expand
+from runner.report.compare import compare
+from runner.store.folder import RunFolder
+from runner.matrix.model import Case, Variant
+from runner.measure.stage import STEADY_ALLOCATOR
+from runner.report import findings
+from runner.report.context import shown_env
+from runner.report.escape import anonymous
+from runner.report.model import Row
+from runner.store.manifest import Manifest
+from runner.text import call_time, count, one_line
+
+_TIMING = """
+def _run(calls):
+    {declaration}for _ in range(calls):
+{body}
+    {synchronize}
+
+_calls = 1
+while timeit.timeit(lambda: _run(_calls), number=1) < 0.05:
+    _calls *= 2
+_times = sorted(timeit.repeat(lambda: _run(_calls), number=1, repeat=9))
+print(f"{{_times[4] / _calls * 1e6:.2f}} us per call")
+"""
+
+
+def script_for_one_row(folder: RunFolder, only: tuple[str, ...]) -> str:
+    matrices = list({case.matrix.name: case.matrix for case in folder.cases}.values())
+    options = folder.manifest.options
+    chosen = {
+        (case.matrix.name, case.label, case.threads, variant.name)
+        for case in expand(matrices, Selection(options.device, only=only), with_optional=True)
+        for variant in case.variants
+    }
+    found = [
+        (case, variant)
+        for case in folder.cases
+        for variant in case.variants
+        if (case.matrix.name, case.label, case.threads, variant.name) in chosen
+    ]
+    found = [pair for pair in found if not pair[1].reference] or found
+    if len(found) != 1:
+        rows = listing((f"{case.label} [{variant.name}]" for case, variant in found), 3)
+        raise InputError(f"{count(len(found), 'row')} of the run match, not one. {rows}", "Choose with --only.")
+    case, variant = found[0]
+    comparison = compare(folder, folder.read_ledger())
+    rows_of_it = [r for r in comparison.main_rows if (r.case_index, r.variant) == (case.index, variant.name)]
+    return repro_script(folder.manifest, case, variant, rows_of_it)
+
+
+def repro_script(manifest: Manifest, case: Case, variant: Variant, rows: list[Row]) -> str:
+    options = manifest.options
+    variables = {**case.values, "device": options.device, "threads": case.threads}
+    parts = [
+        _header(manifest, case, variant, rows),
+        _imports(case),
+        'print("torch", torch.__version__, torch.version.git_version)\n'
+        f"torch.set_num_threads({case.threads})\ntorch.manual_seed(0)",
+        *_helper_files(case),
+        "\n".join(f"{name} = {_literal(value)}" for name, value in variables.items()),
+        case.matrix.setup,
+        variant.setup,
+        _first_call(variant),
+        _timing(variant.stmt, options.device),
+    ]
+    return "\n\n".join(part.strip("\n") for part in parts if part.strip()) + "\n"
+
+
+def _header(manifest: Manifest, case: Case, variant: Variant, rows: list[Row]) -> str:
+    lines = [f"{case.matrix.name}: {case.label} [{variant.name}]"]
+    for row in rows:
+        times = f"{call_time(row.base_seconds)} on {row.base}, {call_time(row.head_seconds)} on {row.head}"
+        lines.append(f"{row.verdict}: {row.error or f'{times}, speed-up {findings.speedup_text(row)}'}")
+        if row.outputs == "differ":
+            lines.append(f"outputs differ: {row.outputs_note}")
+    for build in manifest.builds:
+        env = " ".join(f"{name}={value}" for name, value in shown_env(build.env).items())
+        lines += [f"{build.name} ran with {env}"] if env else []
+    if manifest.options.allocator == "steady":
+        lines.append("Measured with " + " ".join(f"{name}={value}" for name, value in STEADY_ALLOCATOR.items()))
+    return "\n".join(f"# {one_line(anonymous(line))}" for line in lines)
+
+
+def _imports(case: Case) -> str:
+    if not case.matrix.env:
+        return "import timeit\n\nimport torch"
+    return f"import os\nimport timeit\n\nos.environ.update({case.matrix.env!r})\nimport torch"
+
+
+def _helper_files(case: Case) -> list[str]:
+    files = case.matrix.source.files
+    if not files:
+        return []
+    entries = "".join(f"    {name!r}: {_content(content)},\n" for name, content in files.items())
+    return [
+        "import os, pathlib, sys, tempfile\n\nos.chdir(tempfile.mkdtemp())\nsys.path.insert(0, os.getcwd())\n"
+        f"for _name, _content in {{\n{entries}}}.items():\n"
+        "    pathlib.Path(_name).parent.mkdir(parents=True, exist_ok=True)\n"
+        "    pathlib.Path(_name).write_bytes(_content.encode() if isinstance(_content, str) else _content)"
+    ]
+
+
+def _content(content: bytes) -> str:
+    """Readable where it can be."""
+    text = content.decode(errors="replace")
+    is_plain = not re.search(r"'''|[\x00-\x08\x0b-\x1f\ufffd]", text) and text.endswith("\n")
+    return f"r'''{text}'''" if is_plain else repr(content)
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name!r}: {_literal(item)}" for name, item in value.items()) + "}"
+    return f"float('{value}')" if isinstance(value, float) and str(value).lstrip("-") in ("inf", "nan") else repr(value)
+
+
+def _first_call(variant: Variant) -> str:
+    *leading, last = ast.parse(variant.stmt).body
+    lines = ["torch.manual_seed(1)", *map(ast.unparse, leading)]
+    lines.append(f"_output = {ast.unparse(last)}" if isinstance(last, ast.Expr) else ast.unparse(last))
+    if variant.output:
+        lines.append(f"_output = {variant.output.strip()}")
+    elif not isinstance(last, ast.Expr):
+        lines.append("_output = None")
+    lines.append(
+        "if isinstance(_output, torch.Tensor) and _output.layout == torch.strided:\n"
+        '    print("output", _output.dtype, tuple(_output.shape), "strides", _output.stride(), "sum", _output.detach().sum().item())'
+    )
+    if variant.check:
+        lines += ["output = _output", variant.check]
+    return "\n".join(lines)
+
+
+def _timing(stmt: str, device: str) -> str:
+    tree = ast.parse(stmt)
+    assigned = sorted({node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)})
+    return _TIMING.format(
+        declaration=f"global {', '.join(assigned)}\n    " if assigned else "",
+        body=textwrap.indent(ast.unparse(tree), " " * 8),
+        synchronize="torch.cuda.synchronize()\n" if device == "cuda" else "",
+    ).replace("\n    \n", "\n\n")
