@@ -35,7 +35,9 @@ def backend_for_jobs(wanted: str, cpus: tuple[int, ...] | None) -> str:
     if cpus:
         raise InputError("--cpus cannot go with --slurm.", "Slurm chooses each job's CPUs.")
     if wanted == "docker" and not setting("REGISTRY"):
-        raise InputError("With --slurm, containers come from a registry.", "Set TORCH_AB_REGISTRY, or use --backend local.")
+        raise InputError(
+            "With --slurm, containers come from a registry.", "Set TORCH_AB_REGISTRY, or use --backend local."
+        )
     return "docker" if wanted == "docker" else "local"
 
 
@@ -72,7 +74,11 @@ def _shard_folders(folder: RunFolder, backends: Backends) -> list[RunFolder]:
     for index in range(1, request.shards + 1):
         path = folder.path / SHARDS / str(index)
         changes = {"shard": Shard(index=index, count=request.shards), "slurm": None, "comment": None}
-        shards.append(RunFolder.open(path) if path.exists() else RunFolder.create(path, folder.manifest.model_copy(update=changes)))
+        shards.append(
+            RunFolder.open(path)
+            if path.exists()
+            else RunFolder.create(path, folder.manifest.model_copy(update=changes))
+        )
     return shards
 
 
@@ -89,7 +95,9 @@ def _run_array(folder: RunFolder, shards: list[RunFolder], total: int) -> None:
     executor = submitit.SlurmExecutor(folder.logs.resolve() / "slurm")
     executor.update_parameters(**_parameters(folder))
     try:
-        jobs = executor.map_array(run_shard, [str(shard.path.resolve()) for shard in shards], [str(cache_root())] * len(shards))
+        jobs = executor.map_array(
+            run_shard, [str(shard.path.resolve()) for shard in shards], [str(cache_root())] * len(shards)
+        )
     except submitit.core.utils.FailedJobError as error:
         raise EngineError(f"Slurm refused the jobs: {one_line(str(error))}", "Check --slurm-option.") from None
     array = str(jobs[0].job_id).partition("_")[0]
@@ -113,7 +121,11 @@ def _parameters(folder: RunFolder) -> dict[str, Any]:
     defaults = {
         "time": str(_DEFAULT_MINUTES),
         "cpus-per-task": str(threads + 1),  # one more for the runner itself
-        **({"gpus-per-node": "1"} if folder.manifest.options.device == "cuda" and not {"gres", "gpus"} & set(chosen) else {}),
+        **(
+            {"gpus-per-node": "1"}
+            if folder.manifest.options.device == "cuda" and not {"gres", "gpus"} & set(chosen)
+            else {}
+        ),
     }
     if "mem-per-cpu" not in chosen:
         defaults["mem"] = f"{4 * len(folder.manifest.builds)}G"
@@ -124,7 +136,12 @@ def _parameters(folder: RunFolder) -> dict[str, Any]:
 
 def _states(array: str) -> list[str] | None:
     """From squeue, since sacct needs an accounting database. None if the controller did not answer."""
-    result = subprocess.run(["squeue", "--noheader", "--array", "--format=%T", f"--jobs={array}"], capture_output=True, text=True, check=False)
+    result = subprocess.run(
+        ["squeue", "--noheader", "--array", "--format=%T", f"--jobs={array}"],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     if result.returncode and "Invalid job id" not in result.stderr:
         return None
     return result.stdout.split()

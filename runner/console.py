@@ -64,9 +64,7 @@ class Progress:
             from rich.console import Console
             from rich.live import Live
 
-            self._live = Live(
-                console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False
-            )
+            self._live = Live(console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False)
             self._live.start()
         self._thread = threading.Thread(target=self._show_until_finished, daemon=True)
         self._thread.start()

@@ -37,7 +37,9 @@ def run_checks(device: str) -> Iterator[Check]:
     backend = backends["docker" if engine.status == "ok" else "local"]
     if engine.status == "ok":
         reason = backends.docker.why_no_parent()
-        yield Check("warning" if reason else "ok", "Parent image", f"{reason} Run `make base-image`." if reason else "available")
+        yield Check(
+            "warning" if reason else "ok", "Parent image", f"{reason} Run `make base-image`." if reason else "available"
+        )
 
     def gpu() -> str:
         backend.require_gpu()
@@ -47,9 +49,15 @@ def run_checks(device: str) -> Iterator[Check]:
     yield _check("Package index", "error", lambda: _newest(catalog.default_index))
     yield _check("Release index", "warning", lambda: _newest(catalog.release_index))
     yield _check("Nightly index", "warning", lambda: _newest(catalog.nightly_index))
-    yield Check("ok", "git", "installed") if shutil.which("git") else Check("warning", "git", "missing; commits need it")
+    yield (
+        Check("ok", "git", "installed") if shutil.which("git") else Check("warning", "git", "missing; commits need it")
+    )
     free = shutil.disk_usage(cache_dir()).free
-    yield Check("ok" if free > _ROOM_FOR_TWO_BUILDS else "warning", "Disk", f"{byte_size(free)} free for the cache; a CUDA wheel takes 5 GiB")
+    yield Check(
+        "ok" if free > _ROOM_FOR_TWO_BUILDS else "warning",
+        "Disk",
+        f"{byte_size(free)} free for the cache; a CUDA wheel takes 5 GiB",
+    )
     yield _noise(backends)
 
 

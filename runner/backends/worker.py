@@ -48,7 +48,9 @@ class WorkerLog:
 
 
 class Worker:
-    def __init__(self, sandbox: Sandbox, folder: str, env: dict[str, str], keeper_cpus: list[int], log: WorkerLog) -> None:
+    def __init__(
+        self, sandbox: Sandbox, folder: str, env: dict[str, str], keeper_cpus: list[int], log: WorkerLog
+    ) -> None:
         launch = f"import sys; sys.path.append({sandbox.root!r}); from {WORKER_PACKAGE} import keeper; keeper.main({keeper_cpus})"
         self._process: Process | None = sandbox.spawn(launch, f"{sandbox.root}/{folder}", env)
         self._log = log

@@ -32,7 +32,9 @@ class Cache:
 
     def entries(self) -> list[CacheEntry]:
         """The most recently used first."""
-        self._removers = {entry: partial(backend.remove, entry) for backend in self._backends for entry in backend.cached()}
+        self._removers = {
+            entry: partial(backend.remove, entry) for backend in self._backends for entry in backend.cached()
+        }
         for entry, path in _folders():
             self._removers[entry] = partial(shutil.rmtree, path, ignore_errors=True)
         return sorted(self._removers, key=lambda entry: -entry.last_used)

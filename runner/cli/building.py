@@ -17,7 +17,9 @@ _UNUSED_FOR_SECONDS = 30 * 86400
 @click.command()
 @click.argument("build", metavar="SPEC")
 @options.building
-@options.repeated("--matrix", "matrices", metavar="M", help="Install what this matrix needs. Without it, torchvision comes along.")
+@options.repeated(
+    "--matrix", "matrices", metavar="M", help="Install what this matrix needs. Without it, torchvision comes along."
+)
 @click.option("--dry-run", is_flag=True, help="Print the pins and build nothing. Needs no backend.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--push", metavar="REGISTRY/NAME", help="Push the build, for others to pull through TORCH_AB_REGISTRY.")
@@ -35,7 +37,9 @@ def build(dry_run: bool, as_json: bool, push: str | None, **given: Any) -> None:
         from runner.measure.inspect import build_and_inspect
 
         pins = build_and_inspect(request.pinned_builds(will_measure_here=False)[0], request.backends, push)
-    lines = [f"{name:<12} {', '.join(value) if isinstance(value, list) else value}" for name, value in pins.items() if value]
+    lines = [
+        f"{name:<12} {', '.join(value) if isinstance(value, list) else value}" for name, value in pins.items() if value
+    ]
     click.echo(json.dumps(pins, indent=1) if as_json else "\n".join(lines))
 
 
@@ -49,7 +53,11 @@ def pin(**given: Any) -> None:
     request = Request(given)
     request.check_input()
     builds = tuple(request.builds_without_a_backend())
-    click.echo(Pins(device=given["device"], requires=request.build_options.requires or (), builds=builds).model_dump_json(indent=1))
+    click.echo(
+        Pins(device=given["device"], requires=request.build_options.requires or (), builds=builds).model_dump_json(
+            indent=1
+        )
+    )
 
 
 @click.group(invoke_without_command=True)
@@ -76,8 +84,14 @@ def list_cache(as_json: bool) -> None:
     for entry in entries:
         age = time.time() - entry.last_used
         ago = duration(age) if age < 2 * 86400 else f"{age / 86400:.0f} days"
-        click.echo(f"{entry.key:<22} {entry.kind:<11} {byte_size(entry.size_bytes):>10} {ago:>8} ago  {entry.description}")
-    notice(f"{count(len(entries), 'item')}. Builds of one torch share most of their bytes." if entries else "The cache is empty.")
+        click.echo(
+            f"{entry.key:<22} {entry.kind:<11} {byte_size(entry.size_bytes):>10} {ago:>8} ago  {entry.description}"
+        )
+    notice(
+        f"{count(len(entries), 'item')}. Builds of one torch share most of their bytes."
+        if entries
+        else "The cache is empty."
+    )
 
 
 @cache.command()

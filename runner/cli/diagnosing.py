@@ -16,11 +16,23 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option("--profiler", type=click.Choice(["torch", "cprofile"]), default="torch", show_default=True, help="By operator, or by Python function.")
-@click.option("--by", "axis", metavar="AXIS", help="With --build: set this axis's values against each other, not the variants.")
-@click.option("--top", type=click.IntRange(min=1), default=20, show_default=True, metavar="N", help="How many lines to show.")
+@click.option(
+    "--profiler",
+    type=click.Choice(["torch", "cprofile"]),
+    default="torch",
+    show_default=True,
+    help="By operator, or by Python function.",
+)
+@click.option(
+    "--by", "axis", metavar="AXIS", help="With --build: set this axis's values against each other, not the variants."
+)
+@click.option(
+    "--top", type=click.IntRange(min=1), default=20, show_default=True, metavar="N", help="How many lines to show."
+)
 @options.stacked(options.two_sides, options.one_side, options.workload, options.building, options.running)
-@options.stacked(*(click.option(flag, hidden=True, expose_value=False) for flag in ("--budget", "--threshold", "--fail-on")))
+@options.stacked(
+    *(click.option(flag, hidden=True, expose_value=False) for flag in ("--budget", "--threshold", "--fail-on"))
+)
 def profile(profiler: str, axis: str | None, top: int, **given: Any) -> int:
     """Show where a case's time goes, side by side."""
     from runner.cli.request import Request
@@ -73,11 +85,15 @@ def bisect(good: str, bad: str, keep_builds: bool, as_json: bool, **given: Any) 
     request = Request(given)
     rows = [f"{case.label} [{v.name}]" for case in request.cases for v in case.variants if not v.reference]
     if len(rows) != 1:
-        raise InputError(f"A bisection follows one row, and {len(rows)} are chosen: {listing(rows, 3)}", "Choose one with --only.")
+        raise InputError(
+            f"A bisection follows one row, and {len(rows)} are chosen: {listing(rows, 3)}", "Choose one with --only."
+        )
     sides = [request.side(parse_spec(text)) for text in (good, bad)]
     for side in sides:
         if side.spec.kind in ("wheel", "image", "python", "merge-base"):
-            raise InputError(f"{side.spec.text} has no place in torch's history.", "Give a release, a nightly or a commit.")
+            raise InputError(
+                f"{side.spec.text} has no place in torch's history.", "Give a release, a nightly or a commit."
+            )
     check_sides(sides)
     if given["out"]:
         refuse_occupied(given["out"])
@@ -125,13 +141,18 @@ def _in_words(result: dict[str, Any]) -> str:
         return {
             "same": "The two ends do not differ, so there is nothing to bisect.",
             "failed": f"The case fails at an end, so it cannot be bisected: {result['ends']['error']}",
-        }.get(result["ends"]["verdict"], "The two ends do not differ clearly, so there is nothing to bisect. Try a larger --budget.")
+        }.get(
+            result["ends"]["verdict"],
+            "The two ends do not differ clearly, so there is nothing to bisect. Try a larger --budget.",
+        )
     final = result["final"]
     direct = f"{final['verdict']}, {final['speedup']:.2f}×" if final["speedup"] else final["verdict"]
     lines = [
         f"Last good: {result['last_good']}",
         f"First bad: {result['first_bad']}",
-        f"Confirmed by a direct comparison: {direct}." if result["confirmed"] else f"NOT confirmed: a direct comparison of the two gives {direct}. The change may be spread over several builds.",
+        f"Confirmed by a direct comparison: {direct}."
+        if result["confirmed"]
+        else f"NOT confirmed: a direct comparison of the two gives {direct}. The change may be spread over several builds.",
         f"Finest level searched: {result['level']}.",
         *(f"  Not searched, {reason}" for reason in result["not_searched"]),
         *([f"Skipped between the two: {listing(result['skipped'])}"] if result["skipped"] else []),

@@ -20,7 +20,10 @@ def _start(given: dict[str, Any]) -> int:
     more: dict[str, Any] = {}
     if given["shard"]:
         if given["slurm"] or given["comment"]:
-            raise InputError("--shard cannot go with --slurm or --comment.", "Comment on the merged run; --slurm makes its own shards.")
+            raise InputError(
+                "--shard cannot go with --slurm or --comment.",
+                "Comment on the merged run; --slurm makes its own shards.",
+            )
         more["shard"] = Shard(index=given["shard"][0], count=given["shard"][1])
     if given["slurm"]:
         from runner.cluster import backend_for_jobs
@@ -39,14 +42,18 @@ def _start(given: dict[str, Any]) -> int:
 
 
 @click.command(epilog="SPEC: 2.1.0, stable, nightly[:DATE], a SHA, git:REF, pr:N, wheel:PATH, image:NAME, python:PATH.")
-@options.stacked(options.two_sides, options.workload, options.building, options.running, options.judging, options.outcome)
+@options.stacked(
+    options.two_sides, options.workload, options.building, options.running, options.judging, options.outcome
+)
 def ab(**given: Any) -> int:
     """Build two or more torches, measure them in turns, and report."""
     return _start(given)
 
 
 @click.command()
-@options.stacked(options.one_side, options.workload, options.building, options.running, options.judging, options.outcome)
+@options.stacked(
+    options.one_side, options.workload, options.building, options.running, options.judging, options.outcome
+)
 def run(**given: Any) -> int:
     """Measure one build, and compare the matrix's variants."""
     return _start(given)

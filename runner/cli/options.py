@@ -69,7 +69,9 @@ THREADS = _Parsed("N[,N…]", _threads, "a list of thread counts such as 1,4")
 CPUS = _Parsed("LIST", _cpus, "a list of CPUs such as 2,4-7")
 SHARD = _Parsed("I/N", _shard, "a shard such as 1/4, counted from 1")
 ASSIGNMENT = _Parsed("K=V", lambda text: _matching(r"([A-Za-z_][\w-]*)=(.*)", text).groups(), "of the form NAME=VALUE")
-CUDA = _Parsed("VERSION", lambda text: ".".join(_matching(r"(?:cu)?(\d\d)\.?(\d)", text).groups()), "a CUDA version such as 12.6")
+CUDA = _Parsed(
+    "VERSION", lambda text: ".".join(_matching(r"(?:cu)?(\d\d)\.?(\d)", text).groups()), "a CUDA version such as 12.6"
+)
 PYTHON = _Parsed("VERSION", lambda text: _matching(r"3\.(8|9|[1-9]\d)", text)[0], "a Python version such as 3.11")
 PATH = click.Path(path_type=Path)
 
@@ -109,7 +111,9 @@ building = stacked(
     repeated("--with", "extras", metavar="PACKAGE", help="A package for all builds: a requirement or torchvision@SHA."),
     device,
     setting("--cuda", type=CUDA, help="The CUDA version of the wheels or the compile."),
-    setting("--backend", type=click.Choice(["auto", "docker", "local"]), default="auto", help="Containers, or the host."),
+    setting(
+        "--backend", type=click.Choice(["auto", "docker", "local"]), default="auto", help="Containers, or the host."
+    ),
     setting("--python", type=PYTHON, help="The builds' Python. By default, one that all of them have wheels for."),
     click.option("--from-source", is_flag=True, help="Compile commits even where a wheel could stand in."),
     repeated("--build-env", type=ASSIGNMENT, help="A flag for compiling, such as USE_DISTRIBUTED=0."),
@@ -119,7 +123,9 @@ selecting = stacked(
     repeated("--set", "overrides", metavar="AXIS=VALUE[,…]", help="Give an axis other values."),
     setting("--threads", type=THREADS, help="Thread counts, in place of the matrix's."),
 )
-matrices = repeated("--matrix", "matrices", metavar="M", help="A YAML file or a shipped matrix such as interp. May repeat.")
+matrices = repeated(
+    "--matrix", "matrices", metavar="M", help="A YAML file or a shipped matrix such as interp. May repeat."
+)
 workload = stacked(
     matrices,
     click.option("--stmt", metavar="CODE", help="A statement to time, in place of a matrix."),
@@ -129,17 +135,26 @@ workload = stacked(
 environment = repeated("--env", type=ASSIGNMENT, help="An environment variable for all builds.")
 running = stacked(
     environment,
-    click.option("--out", type=PATH, metavar="DIR", help="The folder for the results.  [default: results/<time>-<matrix>]"),
+    click.option(
+        "--out", type=PATH, metavar="DIR", help="The folder for the results.  [default: results/<time>-<matrix>]"
+    ),
     setting("--cpus", type=CPUS, help="The CPUs to time on. By default, free ones."),
     setting("--timeout", type=DURATION, default="10m", help="How long one case may take to answer."),
-    setting("--allocator", type=click.Choice(["steady", "system"]), default="steady", help="`system` counts page faults, and is noisier."),
+    setting(
+        "--allocator",
+        type=click.Choice(["steady", "system"]),
+        default="steady",
+        help="`system` counts page faults, and is noisier.",
+    ),
 )
 judging = stacked(
     setting("--threshold", type=PERCENT, default="3", help="The smallest change that counts."),
     setting("--budget", type=DURATION, help="A cap on the measuring time. By default it grows with the cases."),
     click.option("--cold-l2", is_flag=True, help="Flush the GPU's L2 cache before each call."),
 )
-repository = click.option("--repo", metavar="OWNER/NAME", help="The PR's repository.  [default: $GITHUB_REPOSITORY, then torch's]")
+repository = click.option(
+    "--repo", metavar="OWNER/NAME", help="The PR's repository.  [default: $GITHUB_REPOSITORY, then torch's]"
+)
 outcome = stacked(
     setting("--fail-on", type=click.Choice(["regression"]), help="Exit 1 on a `slower` verdict."),
     click.option("--allow-output-changes", is_flag=True, help="Report outputs that differ, but do not exit 4."),
@@ -148,6 +163,8 @@ outcome = stacked(
     repository,
     click.option("--shard", type=SHARD, help="Measure this part of the cases; `runner merge` joins the parts."),
     click.option("--pins", type=PATH, metavar="FILE", help="Take the builds from a file that `runner pin` wrote."),
-    click.option("--slurm", type=click.IntRange(1, _LARGEST_NUMBER), metavar="N", help="Measure in N shards on a Slurm cluster."),
+    click.option(
+        "--slurm", type=click.IntRange(1, _LARGEST_NUMBER), metavar="N", help="Measure in N shards on a Slurm cluster."
+    ),
     repeated("--slurm-option", "slurm_options", type=ASSIGNMENT, help="An sbatch option, such as partition=gpu."),
 )

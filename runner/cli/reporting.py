@@ -118,7 +118,13 @@ def matrix(matrix: str | None, as_json: bool, **given: Any) -> None:
     cases = expand([loaded], selection)
     if as_json:
         objects = (
-            {"matrix": loaded.name, "case": strict_json(c.values), "label": c.label, "threads": c.threads, "variants": [v.name for v in c.variants]}
+            {
+                "matrix": loaded.name,
+                "case": strict_json(c.values),
+                "label": c.label,
+                "threads": c.threads,
+                "variants": [v.name for v in c.variants],
+            }
             for c in cases
         )
         click.echo("[\n" + ",\n".join(map(json.dumps, objects)) + "\n]")

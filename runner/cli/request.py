@@ -81,7 +81,9 @@ class Request:
             heads = [self.side(parse_spec(text), "head", name) for text, name in zip(self["heads"], names, strict=True)]
             sides = [self.side(parse_spec(self["base"]), "base", self["base_name"] or ""), *heads]
         else:
-            wanted = [text for name, text in (("base", "--base and --head"), ("build", "--build")) if name in self._given]
+            wanted = [
+                text for name, text in (("base", "--base and --head"), ("build", "--build")) if name in self._given
+            ]
             raise InputError("A build is missing.", f"Give {', or '.join(wanted)}.")
         check_sides(sides)
         return sides
@@ -96,7 +98,9 @@ class Request:
         has_workload = self["matrices"] or self["stmt"]
         variants = {id(v): v for case in self.cases for v in case.variants}.values() if has_workload else ()
         requires = tuple(dict.fromkeys(text for variant in variants for text in variant.requires))
-        return BuildOptions(requires if has_workload else None, self["python"] or "", self["from_source"], dict(self["build_env"]))
+        return BuildOptions(
+            requires if has_workload else None, self["python"] or "", self["from_source"], dict(self["build_env"])
+        )
 
     def choose_backend(self, sides: list[Side]) -> Backend:
         return self.backends.choose(self["backend"], sides, self["python"] or "")
@@ -109,7 +113,11 @@ class Request:
 
     def pinned_builds(self, will_measure_here: bool = True) -> list[Build]:
         pinned = self._from_pins() if self["pins"] else None
-        sides = [Side(Spec(b.spec, _KINDS.get(b.route, "release")), extras=b.extras) for b in pinned] if pinned else self.sides
+        sides = (
+            [Side(Spec(b.spec, _KINDS.get(b.route, "release")), extras=b.extras) for b in pinned]
+            if pinned
+            else self.sides
+        )
         backend = self.choose_backend(sides)
         if will_measure_here:
             self.check_machine(backend)
@@ -118,7 +126,12 @@ class Request:
         builds = resolve(sides, self.catalog, self.build_options, target_of(backend))
         for build in builds:
             if build.route in ("nightly", "overlay", "source"):
-                notice(f"{build.spec} is {build.pinned_spec}" + {"overlay": f", laid over torch {build.torch}.", "source": ", compiled from source."}.get(build.route, "."))
+                notice(
+                    f"{build.spec} is {build.pinned_spec}"
+                    + {"overlay": f", laid over torch {build.torch}.", "source": ", compiled from source."}.get(
+                        build.route, "."
+                    )
+                )
         return builds
 
     def builds_without_a_backend(self) -> list[Build]:
@@ -129,13 +142,28 @@ class Request:
         typed = [spec for spec in (self["build"], self["base"], *(self["heads"] or ())) if spec]
         if typed and [parse_spec(spec).text for spec in typed] != [build.spec for build in pins.builds]:
             raise InputError(f"{self['pins']} pins other builds than those given.", "With --pins, leave the specs out.")
-        per_build = ("extras", "env", "base_env", "head_env", "base_with", "head_with", "build_env", "base_name", "head_names")
+        per_build = (
+            "extras",
+            "env",
+            "base_env",
+            "head_env",
+            "base_with",
+            "head_with",
+            "build_env",
+            "base_name",
+            "head_names",
+        )
         if any(self[name] for name in per_build):
-            raise InputError("--pins already fixes each build's name, packages and environment.", "Give those options to `runner pin`.")
+            raise InputError(
+                "--pins already fixes each build's name, packages and environment.",
+                "Give those options to `runner pin`.",
+            )
         if pins.device != self.options.device or (len(pins.builds) == 1) != ("base" not in self._given):
             raise InputError(f"{self['pins']} was written for another --device or command.", "Run `runner pin` again.")
         if missing := [text for text in self.build_options.requires or () if text not in pins.requires]:
-            raise InputError(f"The matrix needs {missing[0]}, which {self['pins']} lacks.", "Give `runner pin` the same --matrix.")
+            raise InputError(
+                f"The matrix needs {missing[0]}, which {self['pins']} lacks.", "Give `runner pin` the same --matrix."
+            )
         return list(pins.builds)
 
     def check_input(self) -> None:

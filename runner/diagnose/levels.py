@@ -35,7 +35,10 @@ class History:
         elif specs[0].kind == specs[1].kind and good != bad:
             is_reversed = self._catalog.torch_repository.git("merge-base", good, bad) == bad
         if is_reversed or good == bad:
-            raise InputError("--good must be older than --bad.", "The case may have got faster or slower; give the older build as --good.")
+            raise InputError(
+                "--good must be older than --bad.",
+                "The case may have got faster or slower; give the older build as --good.",
+            )
 
     def commit_of(self, build: str) -> str:
         spec = parse_spec(build)
@@ -84,7 +87,9 @@ class History:
     def _commits(self, good: str, bad: str) -> list[str]:
         ends = self.commit_of(good), self.commit_of(bad)
         try:
-            listed = self._catalog.torch_repository.git("rev-list", "--first-parent", "--reverse", f"{ends[0]}..{ends[1]}")
+            listed = self._catalog.torch_repository.git(
+                "rev-list", "--first-parent", "--reverse", f"{ends[0]}..{ends[1]}"
+            )
         except GitError as error:
             raise Unavailable(error.cause) from None
         return listed.split()[:-1]

@@ -108,14 +108,24 @@ def _across_values(cases: Sequence[Case], axis: str) -> Iterator[Contest]:
 def profile_contest(stage: Stage, contest: Contest, profiler: str, stem: Path) -> list[SideProfile]:
     """Raises CellFailure. Every side makes the same number of calls, with the same seeds."""
     while True:
-        with contextlib.suppress(SandboxRestarted), contextlib.closing(Crew(stage, Group.of(contest.subjects[0].case))) as crew:
+        with (
+            contextlib.suppress(SandboxRestarted),
+            contextlib.closing(Crew(stage, Group.of(contest.subjects[0].case))) as crew,
+        ):
             crew.start(range(len(stage.builds)))
             calibrations = [_warm_up(crew, subject) for subject in contest.subjects]
             generators = sorted({name for calibration in calibrations for name in calibration.generators})
             affordable = int(_SECONDS_PER_SIDE / max(calibration.seconds for calibration in calibrations))
             calls = max(_FEWEST_DRAWS if generators else _FEWEST_CALLS, min(affordable, _MOST_CALLS))
             return [
-                _profile(crew, subject, profiler, calls, generators, stem.with_name(f"{stem.name}-{number}-{slug(subject.name)}"))
+                _profile(
+                    crew,
+                    subject,
+                    profiler,
+                    calls,
+                    generators,
+                    stem.with_name(f"{stem.name}-{number}-{slug(subject.name)}"),
+                )
                 for number, subject in enumerate(contest.subjects, 1)
             ]
 

@@ -24,7 +24,11 @@ def render(title: str, sides: list[SideProfile], most_lines: int) -> str:
     # What only one side runs is often the whole story, so it is kept even where it is small.
     one_sided = [name for name in names[most_lines:] if _runners(name, sides)][: most_lines // 2]
     lines = [
-        ["", *(text for side in sides for text in ("", one_line(side.name, 24), *[""] * has_memory)), *[""] * len(sides)],
+        [
+            "",
+            *(text for side in sides for text in ("", one_line(side.name, 24), *[""] * has_memory)),
+            *[""] * len(sides),
+        ],
         ["per call", *measures * len(sides), *["difference"] * (len(sides) - 1), ""],
     ]
     for name in (*names[:most_lines], *one_sided):
@@ -33,7 +37,10 @@ def render(title: str, sides: list[SideProfile], most_lines: int) -> str:
     totals: list[Cost | None] = [Cost(0, sum(cost.seconds for cost in side.costs.values()), None) for side in sides]
     lines.append(["total", *_figures(totals, has_memory), ""])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    table = ["  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:-1], widths[1:]), line[-1]]).rstrip() for line in lines]
+    table = [
+        "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:-1], widths[1:]), line[-1]]).rstrip()
+        for line in lines
+    ]
     left_out = len(names) - len(names[:most_lines]) - len(one_sided)
     more = [f"… and {left_out} more; --top shows them"] if left_out else []
     return "\n".join([one_line(title), *table, *more])

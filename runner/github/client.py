@@ -118,7 +118,9 @@ class GitHub:
         headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
         try:
             # As `auth`, or an entry in ~/.netrc would take the token's place.
-            response = network.http().request(method, url, json=body, headers=headers, auth=authorize, timeout=_TIMEOUT_SECONDS)
+            response = network.http().request(
+                method, url, json=body, headers=headers, auth=authorize, timeout=_TIMEOUT_SECONDS
+            )
         except requests.RequestException as error:
             raise Unconfirmed(f"GitHub cannot be reached: {network.explain(error)}.", "Try again later.") from None
         if response.status_code >= 500:

@@ -20,7 +20,9 @@ _ACTIONS_LOGIN = "github-actions[bot]"
 
 
 def comment_target(number: int, repository: str | None) -> CommentTarget:
-    name = repository or os.environ.get("GITHUB_REPOSITORY") or configured_repository("torch").github or "pytorch/pytorch"
+    name = (
+        repository or os.environ.get("GITHUB_REPOSITORY") or configured_repository("torch").github or "pytorch/pytorch"
+    )
     if not re.fullmatch(r"\w[\w.-]*/(?!\.+$)[\w.-]+", name):
         raise InputError(f"'{name}' is not a repository.", "Write --repo OWNER/NAME.")
     return CommentTarget(repository=name, number=number)

@@ -16,7 +16,9 @@ def parse_assignments(assignments: Iterable[str], option: str) -> dict[str, list
         name, _, values = assignment.partition("=")
         texts = split_values(values)
         if not name.strip() or not all(texts):
-            raise InputError(f"{option} {assignment}: expected AXIS=VALUE[,VALUE…].", f"For instance: {option} dtype=uint8")
+            raise InputError(
+                f"{option} {assignment}: expected AXIS=VALUE[,VALUE…].", f"For instance: {option} dtype=uint8"
+            )
         parsed.setdefault(name.strip(), []).extend(texts)
     return parsed
 

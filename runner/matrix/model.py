@@ -80,6 +80,4 @@ class Case:
 
 
 def values_by_name(axes: dict[str, list[dict[str, Any]]]) -> dict[str, list[Any]]:
-    return {
-        name: [choice[name] for choice in choices] for choices in axes.values() for name in choices[0]
-    }
+    return {name: [choice[name] for choice in choices] for choices in axes.values() for name in choices[0]}

@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_TRIES = 1.0
 @dataclass(frozen=True)
 class Reservation:
     measuring: tuple[int, ...]
-    # For the host and the relay of messages; it also lets two builds import torch at once.
+    # For the host; it also lets two builds import torch at once.
     spare: tuple[int, ...]
     # The user named the CPUs, so every thread count gets all of them.
     is_fixed: bool = False
@@ -36,7 +36,9 @@ class Reservation:
 
 def check_cpus(wanted: Sequence[int], machine: Machine) -> None:
     if missing := sorted(set(wanted) - set(machine.cpus)):
-        raise InputError(f"--cpus names CPUs that cannot be used: {listing(missing)}.", f"Usable: {listing(machine.cpus, 64)}.")
+        raise InputError(
+            f"--cpus names CPUs that cannot be used: {listing(missing)}.", f"Usable: {listing(machine.cpus, 64)}."
+        )
 
 
 def cores_of(machine: Machine) -> list[tuple[int, ...]]:

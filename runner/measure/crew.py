@@ -32,7 +32,9 @@ class Crew:
         while self._workers:
             self._workers.popitem()[1].close()
 
-    def prepare(self, case: Case, cell: Cell, new_case: bool, padding: Sequence[int] = (), warm_up_calls: int = 0) -> None:
+    def prepare(
+        self, case: Case, cell: Cell, new_case: bool, padding: Sequence[int] = (), warm_up_calls: int = 0
+    ) -> None:
         """`new_case` frees what this build holds of the case before."""
         variant = next(variant for variant in case.variants if variant.name == cell.variant)
         self.ask(
@@ -48,7 +50,9 @@ class Crew:
         )
 
     def time(self, cell: Cell, calls: int, lead_in: int, generators: Sequence[str], seed: int) -> int:
-        return self.ask(cell, "time", Timing, calls=calls, lead_in=lead_in, generators=generators, seed=seed).nanoseconds
+        return self.ask(
+            cell, "time", Timing, calls=calls, lead_in=lead_in, generators=generators, seed=seed
+        ).nanoseconds
 
     def worker(self, build: int) -> Worker:
         return self._workers[build]

@@ -71,7 +71,11 @@ def _form_differences(one: Leaf, other: Leaf) -> list[str]:
         return [f"type {one.kind} against {other.kind}"]
     if one.kind == "value" and one.digest != other.digest:
         return [f"{one.text} against {other.text}"]
-    aspects = (("shape", one.shape, other.shape), ("dtype", one.dtype, other.dtype), ("memory format", one.layout, other.layout))
+    aspects = (
+        ("shape", one.shape, other.shape),
+        ("dtype", one.dtype, other.dtype),
+        ("memory format", one.layout, other.layout),
+    )
     return [f"{name} {first} against {second}" for name, first, second in aspects if first != second]
 
 

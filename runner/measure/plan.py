@@ -7,19 +7,25 @@ from runner.matrix.model import Case
 from runner.store.records import Cell, CellProbe
 
 # Short, so that the machine's speed is the same for both halves of a pair.
-BLOCK_SECONDS = 0.002
+BLOCK_SECONDS = 0.001
 # Asking for a block and getting the answer.
 _TURN_SECONDS = 0.0005
-_CYCLES_PER_VISIT = 12
+_CYCLES_PER_VISIT = 18
 # Slower calls get fewer cycles, but never fewer than these: (seconds per block, cycles).
 _FEWEST_CYCLES = ((2.0, 1), (0.25, 2), (0.0, 4))
 # A call longer than this warms the caches for itself.
-_LONGEST_CALL_WITH_LEAD_IN = 0.001
+_LONGEST_CALL_WITH_LEAD_IN = 0.0007
 _MOST_CYCLES = 400
+_SHORT_ROUNDS = 6
+_LEAST_EFFORT = 0.3
 # Of the default budget.
 _SECONDS_PER_GROUP = 60
-_SECONDS_PER_CELL = 0.5
+_SECONDS_PER_CELL = 0.48
+_CALLS_TO_AFFORD = 200
+_MOST_SECONDS_PER_CELL = 3.0
 _ROUNDS_TO_AFFORD = 12
+_SLOW_VISITS_TO_AFFORD = 9
+_FIRST_STARTS_TO_AFFORD = 9
 
 
 @dataclass(frozen=True)
@@ -37,9 +43,7 @@ class VisitPlan:
         return self.cycles * self.cycle_seconds
 
     def cycles_for(self, effort: float) -> int:
-        """An even number where there are several, so that each order comes with its reverse."""
-        cycles = min(max(1, round(self.cycles * effort)), _MOST_CYCLES)
-        return cycles if self.cycles == 1 and cycles == 1 else cycles + cycles % 2
+        return min(max(1, round(self.cycles * effort)), _MOST_CYCLES)
 
 
 def plan_visit(probes: Sequence[CellProbe]) -> VisitPlan:
@@ -53,11 +57,11 @@ def plan_visit(probes: Sequence[CellProbe]) -> VisitPlan:
             lead_in[probe.cell] = 1 + number // 16 if slowest < _LONGEST_CALL_WITH_LEAD_IN else 0
     blocks = [probe.seconds * calls[probe.cell] for probe in probes]
     fewest = next(cycles for seconds, cycles in _FEWEST_CYCLES if max(blocks) >= seconds)
-    cycles = min(_CYCLES_PER_VISIT, max(fewest, round(_CYCLES_PER_VISIT * 2 * BLOCK_SECONDS / max(blocks))))
+    cycles = min(_CYCLES_PER_VISIT, max(fewest, round(_CYCLES_PER_VISIT * 2.5 * BLOCK_SECONDS / max(blocks))))
     return VisitPlan(
         calls=calls,
         lead_in=lead_in,
-        warm_up={probe.cell: calls[probe.cell] + (probe.seconds < 0.05) for probe in probes},
+        warm_up={probe.cell: 1 + (probe.seconds < 0.05) for probe in probes},
         generators={probe.cell: generators if probe.generators else () for probe in probes},
         cycles=cycles,
         cycle_seconds=sum(blocks) + sum(p.seconds * lead_in[p.cell] + _TURN_SECONDS for p in probes),
@@ -89,11 +93,15 @@ def case_allowance(case: Case, probes: Sequence[CellProbe]) -> float:
     if not subjects:
         return 0.0
     visit = plan_visit(subjects).seconds + setup_seconds(subjects)
-    return max(_SECONDS_PER_CELL * len(subjects), (_ROUNDS_TO_AFFORD - 4) * visit)
+    calls = sum(
+        min(max(_SECONDS_PER_CELL, _CALLS_TO_AFFORD * probe.seconds), _MOST_SECONDS_PER_CELL) for probe in subjects
+    )
+    return max(calls, _SLOW_VISITS_TO_AFFORD * visit)
 
 
 def group_allowance(startup_seconds: float) -> float:
-    return max(_SECONDS_PER_GROUP, _ROUNDS_TO_AFFORD * startup_seconds)
+    """The first start is all there is to go by, and it is the slow one, which reads torch from disk."""
+    return max(_SECONDS_PER_GROUP, _FIRST_STARTS_TO_AFFORD * startup_seconds)
 
 
 def round_effort(number: int, seconds_left: float, startup_seconds: float, plain_seconds: float) -> float:
@@ -103,5 +111,6 @@ def round_effort(number: int, seconds_left: float, startup_seconds: float, plain
     budget ends before the rounds that a verdict needs. The first rounds stay short for the clear cases.
     """
     affordable = seconds_left / max(_ROUNDS_TO_AFFORD + 1 - number, 3) - startup_seconds
-    wanted = max(plain_seconds, 2 * startup_seconds)
-    return max(0.3, min(min(wanted, affordable) / plain_seconds, 4 if number <= 6 else 12))
+    startups, most = (2, 4) if number <= _SHORT_ROUNDS else (4, 20)
+    wanted = max(plain_seconds, startups * startup_seconds)
+    return max(_LEAST_EFFORT, min(min(wanted, affordable) / plain_seconds, most))

@@ -45,7 +45,9 @@ def probe_case(crew: Crew, case: Case, cells: list[Cell], code_folder: Path | No
 
 def _first_call(crew: Crew, case: Case, cell: Cell) -> FirstCall:
     variant = next(variant for variant in case.variants if variant.name == cell.variant)
-    return crew.ask(cell, "first_call", FirstCall, output=variant.output, check=variant.check, compiled=variant.compiled)
+    return crew.ask(
+        cell, "first_call", FirstCall, output=variant.output, check=variant.check, compiled=variant.compiled
+    )
 
 
 def _checked_pairs(crew: Crew, case: Case, cells: list[Cell]) -> list[Pair]:

@@ -27,7 +27,9 @@ from runner.text import count
 
 def provision_all(builds: Sequence[Build], backends: Backends, logs: Path) -> list[Environment]:
     roles = role_names(len(builds))
-    return [provision(b, backends[b.backend], logs / f"{role}-build.log") for b, role in zip(builds, roles, strict=True)]
+    return [
+        provision(b, backends[b.backend], logs / f"{role}-build.log") for b, role in zip(builds, roles, strict=True)
+    ]
 
 
 def measure(folder: RunFolder, backends: Backends) -> None:
@@ -43,7 +45,9 @@ def measure(folder: RunFolder, backends: Backends) -> None:
         if not ledger.builds:
             folder.update(builds=with_environments(folder.manifest.builds, environments))
         builds, options = folder.manifest.builds, folder.manifest.options
-        goal = Goal(len(builds), options.threshold_percent, folder.comparisons, options.budget_seconds, options.min_rounds)
+        goal = Goal(
+            len(builds), options.threshold_percent, folder.comparisons, options.budget_seconds, options.min_rounds
+        )
         with (
             open_stage(builds, environments, folder.cases, options, backends, folder.logs) as stage,
             Progress(f"Measuring {count(len(folder.cases), 'case')}") as progress,
@@ -89,7 +93,10 @@ class _LiveBench:
         # A cache hit would skip the very files that are wanted.
         env = {"TORCH_COMPILE_DEBUG": "1", "TORCHINDUCTOR_FX_GRAPH_CACHE": "0", "TORCHINDUCTOR_AUTOGRAD_CACHE": "0"}
         with contextlib.closing(Crew(self._stage, group, env if collects else {})) as crew:
-            yield crew, functools.partial(probe_case, crew, code_folder=self._folder.path / "code" if collects else None)
+            yield (
+                crew,
+                functools.partial(probe_case, crew, code_folder=self._folder.path / "code" if collects else None),
+            )
 
     def timing(self, group: Group) -> contextlib.closing[Crew]:
         return contextlib.closing(Crew(self._stage, group))

@@ -37,7 +37,9 @@ class Bench(Protocol):
 
     def now(self) -> float: ...
 
-    def probing(self, group: Group) -> AbstractContextManager[tuple[Workers, Callable[[Case, list[Cell]], ProbeRecord]]]: ...
+    def probing(
+        self, group: Group
+    ) -> AbstractContextManager[tuple[Workers, Callable[[Case, list[Cell]], ProbeRecord]]]: ...
 
     def timing(self, group: Group) -> AbstractContextManager[Workers]: ...
 
@@ -132,7 +134,6 @@ class Scheduler:
 
     def _default_budget(self) -> float:
         groups = {Group.of(case) for case in self._cases}
-        # The first start of a run reads torch from disk, so the fastest one is the better guide.
         startup = min((record.startup_seconds for record in self._ledger.builds), default=0)
         cases = sum(plan.case_allowance(case, self._probes(case)) for case in self._cases)
         compiling = sum(probe.compile_seconds or 0 for case in self._cases for probe in self._probes(case))
@@ -188,12 +189,12 @@ class Scheduler:
         return self._setup_seconds.get(case.index) or plan.setup_seconds(self._probes(case, cells))
 
     def _visits(self, case: Case, cells: list[Cell], effort: float) -> Iterator[tuple[Case, list[Cell], float]]:
-        """Several short visits where the setup is cheap, since each lays the data out anew. Else one long one."""
+        """Several visits where the setup is cheap, since each lays the data out anew. Else one long one."""
         setups_per_visit = self._setup_cost(case, cells) / plan.plan_visit(self._probes(case, cells)).seconds
         if setups_per_visit > 1:
             yield case, cells, effort * min(setups_per_visit, 16) ** 0.5
             return
-        visits = max(1, round(effort))
+        visits = max(1, round(effort**0.5))
         for _ in range(visits):
             yield case, cells, effort / visits
 
@@ -201,35 +202,30 @@ class Scheduler:
         def visit(case: Case, cells: list[Cell]) -> VisitRecord:
             visit_plan = plan.plan_visit(self._probes(case, cells))
             seed = self._random.randrange(2**31)
-            self._set_up(workers, case, cells, visit_plan)
             times: dict[Cell, list[int]] = defaultdict(list)
-            for cycle, order in enumerate(block_orders(cells, visit_plan.cycles_for(effort), seed)):
+            # One random order for the whole visit, so that each block lies between two of the other side.
+            order = self._random.sample(cells, len(cells))
+            self._set_up(workers, case, order, visit_plan)
+            for cycle in range(visit_plan.cycles_for(effort)):
                 for cell in order:
                     calls = visit_plan.calls[cell]
                     lead_in, generators = visit_plan.lead_in[cell], visit_plan.generators[cell]
                     times[cell].append(workers.time(cell, calls, lead_in, generators, seed + cycle * calls))
-            blocks = [Blocks(cell=c, calls=visit_plan.calls[c], nanoseconds=tuple(times[c])) for c in cells]
-            return VisitRecord(case=case.index, round=number, at=round(self._elapsed, 3), seed=seed, blocks=tuple(blocks))
+            blocks = [Blocks(cell=c, calls=visit_plan.calls[c], nanoseconds=tuple(times[c])) for c in order]
+            return VisitRecord(
+                case=case.index, round=number, at=round(self._elapsed, 3), seed=seed, blocks=tuple(blocks)
+            )
 
         return visit
 
-    def _set_up(self, workers: Workers, case: Case, cells: list[Cell], visit_plan: plan.VisitPlan) -> None:
+    def _set_up(self, workers: Workers, case: Case, order: list[Cell], visit_plan: plan.VisitPlan) -> None:
         before = self._bench.now()
         begun: set[int] = set()
-        for cell in self._random.sample(cells, len(cells)):
+        for cell in order:
             padding = [self._random.randrange(1, largest) for largest in _LARGEST_PADDINGS]
             workers.prepare(case, cell, cell.build not in begun, padding, visit_plan.warm_up[cell])
             begun.add(cell.build)
         self._setup_seconds[case.index] = self._bench.now() - before
-
-
-def block_orders(cells: Sequence[Cell], cycles: int, seed: int) -> Iterator[list[Cell]]:
-    """Random orders, each followed by its reverse, so that going first is no advantage in the sum."""
-    generator = random.Random(seed)
-    order = list(cells)
-    for cycle in range(cycles):
-        order = order[::-1] if cycle % 2 else generator.sample(order, len(order))
-        yield order
 
 
 def _by_group(items: Sequence[Result], group_of: Callable[[Result], Group]) -> dict[Group, list[Result]]:

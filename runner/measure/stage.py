@@ -125,7 +125,7 @@ class Stage:
             **dict.fromkeys(("OMP_DYNAMIC", "MKL_DYNAMIC"), "FALSE"),
         }
         folder = _folder_of(list(self._matrices).index(group.matrix))
-        worker = Worker(sandbox, folder, variables, list(self._reservation.spare), self._logs[build])
+        worker = Worker(sandbox, folder, variables, self._reservation.for_threads(group.threads), self._logs[build])
         worker.send(
             "start",
             bytecode_dir=sandbox.bytecode_dir,
@@ -142,7 +142,9 @@ class Stage:
         build = self.builds[index]
         overlay = build.recipe.overlay if build.recipe else None
         files = list(overlay.files) if overlay else []
-        identity = worker.ask("describe", Identity, _SECONDS_TO_START, hashed_files=files, can_change=build.route == "python")
+        identity = worker.ask(
+            "describe", Identity, _SECONDS_TO_START, hashed_files=files, can_change=build.route == "python"
+        )
         proof.verify(build, self._environments[index], identity)
         cpus = self._reservation.for_threads(group.threads)
         if set(identity.threads.values()) != {group.threads} or identity.cpus not in ([], cpus):

@@ -58,7 +58,12 @@ def column_heading(variant: Variant, build_name: str, identity: Identity | None)
 
 class _CaseReader:
     def __init__(
-        self, folder: RunFolder, case: Case, entry: CaseLedger, identities: Sequence[Identity | None], machine: str | None
+        self,
+        folder: RunFolder,
+        case: Case,
+        entry: CaseLedger,
+        identities: Sequence[Identity | None],
+        machine: str | None,
     ) -> None:
         self._case, self._entry, self._machine = case, entry, machine
         self._threshold, self._comparisons = folder.manifest.options.threshold_percent, folder.comparisons
@@ -117,7 +122,9 @@ class _CaseReader:
         elif sides[1].is_reference and not is_within_a_build:
             verdict = "reference"
         check = self._entry.outputs.get((base, head))
-        notes = [f"the check failed on {n}: {s.check_failure}" for n, s in zip(names, sides, strict=True) if s.check_failure]
+        notes = [
+            f"the check failed on {n}: {s.check_failure}" for n, s in zip(names, sides, strict=True) if s.check_failure
+        ]
         return Row(
             matrix=self._case.matrix.name,
             case=self._case.values,

@@ -4,7 +4,12 @@ from runner.report import findings
 from runner.report.model import Comparison, Row, Time
 from runner.text import one_line, printable
 
-_UNITS = (("nanoseconds", "ns", 1e-9), ("microseconds", "us", 1e-6), ("milliseconds", "ms", 1e-3), ("seconds", "s", 1.0))
+_UNITS = (
+    ("nanoseconds", "ns", 1e-9),
+    ("microseconds", "us", 1e-6),
+    ("milliseconds", "ms", 1e-3),
+    ("seconds", "s", 1.0),
+)
 _INDENT = " " * 4
 
 
@@ -15,7 +20,9 @@ def render(comparison: Comparison) -> str:
     for matrix in dict.fromkeys(time.matrix for time in comparison.times):
         rows = [row for row in (*comparison.rows, *comparison.variant_rows) if row.matrix == matrix]
         lines += _table(comparison, matrix, [time for time in comparison.times if time.matrix == matrix], rows)
-    lines += [f"{problem.kind}: {one_line(problem.where)}: {problem.cause}" for problem in findings.problems(comparison)]
+    lines += [
+        f"{problem.kind}: {one_line(problem.where)}: {problem.cause}" for problem in findings.problems(comparison)
+    ]
     return printable("\n".join([*lines, *comparison.warnings]).rstrip() + "\n")
 
 

@@ -78,7 +78,11 @@ def describe_machines(manifest: Manifest, ledger: Ledger) -> list[str]:
 
 
 def _machine(machine: Machine, ledger: Ledger, shard: int | None) -> str:
-    parts = [count(len(machine.cpus), "CPU"), byte_size(machine.memory_bytes), f"{machine.system} {machine.architecture}"]
+    parts = [
+        count(len(machine.cpus), "CPU"),
+        byte_size(machine.memory_bytes),
+        f"{machine.system} {machine.architecture}",
+    ]
     records = [record for record in ledger.builds if shard in (None, record.shard)]
     if not records:
         return ", ".join(parts)
@@ -86,7 +90,9 @@ def _machine(machine: Machine, ledger: Ledger, shard: int | None) -> str:
     settings = {f"{count(r.threads, 'thread')} on CPU {listing(r.identity.cpus, 64) or 'any'}": None for r in records}
     text = f"{', '.join([identity.cpu_model, *parts])}; {'; '.join(settings)}"
     if identity.gpu:
-        details = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in identity.gpu.items() if name != "name")
+        details = ", ".join(
+            f"{name.replace('_', ' ')} {value}" for name, value in identity.gpu.items() if name != "name"
+        )
         text += f"; GPU {identity.gpu.get('name')} ({details})"
     return text
 
@@ -124,7 +130,9 @@ def repeat_command(manifest: Manifest) -> str:
             words += [*(["--setup", inline["setup"]] if inline["setup"] else []), "--stmt", inline["stmt"]]
     if any(build.route == "source" for build in builds):
         words.append("--from-source")
-    words += [word for name, value in shown_env(manifest.build_env).items() for word in ("--build-env", f"{name}={value}")]
+    words += [
+        word for name, value in shown_env(manifest.build_env).items() for word in ("--build-env", f"{name}={value}")
+    ]
     if any(build.recipe and build.backend == "local" for build in builds):
         words += ["--backend", "local"]
     return shlex.join([*words, *_changed_options(manifest.options)])
@@ -141,7 +149,10 @@ def _shareable_spec(build: Build) -> str:
 def _pinned_extras(build: Build) -> list[str]:
     vision = build.recipe.torchvision if build.recipe else None
     if isinstance(vision, Source):
-        return [*(extra for extra in build.extras if not extra.startswith("torchvision")), f"torchvision@{vision.commit}"]
+        return [
+            *(extra for extra in build.extras if not extra.startswith("torchvision")),
+            f"torchvision@{vision.commit}",
+        ]
     return list(build.extras)
 
 
@@ -159,7 +170,13 @@ def _changed_options(options: Options) -> list[str]:
     }
     for name, value in options.model_dump(exclude_defaults=True).items():
         if name in valued:
-            text = ",".join(map(str, value)) if isinstance(value, tuple) else f"{value:g}" if isinstance(value, float) else value
+            text = (
+                ",".join(map(str, value))
+                if isinstance(value, tuple)
+                else f"{value:g}"
+                if isinstance(value, float)
+                else value
+            )
             words += [valued[name], text]
         elif name in ("cold_l2", "allow_output_changes"):
             words.append("--" + name.replace("_", "-"))

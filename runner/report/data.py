@@ -43,7 +43,9 @@ def render_json(comparison: Comparison) -> str:
     # A row to a line: it greps and diffs well, and is ten times faster to write than an indented tree.
     entries = [f' "{name}": {json.dumps(value)}' for name, value in head.items()]
     for name, items in lists.items():
-        entries.append(f' "{name}": [' + ",".join(f"\n  {json.dumps(item)}" for item in items) + ("\n ]" if items else "]"))
+        entries.append(
+            f' "{name}": [' + ",".join(f"\n  {json.dumps(item)}" for item in items) + ("\n ]" if items else "]")
+        )
     return "{\n" + ",\n".join(entries) + "\n}\n"
 
 

@@ -103,14 +103,20 @@ def problems(comparison: Comparison) -> list[Problem]:
         return name(row) + ("" if is_plain else f" ({contest_title(row.base, row.head, row.build, comparison)})")
 
     def from_outputs(kind: str, wanted: Callable[[OutputCheck], bool]) -> list[Problem]:
-        checked = [(row, row.check) for row in (*comparison.rows, *comparison.variant_rows) if row.check and wanted(row.check)]
+        checked = [
+            (row, row.check) for row in (*comparison.rows, *comparison.variant_rows) if row.check and wanted(row.check)
+        ]
         checked.sort(key=lambda pair: -math.inf if pair[1].max_error is None else -pair[1].max_error)
         return [Problem(kind, where(row), check.note) for row, check in checked]
 
     times = comparison.times
     return [
         *from_outputs("outputs differ", lambda check: check.result == "differ"),
-        *(Problem("check failed", name(time), f"{time.build}: {time.check_failure}") for time in times if time.check_failure),
+        *(
+            Problem("check failed", name(time), f"{time.build}: {time.check_failure}")
+            for time in times
+            if time.check_failure
+        ),
         *(Problem("failed", name(time), f"{time.build}: {time.error}") for time in times if time.error),
         *from_outputs("not comparable", lambda check: check.is_excused),
         *from_outputs("note", lambda check: check.changes_input and check.result != "differ" and not check.is_excused),
@@ -141,4 +147,8 @@ def _patterns_of(scope: str, rows: list[Row]) -> Iterable[Pattern]:
 
 
 def axis_values(row: Row) -> dict[str, str]:
-    return {**{name: show(value) for name, value in row.case.items()}, "variant": row.variant, "threads": str(row.threads)}
+    return {
+        **{name: show(value) for name, value in row.case.items()},
+        "variant": row.variant,
+        "threads": str(row.threads),
+    }

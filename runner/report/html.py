@@ -19,15 +19,24 @@ def render(comparison: Comparison) -> str:
     return template.render(
         comparison=comparison,
         title=next(iter(titles.values()), comparison.builds[0].name),
-        headlines=[(titles[contest], findings.tally(rows)) for contest, rows in by_contest(comparison.main_rows).items()],
+        headlines=[
+            (titles[contest], findings.tally(rows)) for contest, rows in by_contest(comparison.main_rows).items()
+        ],
         outputs=findings.outputs_summary(comparison),
         problems=findings.problems(comparison),
         patterns=findings.patterns(comparison, comparison.main_rows),
-        times=[] if contests else [(name(time), call_time(time.seconds), byte_size(time.peak_bytes)) for time in comparison.times],
+        times=[]
+        if contests
+        else [(name(time), call_time(time.seconds), byte_size(time.peak_bytes)) for time in comparison.times],
         data={
             "threshold": comparison.threshold_percent or 0,
             "contests": [
-                {"title": titles[contest], "base": contest[0], "head": contest[1], "rows": [_row(row, name) for row in rows]}
+                {
+                    "title": titles[contest],
+                    "base": contest[0],
+                    "head": contest[1],
+                    "rows": [_row(row, name) for row in rows],
+                }
                 for contest, rows in contests.items()
             ],
         },
@@ -40,7 +49,11 @@ def _row(row: Row, name: findings.Namer) -> dict[str, Any]:
         notes.append(f"Compile time: {call_time(row.base_compile_seconds)} → {call_time(row.head_compile_seconds)}")
     return {
         "label": name(row),
-        "axes": {"matrix": row.matrix, **findings.axis_values(row), **({"machine": row.machine} if row.machine else {})},
+        "axes": {
+            "matrix": row.matrix,
+            **findings.axis_values(row),
+            **({"machine": row.machine} if row.machine else {}),
+        },
         "verdict": row.verdict or "none",
         "differs": row.outputs == "differ",
         "values": [row.base_seconds, row.head_seconds, row.speedup, row.head_peak_bytes],

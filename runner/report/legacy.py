@@ -13,13 +13,17 @@ from runner.report.warnings import build_facts, describe_differences
 from runner.store import pickles
 
 _UNPAIRED = "These times are unpaired, and each comes from one process. Noise cannot be told from change, so there are no verdicts."
-_METHOD = "Speed-up is the ratio of the medians. Its spread follows from the two standard deviations, and is no interval."
+_METHOD = (
+    "Speed-up is the ratio of the medians. Its spread follows from the two standard deviations, and is no interval."
+)
 
 # A table, a thread count and a row.
 _Place = tuple[str, int, str]
 
 
-def compare_pickles(paths: Sequence[Path], head_column: str | None, base_column: str | None, heading: str | None) -> Comparison:
+def compare_pickles(
+    paths: Sequence[Path], head_column: str | None, base_column: str | None, heading: str | None
+) -> Comparison:
     files = [pickles.load(path) for path in paths]
     stems = [path.stem for path in paths]
     names = [stem if stems.count(stem) == 1 else f"{stem} #{number}" for number, stem in enumerate(stems, 1)]
@@ -40,7 +44,13 @@ def compare_pickles(paths: Sequence[Path], head_column: str | None, base_column:
     compared = {heading_of(*side) for pair in pairs for side in pair}
     times = {key: _time(*key, seconds, owner[key[1]], key[1] not in compared) for key, seconds in pooled.items()}
     rows = [
-        _row(place, times.get((place, heading_of(*base))), times.get((place, heading_of(*head))), names[base[0]], names[head[0]])
+        _row(
+            place,
+            times.get((place, heading_of(*base))),
+            times.get((place, heading_of(*head))),
+            names[base[0]],
+            names[head[0]],
+        )
         for place in dict.fromkeys(place for place, _ in times)
         for head, base in pairs
         if any((place, heading_of(*side)) in times for side in (head, base))
@@ -93,7 +103,9 @@ def _obvious_pairs(columns: list[list[str]]) -> list[tuple[_Side, _Side]]:
         shared = [variant for variant in by_variant[0] if variant in by_variant[1] and not variant.startswith("Pillow")]
         if shared and all(len(named) == len(file) for named, file in zip(by_variant, own, strict=True)):
             return [((0, by_variant[0][variant]), (1, by_variant[1][variant])) for variant in shared]
-    raise InputError("It is not obvious which columns to compare: give --col1 (the head) and --col2.", _real_columns(columns))
+    raise InputError(
+        "It is not obvious which columns to compare: give --col1 (the head) and --col2.", _real_columns(columns)
+    )
 
 
 def _variant(column: str) -> str:

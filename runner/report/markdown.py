@@ -88,7 +88,10 @@ class _Page:
             f"**{self._contest(*contest)}{partial}: {findings.tally(rows)}**"
             for contest, rows in by_contest(comparison.main_rows).items()
         ]
-        return "\n\n".join(lines) or f"**{self._build(comparison.builds[0].name)}{partial}: {count(len(comparison.times), 'time')}**"
+        return (
+            "\n\n".join(lines)
+            or f"**{self._build(comparison.builds[0].name)}{partial}: {count(len(comparison.times), 'time')}**"
+        )
 
     def _problems(self, most: int | None) -> list[str]:
         lines = [f"- **{p.kind}**: {code(p.where)}: {code(anonymous(p.cause), 500)}" for p in self.problems[:most]]
@@ -104,7 +107,9 @@ class _Page:
         for pattern in findings.patterns(comparison, comparison.main_rows)[:_MOST_PATTERNS]:
             scope = f"{prose(pattern.scope, 200)}: " if pattern.scope else ""
             where = code(", ".join(pattern.conditions)) or "every row"
-            lines.append(f"- {scope}{_SIGNS[pattern.verdict]} {pattern.speedups}: {where} ({pattern.hits} of {pattern.total})")
+            lines.append(
+                f"- {scope}{_SIGNS[pattern.verdict]} {pattern.speedups}: {where} ({pattern.hits} of {pattern.total})"
+            )
         return ["### Where it changed", "\n".join(lines)] if lines else []
 
     def _changed(self, most: int | None) -> list[str]:
@@ -137,15 +142,38 @@ class _Page:
 
         columns: list[tuple[object, str, str, Callable[[Row], str]]] = [
             (True, "Case", "l", lambda row: code(self._name(row, with_matrix))),
-            (not is_one_contest, "Compared", "l", lambda row: code(findings.contest_title(row.base, row.head, row.build, self._comparison))),
+            (
+                not is_one_contest,
+                "Compared",
+                "l",
+                lambda row: code(findings.contest_title(row.base, row.head, row.build, self._comparison)),
+            ),
             *((True, prose(heading, 80), "r", reference(column)) for heading, column in references.items()),
             (True, code(base, 80) if is_one_contest else "Base", "r", lambda row: call_time(row.base_seconds)),
             (True, code(head, 80) if is_one_contest else "Head", "r", lambda row: call_time(row.head_seconds)),
             (True, "Speed-up", "r", findings.speedup_text),
             (rows[0].verdict, "95% interval", "r", findings.interval_text),
-            (rows[0].verdict, "Verdict", "l", lambda row: _SIGNS.get(row.verdict, str(row.verdict)) + (", **outputs differ**" if row.outputs == "differ" else "")),
-            (any(row.base_peak_bytes or row.head_peak_bytes for row in rows), "Peak memory", "r", lambda row: both(lambda size: byte_size(int(size)), row.base_peak_bytes, row.head_peak_bytes)),
-            (any(row.base_compile_seconds or row.head_compile_seconds for row in rows), "Compile time", "r", lambda row: both(call_time, row.base_compile_seconds, row.head_compile_seconds)),
+            (
+                rows[0].verdict,
+                "Verdict",
+                "l",
+                lambda row: (
+                    _SIGNS.get(row.verdict, str(row.verdict))
+                    + (", **outputs differ**" if row.outputs == "differ" else "")
+                ),
+            ),
+            (
+                any(row.base_peak_bytes or row.head_peak_bytes for row in rows),
+                "Peak memory",
+                "r",
+                lambda row: both(lambda size: byte_size(int(size)), row.base_peak_bytes, row.head_peak_bytes),
+            ),
+            (
+                any(row.base_compile_seconds or row.head_compile_seconds for row in rows),
+                "Compile time",
+                "r",
+                lambda row: both(call_time, row.base_compile_seconds, row.head_compile_seconds),
+            ),
             (any(row.machine for row in rows), "Machine", "l", lambda row: row.machine or ""),
         ]
         shown = [column[1:] for column in columns if column[0]]
@@ -188,7 +216,13 @@ class _Page:
         if not times or comparison.rows:
             return []
         lines = (
-            (code(self._name(t)), call_time(t.seconds), call_time(t.deviation_seconds), byte_size(t.peak_bytes), call_time(t.compile_seconds))
+            (
+                code(self._name(t)),
+                call_time(t.seconds),
+                call_time(t.deviation_seconds),
+                byte_size(t.peak_bytes),
+                call_time(t.compile_seconds),
+            )
             for t in times
         )
         return [_table(("Case", "Time", "Standard deviation", "Peak memory", "Compile time"), "lrrrr", lines)]

@@ -138,7 +138,9 @@ def by_contest(rows: list[Row]) -> dict[tuple[str, str, str | None], list[Row]]:
 
 def changed_rows(rows: list[Row]) -> list[Row]:
     """Regressions first, and in each direction the largest first."""
-    return sorted((row for row in rows if row.verdict in CHANGED), key=lambda r: (r.verdict != "slower", -change_size(r)))
+    return sorted(
+        (row for row in rows if row.verdict in CHANGED), key=lambda r: (r.verdict != "slower", -change_size(r))
+    )
 
 
 def change_size(row: Row) -> float:

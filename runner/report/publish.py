@@ -51,7 +51,9 @@ def _results(folder: RunFolder, ledger: Ledger, build: int) -> pickles.Results:
             if cell not in entry.failures and (seconds := entry.seconds(cell)):
                 column = column_heading(variant, folder.manifest.builds[build].name, identity)
                 measurements.append(
-                    pickles.Measurement(case.matrix.name, case.label, column, case.threads, seconds, variant.stmt, variant.setup)
+                    pickles.Measurement(
+                        case.matrix.name, case.label, column, case.threads, seconds, variant.stmt, variant.setup
+                    )
                 )
     return pickles.Results(
         torch_version=identity.torch_version if identity else "0",

@@ -7,14 +7,14 @@ from typing import Any
 
 from runner.errors import InputError, listing
 from runner.matrix.expand import Selection, expand
-from runner.report.compare import compare
-from runner.store.folder import RunFolder
 from runner.matrix.model import Case, Variant
 from runner.measure.stage import STEADY_ALLOCATOR
 from runner.report import findings
+from runner.report.compare import compare
 from runner.report.context import shown_env
 from runner.report.escape import anonymous
 from runner.report.model import Row
+from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest
 from runner.text import call_time, count, one_line
 
@@ -142,7 +142,9 @@ def _first_call(variant: Variant) -> str:
 
 def _timing(stmt: str, device: str) -> str:
     tree = ast.parse(stmt)
-    assigned = sorted({node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)})
+    assigned = sorted(
+        {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    )
     return _TIMING.format(
         declaration=f"global {', '.join(assigned)}\n    " if assigned else "",
         body=textwrap.indent(ast.unparse(tree), " " * 8),

@@ -19,7 +19,9 @@ def render(comparison: Comparison) -> str:
     for contest, rows in by_contest(comparison.main_rows).items():
         blocks.append(_contest_table(contest, [row for row in rows if row.verdict != "reference"] or rows, name))
     if not comparison.main_rows:
-        lines = [(name(t), "failed" if t.error else call_time(t.seconds), byte_size(t.peak_bytes)) for t in comparison.times]
+        lines = [
+            (name(t), "failed" if t.error else call_time(t.seconds), byte_size(t.peak_bytes)) for t in comparison.times
+        ]
         blocks.append([*aligned([("", "time", "peak memory"), *lines[:100]]), *_more(len(lines) - 100)])
     problems = findings.problems(comparison)
     listed = [f"{problem.kind}: {problem.where}: {problem.cause}" for problem in problems[:_MOST_PROBLEMS]]
@@ -27,7 +29,9 @@ def render(comparison: Comparison) -> str:
     blocks.append(wrapped([f"Warning: {warning}" for warning in comparison.warnings]))
     blocks.append(wrapped([str(pattern) for pattern in findings.patterns(comparison, comparison.main_rows)]))
     contests = by_contest([*comparison.variant_rows, *comparison.rows]).items()
-    headlines = [f"{findings.contest_title(*contest, comparison)}: {findings.tally(rows)}" for contest, rows in contests]
+    headlines = [
+        f"{findings.contest_title(*contest, comparison)}: {findings.tally(rows)}" for contest, rows in contests
+    ]
     blocks.append(wrapped([findings.outputs_summary(comparison), *headlines]))
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
@@ -55,13 +59,22 @@ def _contest_table(contest: tuple[str, str, str | None], rows: list[Row], name: 
     shown = rows
     if len(rows) > _ALL_ROWS_UP_TO:
         changed = changed_rows(rows)
-        shown = [row for verdict in CHANGED for row in [r for r in changed if r.verdict == verdict][:_ROWS_PER_DIRECTION]]
+        shown = [
+            row for verdict in CHANGED for row in [r for r in changed if r.verdict == verdict][:_ROWS_PER_DIRECTION]
+        ]
     if not shown:
         return []
     labels = _without_common_words([name(row) for row in shown])
     header = ("", one_line(contest[0], 14), one_line(contest[1], 14), "speed-up", "interval", "")
     lines = [
-        (label, call_time(r.base_seconds), call_time(r.head_seconds), findings.speedup_text(r), findings.interval_text(r), r.verdict or "")
+        (
+            label,
+            call_time(r.base_seconds),
+            call_time(r.head_seconds),
+            findings.speedup_text(r),
+            findings.interval_text(r),
+            r.verdict or "",
+        )
         for label, r in zip(labels, shown, strict=True)
     ]
     return [*aligned([header, *lines]), *_more(len(rows) - len(shown))]

@@ -26,7 +26,9 @@ _ROUNDS_TO_BLAME_NOISE = 8
 _NOISY_SHARE = 0.25
 
 
-def warnings_for(folder: RunFolder, ledger: Ledger, identities: Sequence[Identity | None], rows: list[Row]) -> list[str]:
+def warnings_for(
+    folder: RunFolder, ledger: Ledger, identities: Sequence[Identity | None], rows: list[Row]
+) -> list[str]:
     builds = folder.manifest.builds
     warnings = _completeness(folder, ledger, rows)
     for head, identity in zip(builds[1:], identities[1:], strict=True):
@@ -50,7 +52,9 @@ def describe_differences(base: dict[str, str], head: dict[str, str]) -> str:
     return ", ".join(f"{name} {base[name]} → {head[name]}" for name in base if base[name] != head.get(name, base[name]))
 
 
-def _between(base: Build, base_identity: Identity | None, head: Build, head_identity: Identity | None, device: str) -> list[str]:
+def _between(
+    base: Build, base_identity: Identity | None, head: Build, head_identity: Identity | None, device: str
+) -> list[str]:
     def facts(build: Build, identity: Identity) -> dict[str, str]:
         return {
             **build_facts(identity.config),

@@ -6,17 +6,18 @@ number of blocks averages out, so blocks only ever serve to make one value for t
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Verdict = Literal["faster", "slower", "same", "inconclusive"]
 
 # The chance of any false `faster` or `slower` in a whole report.
 FALSE_ALARM_RATE = 0.05
 # A row is looked at after every round and stops when it looks good, which makes a plain 95%
-# interval too narrow. This is Pocock's level for ten looks at an overall 5%.
-INTERVAL_LEVEL = 0.01
+# interval too narrow. A constant stricter level, as in Pocock's design, brings it back to 95%.
+INTERVAL_LEVEL = 0.02
 FIRST_LOOK = 4
 # Processes can fall into a few distinct speeds, and then a few rounds can agree by chance far
 # better than a t-test expects. The smaller a change, the more rounds it must survive.
@@ -41,11 +42,24 @@ class Judgement:
     is_settled: bool = False
 
 
-def round_value(base: Sequence[float], head: Sequence[float], is_random: bool) -> float:
-    """The log speed-up of one round, from times that were taken in pairs."""
+class Turns(NamedTuple):
+    """The seconds per call in the alternating blocks of one visit."""
+
+    base: Sequence[float]
+    head: Sequence[float]
+    base_went_first: bool
+
+
+def round_value(visits: Sequence[Turns], is_random: bool) -> float:
+    """The log speed-up of one round."""
     if is_random:  # the slow draws are part of the work, not outliers
-        return math.log(sum(base) / sum(head))
-    ratios = sorted(b / h for b, h in zip(base, head, strict=True))
+        return math.log(sum(sum(visit.base) for visit in visits) / sum(sum(visit.head) for visit in visits))
+    ratios: list[float] = []
+    for base, head, base_went_first in visits:
+        # Each block against both of its neighbours, so that a drift pulls as many ratios up as down.
+        ratios += map(operator.truediv, base, head)
+        ratios += map(operator.truediv, *((base[1:], head) if base_went_first else (base, head[1:])))
+    ratios.sort()
     cut = int(len(ratios) * _TRIMMED_SHARE + 0.25)
     kept = ratios[cut : len(ratios) - cut]
     return sum(map(math.log, kept)) / len(kept)
@@ -71,7 +85,9 @@ def judge(values: Sequence[float], threshold_percent: float, comparisons: int) -
     elif size + margin <= threshold and rounds >= _ROUNDS_FOR_SAME:
         verdict, is_settled = "same", True
     speedup = math.exp(mean)
-    return Judgement(verdict, speedup, math.exp(mean - margin), math.exp(mean + margin), speedup * deviation, is_settled)
+    return Judgement(
+        verdict, speedup, math.exp(mean - margin), math.exp(mean + margin), speedup * deviation, is_settled
+    )
 
 
 def look_level(rounds: int, comparisons: int) -> float:

@@ -46,7 +46,10 @@ def refuse_occupied(path: Path) -> None:
         raise InputError(f"--out {path} is a file.", "Give a folder.")
     journals = [path / JOURNAL, *path.glob(f"{SHARDS}/*/{JOURNAL}")]
     has_samples = any(file.exists() and (file.stat().st_size or journal.is_in_use(file)) for file in journals)
-    if has_samples or (not (path / JOURNAL).exists() and any((path / n).exists() for n in (MANIFEST, BISECTION, "profile.txt", *_RESULTS))):
+    if has_samples or (
+        not (path / JOURNAL).exists()
+        and any((path / n).exists() for n in (MANIFEST, BISECTION, "profile.txt", *_RESULTS))
+    ):
         raise InputError(
             f"{path} already holds a run, and a run is never overwritten.",
             f"Choose another --out, or finish an interrupted run with `runner resume {path}`.",

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from runner.matrix.model import Case
-from runner.stats.verdict import round_value
+from runner.stats.verdict import Turns, round_value
 from runner.store.records import (
     BuildRecord,
     Cell,
@@ -57,14 +57,13 @@ class CaseLedger:
         return len({number for number, blocks in self.visits if cell in blocks})
 
     def round_values(self, base: Cell, head: Cell) -> list[float]:
-        paired: dict[int, tuple[list[float], list[float]]] = {}
+        rounds: dict[int, list[Turns]] = {}
         for number, blocks in self.visits:
             if base in blocks and head in blocks and len(blocks[base]) == len(blocks[head]):
-                base_times, head_times = paired.setdefault(number, ([], []))
-                base_times += blocks[base]
-                head_times += blocks[head]
+                base_went_first = next(cell for cell in blocks if cell in (base, head)) == base
+                rounds.setdefault(number, []).append(Turns(blocks[base], blocks[head], base_went_first))
         is_random = self.is_random(base, head)
-        return [round_value(*times, is_random) for times in paired.values()]
+        return [round_value(visits, is_random) for visits in rounds.values()]
 
 
 class Ledger:

@@ -29,7 +29,9 @@ def check_shards(folders: Sequence[RunFolder]) -> list[RunFolder]:
             remedy = "Run every shard with the same options, and pin the builds for all with `runner pin`."
             raise InputError(f"{folder.path} and {first.path} are not shards of one run: {difference}.", remedy)
         if shard.index in by_index:
-            notice(f"Shard {shard.index} is given twice; {by_index[shard.index].path} counts and {folder.path} does not.")
+            notice(
+                f"Shard {shard.index} is given twice; {by_index[shard.index].path} counts and {folder.path} does not."
+            )
             continue
         records = [r for r in journal.read_journal(folder.journal) if isinstance(r, BuildRecord | EndRecord)]
         if not any(isinstance(record, EndRecord) for record in records):
@@ -39,11 +41,15 @@ def check_shards(folders: Sequence[RunFolder]) -> list[RunFolder]:
                 known = builds.setdefault(record.build, record)
                 if not proof.is_same_build(known.identity, record.identity, on_one_machine=False):
                     name = folder.manifest.builds[record.build].name
-                    raise InputError(f"In {folder.path}, {name} is another build than in {first.path}.", "Run it again.")
+                    raise InputError(
+                        f"In {folder.path}, {name} is another build than in {first.path}.", "Run it again."
+                    )
         by_index[shard.index] = folder
     total = first.manifest.shard.count if first.manifest.shard else 0
     if missing := [f"{index}/{total}" for index in range(1, total + 1) if index not in by_index]:
-        raise InputError(f"These shards are missing: {listing(missing, 50)}.", "Run them with --shard, and give their folders too.")
+        raise InputError(
+            f"These shards are missing: {listing(missing, 50)}.", "Run them with --shard, and give their folders too."
+        )
     return [by_index[index] for index in sorted(by_index)]
 
 
@@ -75,7 +81,11 @@ def _difference(one: Manifest, other: Manifest) -> str:
         return "their matrices differ"
     if list(map(_essence, one.builds)) != list(map(_essence, other.builds)):
         specs = [listing(build.pinned_spec for build in manifest.builds) for manifest in (other, one)]
-        return f"their builds differ ({specs[0]} against {specs[1]})" if specs[0] != specs[1] else "their builds' packages or settings differ"
+        return (
+            f"their builds differ ({specs[0]} against {specs[1]})"
+            if specs[0] != specs[1]
+            else "their builds' packages or settings differ"
+        )
     options = [manifest.options.model_dump(exclude=_LOCAL_OPTIONS) for manifest in (one, other)]
     names = [name for name in options[0] if options[0][name] != options[1][name]]
     return f"their options differ ({listing(names)})" if names else ""
@@ -83,4 +93,9 @@ def _difference(one: Manifest, other: Manifest) -> str:
 
 def _essence(build: Build) -> object:
     # An interpreter may lie elsewhere on each machine; what it reports of itself is compared instead.
-    return build.recipe and build.recipe.without_locations(), build.route, build.env, build.route == "image" and build.target
+    return (
+        build.recipe and build.recipe.without_locations(),
+        build.route,
+        build.env,
+        build.route == "image" and build.target,
+    )

@@ -75,13 +75,13 @@ class Blocks(Frozen):
 
 
 class VisitRecord(Frozen):
-    """One set-up of a case and its blocks. The n-th blocks of all its cells were timed back to back."""
+    """One set-up of a case and its blocks. The cells took turns in the order of `blocks`, again and again."""
 
     type: Literal["visit"] = "visit"
     case: int
     round: int
     at: float
-    # Gives the order of the blocks and the draws of a random statement.
+    # Gives the draws of a random statement.
     seed: int
     blocks: tuple[Blocks, ...]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import resource
 import time
 from typing import Iterator, Sequence
 
@@ -14,6 +15,9 @@ from .state import seed_generators
 from .statement import Statement
 
 _SMALLEST_FLUSH_BYTES = 256 * 1024 * 1024
+_LONGEST_EXTRA_WARM_UP_SECONDS = 0.2
+_MOST_WARM_UP_CALLS = 24
+_HARMLESS_FAULTS = 4
 
 
 class Clock:
@@ -43,6 +47,19 @@ class Clock:
             gc.enable()
             for stream in (1, 2):
                 os.dup2(self._log, stream)
+
+    def warm_up(self, statement: Statement, least_calls: int) -> None:
+        """Goes on while calls still grow the heap: a fresh page can cost more than the work on it."""
+        deadline = time.monotonic() + _LONGEST_EXTRA_WARM_UP_SECONDS
+        calls = calls_without_faults = 0
+        with self.undisturbed():
+            while calls < least_calls or (
+                calls_without_faults < 2 and calls < _MOST_WARM_UP_CALLS and time.monotonic() < deadline
+            ):
+                faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+                statement.repeater(1)()
+                has_faulted = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults > _HARMLESS_FAULTS
+                calls, calls_without_faults = calls + 1, 0 if has_faulted else calls_without_faults + 1
 
     def nanoseconds(self, statement: Statement, calls: int, generators: Sequence[str], seed: int) -> int:
         """A random statement gets a seed for each call, so that two sides stay on the same draws."""

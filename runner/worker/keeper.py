@@ -21,6 +21,7 @@ _SECONDS_BETWEEN_EXIT_CHECKS = 1.0
 
 
 def main(own_cpus: list[int]) -> None:
+    # On the worker's CPUs: the two never run at once, and waking another CPU costs more than a turn.
     if own_cpus and hasattr(os, "sched_setaffinity"):
         with contextlib.suppress(OSError):
             os.sched_setaffinity(0, own_cpus)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import importlib.util
 import json
 import os
@@ -47,9 +48,13 @@ def _start(bytecode_dir: str, import_cpus: list[int], **settings: Any) -> Any:
     if import_cpus and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, import_cpus)
     _choose_bytecode_cache(bytecode_dir)
+    gc.disable()  # the imports make little garbage, and looking for it takes a fifth of their time
     from .session import Session
 
-    return Session(**settings)
+    session = Session(**settings)
+    gc.freeze()
+    gc.enable()
+    return session
 
 
 def _choose_bytecode_cache(folder: str) -> None:

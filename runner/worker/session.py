@@ -23,7 +23,7 @@ from .state import CaseError
 from .statement import Statement
 
 _SETUP_SEED, _FIRST_CALL_SEED = 0, 1
-_CALIBRATION_NS = 2_000_000
+_CALIBRATION_NS = 500_000
 _LONG_CALL_NS = 200_000_000
 _FILE_PIECE_BYTES = 1 << 20
 
@@ -43,7 +43,7 @@ class Session:
         self._device, self._threads, self._cpus = device, threads, state.current_cpus()
         self._clock = Clock(device, cold_l2)
         self._dynamo = DynamoWatch()
-        self._default_switches = state.read_switches()
+        self._switches_in_force = self._default_switches = state.read_switches()
         self._statements: dict[str, tuple[Statement, list[Any]]] = {}
         self._outputs: dict[str, list[outputs.Leaf]] = {}
         self._graphs_before_setup = 0
@@ -75,13 +75,14 @@ class Session:
         # Shifts where the case's buffers land, so that no lucky alignment lasts through a run.
         self._padding.extend(numpy.empty(size, numpy.uint8) for size in padding)
         state.write_switches(self._default_switches)
+        self._switches_in_force = []  # unknown, should the setup fail half-way
         state.seed_generators(_SETUP_SEED)
         self._graphs_before_setup = self._dynamo.graphs()
         statement = Statement(variant, variables, setups, stmt)
-        self._statements[variant] = statement, state.read_switches()
+        self._switches_in_force = state.read_switches()
+        self._statements[variant] = statement, self._switches_in_force
         if warm_up_calls:
-            with self._clock.undisturbed():
-                statement.repeater(warm_up_calls)()
+            self._clock.warm_up(statement, warm_up_calls)
         self._finish_turn()
         return {}
 
@@ -119,15 +120,8 @@ class Session:
             self._clock.synchronize()
             per_call = float(time.perf_counter_ns() - started)
             generators = [name for name, now in state.generator_states().items() if now != before[name]]
-            calls = 1
-            while min(first_call_ns, per_call) < _LONG_CALL_NS:
-                started = time.perf_counter_ns()
-                self._clock.nanoseconds(statement, calls, generators, calls)
-                elapsed = time.perf_counter_ns() - started  # seeding and flushing cost time too
-                per_call = elapsed / calls
-                if elapsed > _CALIBRATION_NS * (10 if generators else 1):
-                    break
-                calls *= 3
+            if min(first_call_ns, per_call) < _LONG_CALL_NS:
+                per_call = self._nanoseconds_per_call(statement, generators)
         self._finish_turn()
         return {"seconds": per_call / 1e9, "peak_bytes": peak, "generators": generators}
 
@@ -135,6 +129,7 @@ class Session:
         statement = self._select(variant)
         graphs = self._dynamo.graphs()
         with self._clock.undisturbed():
+            os.sched_yield()  # lets the keeper go to sleep now, and not in the middle of the block
             if lead_in:  # the other side has just had the caches
                 state.seed_generators(seed + calls, generators)
                 statement.repeater(lead_in)()
@@ -179,8 +174,25 @@ class Session:
 
     def _select(self, variant: str) -> Statement:
         statement, switches = self._statements[variant]
-        state.write_switches(switches)
+        if switches != self._switches_in_force:
+            state.write_switches(switches)
+            self._switches_in_force = switches
         return statement
+
+    def _nanoseconds_per_call(self, statement: Statement, generators: list[str]) -> float:
+        """By the wall clock, since seeding and flushing take time too."""
+
+        def elapsed(calls: int) -> int:
+            started = time.perf_counter_ns()
+            self._clock.nanoseconds(statement, calls, generators, calls)
+            return time.perf_counter_ns() - started
+
+        calls = 1
+        while (nanoseconds := elapsed(calls)) < _CALIBRATION_NS * (40 if generators else 1):
+            calls *= 3
+        # The first calls grow the heap, and are several times slower for it.
+        again = () if generators or nanoseconds > _LONG_CALL_NS / 10 else (elapsed(calls) for _ in range(4))
+        return min([nanoseconds, *again]) / calls
 
     def _keep_output(self, variant: str, value: Any) -> dict[str, Any]:
         try:

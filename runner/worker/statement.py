@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 import linecache
 import sys
@@ -33,10 +34,24 @@ class _WithoutAnnotations(ast.NodeTransformer):
         return node
 
 
+@functools.lru_cache(maxsize=64)
 def _compile(source: str, name: str, mode: str = "exec") -> types.CodeType:
     # Tracebacks, TorchScript and dynamo look the source up by this name.
     linecache.cache[name] = (len(source), None, source.splitlines(True), name)
     code: types.CodeType = compile(source, name, mode, dont_inherit=True)
+    return code
+
+
+@functools.lru_cache(maxsize=64)
+def _compile_loop(stmt: str, name: str) -> types.CodeType:
+    body = _WithoutAnnotations().visit(ast.parse(stmt)).body
+    module: Any = ast.parse(_LOOP)
+    function = module.body[0]
+    function.body[0].body, function.body[1].body = body * UNROLL, body
+    # What the statement assigns must stay visible to its next call.
+    if names := [used for used in _compile(stmt, name).co_names if used.isidentifier()]:
+        function.body.insert(0, ast.Global(names))
+    code: types.CodeType = compile(ast.fix_missing_locations(module), name, "exec", dont_inherit=True)
     return code
 
 
@@ -53,7 +68,9 @@ class Statement:
         self._stmt = stmt
         for position, setup in enumerate(setups):
             self.execute(setup, f"<setup {position} of {name}>")
-        self._loop = self._compile_loop()
+        scope: dict[str, Any] = {}
+        exec(_compile_loop(stmt, self._file), self.namespace, scope)
+        self._loop = scope["_ab_loop"]
 
     def execute(self, source: str, name: str) -> None:
         exec(_compile(source, name), self.namespace)
@@ -81,16 +98,3 @@ class Statement:
     def close(self) -> None:
         sys.modules.pop(self._module.__name__, None)
         self.namespace.clear()
-
-    def _compile_loop(self) -> Callable[..., None]:
-        body = _WithoutAnnotations().visit(ast.parse(self._stmt)).body
-        module: Any = ast.parse(_LOOP)
-        function = module.body[0]
-        function.body[0].body, function.body[1].body = body * UNROLL, body
-        if self.code.co_names:  # what the statement assigns must stay visible to its next call
-            function.body.insert(0, ast.Global([name for name in self.code.co_names if name.isidentifier()]))
-        scope: dict[str, Any] = {}
-        code = compile(ast.fix_missing_locations(module), self._file, "exec", dont_inherit=True)
-        exec(code, self.namespace, scope)
-        loop: Callable[..., None] = scope["_ab_loop"]
-        return loop

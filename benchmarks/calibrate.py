@@ -1,0 +1,225 @@
+"""How fast and how right the verdicts are on this machine, with real torch. Takes about an hour.
+
+Each run is kept in the output folder, so an interrupted calibration goes on where it stopped.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import math
+import shutil
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy
+from uv import find_uv_bin
+
+from benchmarks import rivals, workload
+from runner.backends.host import usable_cpus
+
+BASE, HEAD = "2.0.1", "2.1.0"
+SEQUENTIAL_SECONDS = 2600
+RIVAL_TOOLS = ("asv==0.6.6", "pyperf")
+BURSTS = """
+import os, random, sys, time
+os.sched_setaffinity(0, [int(sys.argv[1])])
+while True:
+    time.sleep(random.uniform(0.05, 1))
+    end = time.monotonic() + random.uniform(0.02, 0.5)
+    while time.monotonic() < end:
+        pass
+"""
+Rows = list[dict[str, Any]]
+
+
+class Calibration:
+    def __init__(self, folder: Path, backend: str, repeats: int, host_python: str) -> None:
+        self._folder, self._backend, self._repeats, self._host_python = folder, backend, repeats, host_python
+        self._repeated = str(workload.write_repeated_matrix(folder))
+
+    def _ab(
+        self, name: str, base: str, head: str, matrix: str, *options: str, only: tuple[str, ...] = ()
+    ) -> tuple[Rows, float]:
+        report = self._folder / name / "report.json"
+        if not report.exists() or json.loads(report.read_text())["partial"]:
+            shutil.rmtree(report.parent, ignore_errors=True)
+            words = [
+                "--base",
+                base,
+                "--head",
+                head,
+                "--matrix",
+                matrix,
+                "--backend",
+                self._backend,
+                "--out",
+                str(report.parent),
+            ]
+            filters = [f"--only={text}" for text in only]
+            subprocess.run(
+                [sys.executable, "-m", "runner", "ab", *words, *filters, *options], check=True, stdout=sys.stderr
+            )
+        content = json.loads(report.read_text())
+        return [row for row in content["rows"] if row["verdict"] != "reference"], content["measure_seconds"]
+
+    def _planted(self, name: str, head_calls: str, only: tuple[str, ...]) -> tuple[Rows, float]:
+        variable = workload.CALLS_VARIABLE
+        env = [f"--base-env={variable}={workload.USUAL_CALLS}", f"--head-env={variable}={head_calls}"]
+        return self._ab(name, HEAD, HEAD, self._repeated, *env, only=only)
+
+    def speed(self) -> Iterator[tuple[str, ...]]:
+        rows, seconds = self._ab("releases", BASE, HEAD, "interp")
+        yield (
+            f"{BASE} against {HEAD}: time to measure",
+            "15× less than 2,600 s",
+            f"{seconds:.0f} s, {SEQUENTIAL_SECONDS / seconds:.1f}× less",
+        )
+        yield (
+            "In that run, rows left inconclusive",
+            "at most 25%",
+            _share(rows, lambda row: row["verdict"] == "inconclusive"),
+        )
+
+    def planted(self) -> Iterator[tuple[str, ...]]:
+        rows, _ = self._planted("planted", workload.SLOWED_CALLS, workload.SHORT_CASES)
+        yield "A planted 5% slowdown: rows called slower", "90%", _share(rows, lambda row: row["verdict"] == "slower")
+
+    def bursts(self) -> Iterator[tuple[str, ...]]:
+        cpu = str(usable_cpus()[-1])
+        with subprocess.Popen([sys.executable, "-c", BURSTS, cpu]) as loader, contextlib.ExitStack() as stack:
+            stack.callback(loader.kill)
+            rows, _ = self._ab("bursts", HEAD, HEAD, "interp", "--cpus", cpu, only=workload.SHORT_CASES)
+        unsure = sum(row["verdict"] == "inconclusive" for row in rows)
+        yield (
+            "A/A beside bursts of load: false verdicts",
+            "none",
+            f"{sum(map(_is_changed, rows))} of {len(rows)}; {unsure} inconclusive",
+        )
+
+    def container(self) -> Iterator[tuple[str, ...]]:
+        if self._backend == "docker":
+            rows, _ = self._ab("container", f"python:{self._python()}", HEAD, "interp", only=workload.SHORT_CASES)
+            ratio = statistics.geometric_mean(1 / row["speedup"] for row in rows)
+            yield (
+                "Time per call in a container against the host",
+                "within 2%",
+                f"{ratio - 1:+.1%} over {len(rows)} rows",
+            )
+
+    def identical(self) -> Iterator[tuple[str, ...]]:
+        runs = [self._ab(f"identical-{number}", HEAD, HEAD, "interp")[0] for number in range(self._repeats)]
+        rows = [row for run in runs for row in run]
+        median, tail = numpy.percentile([abs(row["speedup"] - 1) for row in rows], [50, 95])
+        yield (
+            "A/A: runs with any faster or slower",
+            "at most 1 in 10",
+            f"{sum(any(map(_is_changed, run)) for run in runs)} of {len(runs)}",
+        )
+        yield "A/A: distance of the speed-up from 1", "median 0.7%, 95th percentile 2%", f"{median:.2%}, {tail:.2%}"
+        yield "A/A: rows called same", "85%", _share(rows, lambda row: row["verdict"] == "same")
+        yield "A/A: intervals that contain 1.0", "93%", _share(rows, lambda row: row["low"] <= 1 <= row["high"])
+
+    def rivals(self) -> Iterator[tuple[str, ...]]:
+        own = {}
+        for side in ("again", "slowed"):
+            rows, seconds = self._planted(f"shared-{side}", rivals.SIDES[side], workload.SHARED_CASES)
+            own[side] = rivals.Outcome(seconds, [row["speedup"] for row in rows], [row["verdict"] for row in rows])
+        yield _rival_line("runner", own)
+        cases, python = workload.shared_cases(Path(self._repeated)), self._python()
+        equal_time = statistics.mean(outcome.seconds for outcome in own.values())
+        tools: dict[str, Callable[[Path], dict[str, rivals.Outcome]]] = {
+            "Timer": lambda folder: rivals.timer(python, cases, folder, equal_time),
+            "asv": lambda folder: rivals.asv(self._with_rival_tools(python), cases, folder),
+            "pyperf": lambda folder: rivals.pyperf(self._with_rival_tools(python), cases, folder),
+        }
+        for name, run in tools.items():
+            kept = self._folder / name / "outcomes.json"
+            if not kept.exists():
+                shutil.rmtree(kept.parent, ignore_errors=True)
+                kept.parent.mkdir()
+                kept.write_text(json.dumps(run(kept.parent), default=dataclasses.asdict))
+            yield _rival_line(
+                name, {side: rivals.Outcome(**fields) for side, fields in json.loads(kept.read_text()).items()}
+            )
+
+    def _python(self) -> str:
+        command = [sys.executable, "-m", "runner", "build", HEAD, "--backend=local", "--matrix=interp", "--json"]
+        return self._host_python or str(json.loads(subprocess.check_output(command))["environment"])
+
+    def _with_rival_tools(self, python: str) -> str:
+        """An environment of its own that sees the build's packages, so that the build stays as it is."""
+        venv, uv = self._folder / "rival-tools", find_uv_bin()
+        if not venv.exists():
+            subprocess.run([uv, "venv", "--quiet", "--python", python, venv], check=True)
+            subprocess.run(
+                [
+                    uv,
+                    "pip",
+                    "install",
+                    "--quiet",
+                    "--compile-bytecode",
+                    "--python",
+                    venv,
+                    *RIVAL_TOOLS,
+                    "setuptools<70",
+                ],
+                check=True,
+            )
+            site = next(Path(python).parents[1].glob("lib/*/site-packages"))
+            (next(venv.glob("lib/*/site-packages")) / "build.pth").write_text(f"{site}\n")
+        return str(venv / "bin/python")
+
+
+def _is_changed(row: dict[str, Any]) -> bool:
+    return row["verdict"] in ("faster", "slower")
+
+
+def _share(rows: Rows, holds: Callable[[dict[str, Any]], bool]) -> str:
+    number = sum(map(holds, rows))
+    return f"{number / len(rows):.0%} ({number} of {len(rows)})"
+
+
+def _rival_line(name: str, outcomes: dict[str, rivals.Outcome]) -> tuple[str, ...]:
+    again, slowed = outcomes["again"], outcomes["slowed"]
+    truth = int(workload.USUAL_CALLS) / int(workload.SLOWED_CALLS)
+    errors = [abs(math.log(speedup)) for speedup in (*again.speedups, *(s / truth for s in slowed.speedups))]
+    false_verdicts = sum(v in ("faster", "slower") for v in again.verdicts) + slowed.verdicts.count("faster")
+    return (
+        name,
+        f"{(again.seconds + slowed.seconds) / 2:.0f} s",
+        f"{statistics.median(errors):.1%}, {max(errors):.1%}",
+        f"{false_verdicts} of {len(errors)}",
+        f"{slowed.verdicts.count('slower')} of {len(slowed.verdicts)}",
+    )
+
+
+def _table(header: tuple[str, ...], lines: list[tuple[str, ...]]) -> str:
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in (header, ("---",) * len(header), *lines)) if lines else ""
+
+
+def main() -> None:
+    parts = ("speed", "identical", "planted", "bursts", "container", "rivals")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("results/calibration"))
+    parser.add_argument("--backend", choices=("docker", "local"), default="docker")
+    parser.add_argument("--repeats", type=int, default=10, help="how many A/A runs")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument(
+        "--host-python", default="", help=f"a venv's Python with torch {HEAD}, best of the image's own Python"
+    )
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    calibration = Calibration(arguments.out.resolve(), arguments.backend, arguments.repeats, arguments.host_python)
+    lines = {part: list(getattr(calibration, part)()) for part in arguments.parts}
+    rival_lines = lines.pop("rivals", [])
+    print(_table(("", "Target", "Measured"), [line for part in lines.values() for line in part]))
+    print(_table(("Tool", "Time", "Error: median, largest", "False verdicts", "5% slowdowns found"), rival_lines))
+
+
+if __name__ == "__main__":
+    main()

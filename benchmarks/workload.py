@@ -1,0 +1,36 @@
+"""The cases that the calibration times, with a slowdown that can be planted in them."""
+
+from pathlib import Path
+
+import yaml
+
+from runner.matrix.expand import Selection, expand
+from runner.matrix.load import load_matrix
+from runner.matrix.model import Case
+
+# Real extra work: the head makes 21 calls where the base makes 20.
+CALLS_VARIABLE, USUAL_CALLS, SLOWED_CALLS = "CALLS", "20", "21"
+# Twenty of these calls last as long as one call of the whole matrix does, from 0.6 to 10 ms.
+SHORT_CASES = ("memory_format=channels_last", "sizes=core", "variant=torch")
+# Few, because pyperf imports torch eleven times for every case and side.
+SHARED_CASES = ("memory_format=channels_last", "size=256", "out=32,224", "channels=3", "variant=torch")
+
+
+def write_repeated_matrix(folder: Path) -> Path:
+    """interp.yaml, with each statement repeated as often as the environment says."""
+    matrix = yaml.safe_load(load_matrix("interp").source.text)
+    matrix["setup"] += f"import os\ncalls = range(int(os.environ['{CALLS_VARIABLE}']))\n"
+    matrix["variants"] = {"torch": {"stmt": f"for _ in calls: {matrix['variants']['torch']['stmt']}"}}
+    path = folder / "repeated.yaml"
+    path.write_text(yaml.safe_dump(matrix, sort_keys=False))
+    return path
+
+
+def shared_cases(matrix: Path) -> list[Case]:
+    return expand([load_matrix(str(matrix))], Selection(only=SHARED_CASES))
+
+
+def setup_of(case: Case) -> str:
+    """For the tools that take plain code."""
+    variables = "".join(f"{name} = {value!r}\n" for name, value in {**case.values, "device": "cpu"}.items())
+    return f"{variables}{case.matrix.setup}torch.set_num_threads(1)\n"
