@@ -71,7 +71,8 @@ def _check(subject: str, on_failure: Status, look: Callable[[], str]) -> Check:
 def _engine(backends: Backends) -> str:
     machine = backends.docker.machine()
     place = "on this machine" if machine.is_here else "on another machine"
-    return f"{backends.docker.info['ServerVersion']} {place}, {count(len(machine.cpus), 'CPU')}, {byte_size(machine.memory_bytes)}"
+    size = f"{count(len(machine.cpus), 'CPU')}, {byte_size(machine.memory_bytes)}"
+    return f"{backends.docker.info['ServerVersion']} {place}, {size}"
 
 
 def _newest(index: Index) -> str:

@@ -51,7 +51,10 @@ class Worker:
     def __init__(
         self, sandbox: Sandbox, folder: str, env: dict[str, str], keeper_cpus: list[int], log: WorkerLog
     ) -> None:
-        launch = f"import sys; sys.path.append({sandbox.root!r}); from {WORKER_PACKAGE} import keeper; keeper.main({keeper_cpus})"
+        launch = (
+            f"import sys; sys.path.append({sandbox.root!r}); "
+            f"from {WORKER_PACKAGE} import keeper; keeper.main({keeper_cpus})"
+        )
         self._process: Process | None = sandbox.spawn(launch, f"{sandbox.root}/{folder}", env)
         self._log = log
         self._tail = b""

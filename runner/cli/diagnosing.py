@@ -152,7 +152,7 @@ def _in_words(result: dict[str, Any]) -> str:
         f"First bad: {result['first_bad']}",
         f"Confirmed by a direct comparison: {direct}."
         if result["confirmed"]
-        else f"NOT confirmed: a direct comparison of the two gives {direct}. The change may be spread over several builds.",
+        else f"NOT confirmed: a direct comparison gives {direct}. The change may be spread over several builds.",
         f"Finest level searched: {result['level']}.",
         *(f"  Not searched, {reason}" for reason in result["not_searched"]),
         *([f"Skipped between the two: {listing(result['skipped'])}"] if result["skipped"] else []),

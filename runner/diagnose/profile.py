@@ -114,7 +114,7 @@ def profile_contest(stage: Stage, contest: Contest, profiler: str, stem: Path) -
         ):
             crew.start(range(len(stage.builds)))
             calibrations = [_warm_up(crew, subject) for subject in contest.subjects]
-            generators = sorted({name for calibration in calibrations for name in calibration.generators})
+            generators: list[str] = sorted({name for calibration in calibrations for name in calibration.generators})
             affordable = int(_SECONDS_PER_SIDE / max(calibration.seconds for calibration in calibrations))
             calls = max(_FEWEST_DRAWS if generators else _FEWEST_CALLS, min(affordable, _MOST_CALLS))
             return [

@@ -83,8 +83,8 @@ def _wanted_values(matrices: Sequence[Matrix], selection: Selection) -> _Wanted:
         for text in texts:
             matches = matching_values(text, known[name].values())
             if not matches:
-                values = listing(map(show, known[name].values()), 20)
-                raise InputError(f"--only {name}={text} matches no case.", f"Values of {name}: {values}.")
+                possible = listing(map(show, known[name].values()), 20)
+                raise InputError(f"--only {name}={text} matches no case.", f"Values of {name}: {possible}.")
             wanted.setdefault(name, set()).update(map(identity, matches))
     return wanted
 

@@ -94,8 +94,8 @@ class Stage:
                 for build in random.sample(list(builds), len(builds)):
                     workers[build] = self._launch(group, build, env)
                     cleanup.callback(workers[build].close)
-                for build, worker in workers.items():
-                    worker.receive(Done, _SECONDS_TO_START)
+                for build in workers:  # on a failure, `build` says whose it was
+                    workers[build].receive(Done, _SECONDS_TO_START)
                 for build, worker in workers.items():
                     self._check(group, build, worker, time.monotonic() - started)
             except (WorkerFailure, EngineError) as failure:

@@ -20,7 +20,8 @@ def compare(folder: RunFolder, ledger: Ledger) -> Comparison:
     manifest = folder.manifest
     identities = [record.identity if (record := ledger.build_record(i)) else None for i in range(len(manifest.builds))]
     machine_of_shard = context.machine_names(manifest)
-    rows, variant_rows, times = [], [], []
+    rows, variant_rows = [], []
+    times: list[Time] = []
     for case in folder.cases:
         machine = machine_of_shard[shard_of(case.index, len(machine_of_shard)) - 1] if machine_of_shard else None
         reader = _CaseReader(folder, case, ledger.cases[case.index], identities, machine)

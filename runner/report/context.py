@@ -47,12 +47,13 @@ def shown_env(env: dict[str, str]) -> dict[str, str]:
 
 def _origin(build: Build) -> str:
     overlay = build.recipe.overlay if build.recipe else None
+    laid_over = count(len(overlay.files) if overlay else 0, "Python file")
     words = {
         "release": "a release wheel",
         "nightly": "a nightly wheel",
         "wheel": "a given wheel",
         "source": "compiled from source",
-        "overlay": f"the wheel of {build.torch} with {count(len(overlay.files) if overlay else 0, 'Python file')} laid over it",
+        "overlay": f"the wheel of {build.torch} with {laid_over} laid over it",
         "image": "a given image",
         "python": "an existing interpreter",
     }[build.route]

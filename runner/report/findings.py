@@ -89,8 +89,9 @@ def outputs_summary(comparison: Comparison) -> str:
     if not results or (comparison.is_one_build and set(results) == {"unchecked"}):
         return ""
     if set(results) == {"match"}:
-        return f"Outputs match in {'the one row' if len(rows) == 1 else f'all {len(rows):,} rows'} (values, shape, dtype, memory format)."
-    return f"Outputs: {results.count('match'):,} match, {results.count('differ'):,} differ, {results.count('unchecked'):,} unchecked."
+        which = "the one row" if len(rows) == 1 else f"all {len(rows):,} rows"
+        return f"Outputs match in {which} (values, shape, dtype, memory format)."
+    return "Outputs: " + ", ".join(f"{results.count(kind):,} {kind}" for kind in ("match", "differ", "unchecked")) + "."
 
 
 def problems(comparison: Comparison) -> list[Problem]:

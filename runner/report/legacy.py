@@ -12,7 +12,10 @@ from runner.report.model import BuildSummary, Comparison, Row, Time
 from runner.report.warnings import build_facts, describe_differences
 from runner.store import pickles
 
-_UNPAIRED = "These times are unpaired, and each comes from one process. Noise cannot be told from change, so there are no verdicts."
+_UNPAIRED = (
+    "These times are unpaired, and each comes from one process. "
+    "Noise cannot be told from change, so there are no verdicts."
+)
 _METHOD = (
     "Speed-up is the ratio of the medians. Its spread follows from the two standard deviations, and is no interval."
 )
@@ -36,7 +39,7 @@ def compare_pickles(
         return f"{column} [{names[file]}]" if column in ambiguous else column
 
     pooled: dict[tuple[_Place, str], list[float]] = defaultdict(list)
-    owner = {}
+    owner: dict[str, str] = {}
     for position, file in enumerate(files):
         for m in file.measurements:
             pooled[(m.table, m.threads, m.row), heading_of(position, m.column)] += m.seconds

@@ -133,7 +133,8 @@ def _first_call(variant: Variant) -> str:
         lines.append("_output = None")
     lines.append(
         "if isinstance(_output, torch.Tensor) and _output.layout == torch.strided:\n"
-        '    print("output", _output.dtype, tuple(_output.shape), "strides", _output.stride(), "sum", _output.detach().sum().item())'
+        '    print("output", _output.dtype, tuple(_output.shape), "strides", _output.stride(), '
+        '"sum", _output.detach().sum().item())'
     )
     if variant.check:
         lines += ["output = _output", variant.check]

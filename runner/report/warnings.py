@@ -66,9 +66,12 @@ def _between(
         }
 
     warnings = []
-    if base_identity and head_identity:
-        if differences := describe_differences(facts(base, base_identity), facts(head, head_identity)):
-            warnings.append(f"{base.name} and {head.name} also differ in: {differences}.")
+    if (
+        base_identity
+        and head_identity
+        and (differences := describe_differences(facts(base, base_identity), facts(head, head_identity)))
+    ):
+        warnings.append(f"{base.name} and {head.name} also differ in: {differences}.")
     routes = {base.route, head.route}
     if "source" in routes and routes & {"release", "nightly", "overlay", "wheel"}:
         warnings.append(
@@ -105,6 +108,7 @@ def _noise(rows: list[Row], threshold_percent: float) -> list[str]:
     if not too_wide or len(too_wide) < _NOISY_SHARE * len(judged):
         return []
     return [
-        f"The machine is too noisy for a {threshold_percent:g}% threshold: {len(too_wide)} of {count(len(judged), 'row')} "
-        f"ended with intervals of about ±{statistics.median(too_wide):.1%}. Quiet it, or raise --budget or --threshold."
+        f"The machine is too noisy for a {threshold_percent:g}% threshold: "
+        f"{len(too_wide)} of {count(len(judged), 'row')} ended with intervals of about "
+        f"±{statistics.median(too_wide):.1%}. Quiet it, or raise --budget or --threshold."
     ]
