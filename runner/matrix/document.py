@@ -83,6 +83,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> InputErr
     line = lines[index]
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return InputError(f"{file}:{index + 1}: a tab is used for indentation.", "Indent with spaces.")
+    if "nesting depth" in (error.problem or ""):  # libyaml looks ahead, and meets its own limit first
+        return InputError(f"{file}:{index + 1}: nested deeper than the limit of {MAX_DEPTH} levels.")
     context = ""
     if error.context and error.context_mark:
         context = f" ({error.context} from line {error.context_mark.line + 1})"

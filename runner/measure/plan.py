@@ -26,6 +26,8 @@ _MOST_SECONDS_PER_CELL = 3.0
 _ROUNDS_TO_AFFORD = 12
 _SLOW_VISITS_TO_AFFORD = 9
 _FIRST_STARTS_TO_AFFORD = 9
+# A small matrix can be given more for each case, and still be quick.
+_SMALL_RUN_FACTOR, _SMALL_RUN_SECONDS = 4, 160
 
 
 @dataclass(frozen=True)
@@ -99,9 +101,11 @@ def case_allowance(case: Case, probes: Sequence[CellProbe]) -> float:
     return max(calls, _SLOW_VISITS_TO_AFFORD * visit)
 
 
-def group_allowance(startup_seconds: float) -> float:
-    """The first start is all there is to go by, and it is the slow one, which reads torch from disk."""
-    return max(_SECONDS_PER_GROUP, _FIRST_STARTS_TO_AFFORD * startup_seconds)
+def default_budget(case_seconds: float, groups: int, startup_seconds: float) -> float:
+    # The first start is all there is to go by, and it is the slow one, which reads torch from disk.
+    starting = groups * max(_SECONDS_PER_GROUP, _FIRST_STARTS_TO_AFFORD * startup_seconds)
+    generous = min(starting + _SMALL_RUN_FACTOR * case_seconds, _SMALL_RUN_SECONDS)
+    return max(starting + case_seconds, generous)
 
 
 def round_effort(number: int, seconds_left: float, startup_seconds: float, plain_seconds: float) -> float:
@@ -110,7 +114,9 @@ def round_effort(number: int, seconds_left: float, startup_seconds: float, plain
     Enough that starting the processes is the smaller part of a round, but not so many that the
     budget ends before the rounds that a verdict needs. The first rounds stay short for the clear cases.
     """
-    affordable = seconds_left / max(_ROUNDS_TO_AFFORD + 1 - number, 3) - startup_seconds
+    # A thin round has a noisy value, so the end of the budget goes into few whole rounds.
+    whole_rounds = min(seconds_left // (startup_seconds + plain_seconds), 3)
+    affordable = 0.95 * seconds_left / max(_ROUNDS_TO_AFFORD + 1 - number, whole_rounds, 1) - startup_seconds
     startups, most = (2, 4) if number <= _SHORT_ROUNDS else (4, 20)
     wanted = max(plain_seconds, startups * startup_seconds)
     return max(_LEAST_EFFORT, min(min(wanted, affordable) / plain_seconds, most))

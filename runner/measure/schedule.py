@@ -13,7 +13,7 @@ from runner.matrix.model import Case
 from runner.measure import plan
 from runner.measure.crew import CellFailure
 from runner.measure.stage import Group, SandboxRestarted
-from runner.stats.verdict import FIRST_LOOK, judge
+from runner.stats.verdict import FIRST_LOOK, comparisons_in_doubt, judge
 from runner.store.ledger import Ledger, cells_of, judged_pairs
 from runner.store.records import Blocks, Cell, CellProbe, EndRecord, FailureRecord, ProbeRecord, Record, VisitRecord
 
@@ -137,23 +137,26 @@ class Scheduler:
         startup = min((record.startup_seconds for record in self._ledger.builds), default=0)
         cases = sum(plan.case_allowance(case, self._probes(case)) for case in self._cases)
         compiling = sum(probe.compile_seconds or 0 for case in self._cases for probe in self._probes(case))
-        return cases + compiling + len(groups) * plan.group_allowance(startup)
+        return plan.default_budget(cases + compiling, len(groups), startup)
 
     def _probes(self, case: Case, cells: Sequence[Cell] | None = None) -> list[CellProbe]:
         probes = self._ledger.cases[case.index].probes or {}
         return [probe for cell, probe in probes.items() if cells is None or cell in cells]
 
     def _still_open(self, cases: Sequence[Case]) -> list[tuple[Case, list[Cell]]]:
-        return [(case, cells) for case in cases if (cells := self._open_cells(case))]
+        goal = self._goal
+        values = self._ledger.judged_values(self._cases, goal.builds)
+        in_doubt = comparisons_in_doubt(values, goal.threshold_percent, goal.comparisons)
+        return [(case, cells) for case in cases if (cells := self._open_cells(case, in_doubt))]
 
-    def _open_cells(self, case: Case) -> list[Cell]:
+    def _open_cells(self, case: Case, in_doubt: int) -> list[Cell]:
         entry, goal = self._ledger.cases[case.index], self._goal
         working = [cell for cell in entry.probes or () if cell not in entry.failures]
         wanted = {cell for cell in working if entry.rounds(cell) < max(FIRST_LOOK, goal.min_rounds)}
         for base, head in judged_pairs(case, goal.builds):
             if base in working and head in working:
                 values = entry.round_values(base, head)
-                if not judge(values, goal.threshold_percent, goal.comparisons).is_settled:
+                if not judge(values, goal.threshold_percent, in_doubt).is_settled:
                     wanted |= {base, head}
         return [cell for cell in working if cell in wanted]
 

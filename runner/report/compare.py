@@ -9,7 +9,7 @@ from runner.matrix.model import Case, Variant
 from runner.report import context
 from runner.report.model import Comparison, Row, RowVerdict, Time
 from runner.report.warnings import warnings_for
-from runner.stats.verdict import Judgement, judge
+from runner.stats.verdict import Judgement, comparisons_in_doubt, judge
 from runner.store.folder import RunFolder
 from runner.store.ledger import CaseLedger, Ledger, cells_of, pairs_across_builds, pairs_within_builds
 from runner.store.manifest import shard_of
@@ -20,11 +20,13 @@ def compare(folder: RunFolder, ledger: Ledger) -> Comparison:
     manifest = folder.manifest
     identities = [record.identity if (record := ledger.build_record(i)) else None for i in range(len(manifest.builds))]
     machine_of_shard = context.machine_names(manifest)
+    values = ledger.judged_values(folder.cases, len(manifest.builds))
+    in_doubt = comparisons_in_doubt(values, manifest.options.threshold_percent, folder.comparisons)
     rows, variant_rows = [], []
     times: list[Time] = []
     for case in folder.cases:
         machine = machine_of_shard[shard_of(case.index, len(machine_of_shard)) - 1] if machine_of_shard else None
-        reader = _CaseReader(folder, case, ledger.cases[case.index], identities, machine)
+        reader = _CaseReader(folder, case, ledger.cases[case.index], identities, machine, in_doubt)
         rows += [reader.row(*pair) for pair in pairs_across_builds(case, len(manifest.builds), references=True)]
         variant_rows += [reader.row(*pair) for pair in pairs_within_builds(case, len(manifest.builds))]
         times += reader.times.values()
@@ -65,9 +67,10 @@ class _CaseReader:
         entry: CaseLedger,
         identities: Sequence[Identity | None],
         machine: str | None,
+        in_doubt: int,
     ) -> None:
         self._case, self._entry, self._machine = case, entry, machine
-        self._threshold, self._comparisons = folder.manifest.options.threshold_percent, folder.comparisons
+        self._threshold, self._in_doubt = folder.manifest.options.threshold_percent, in_doubt
         self._names = [build.name for build in folder.manifest.builds]
         self._variants = {variant.name: variant for variant in case.variants}
         self._judged: dict[tuple[Cell, Cell], tuple[list[float], Judgement]] = {}
@@ -77,9 +80,8 @@ class _CaseReader:
 
     def _judge(self, base: Cell, head: Cell) -> tuple[list[float], Judgement]:
         if (base, head) not in self._judged:
-            has_failed = base in self._entry.failures or head in self._entry.failures
-            values = [] if has_failed else self._entry.round_values(base, head)
-            self._judged[base, head] = values, judge(values, self._threshold, self._comparisons)
+            values = self._entry.round_values(base, head)
+            self._judged[base, head] = values, judge(values, self._threshold, self._in_doubt)
         return self._judged[base, head]
 
     def _time(self, cell: Cell, identity: Identity | None) -> Time:
@@ -89,7 +91,7 @@ class _CaseReader:
         if blocks:
             mean = sum(blocks) / len(blocks)
             seconds = mean if entry.is_random(cell) else statistics.median(blocks)
-            deviation = math.sqrt(sum((value - mean) ** 2 for value in blocks) / len(blocks))
+            deviation = math.sqrt(sum((value - mean) ** 2 for value in blocks) / max(len(blocks) - 1, 1))
         base = Cell(0, cell.variant)
         if cell != base:
             seconds = _at_the_speed_of(self.times[base].seconds, self._judge(base, cell)[1]) or seconds

@@ -19,12 +19,15 @@ from runner.store.manifest import Manifest, Options
 from runner.text import byte_size, count, duration
 
 _SECRET_NAME = re.compile(r"TOKEN($|_)|SECRET|PASSWORD|CREDENTIAL|_KEY$", re.IGNORECASE)
+_COMMIT_PATH = re.compile(r"[\w.-]+/[\w.-]+/commit/[0-9a-f]{40}")
 
 
 def summarize_build(build: Build, identity: Identity | None) -> BuildSummary:
     commit = build.commit
     if commit is None and identity and re.fullmatch(r"[0-9a-f]{40}", identity.git_version):
         commit = identity.git_version
+    # A run folder can come from a fork's workflow, so even these are checked before they go into a link.
+    path = f"{build.github}/commit/{commit}"
     return BuildSummary(
         name=build.name,
         spec=build.spec,
@@ -33,7 +36,7 @@ def summarize_build(build: Build, identity: Identity | None) -> BuildSummary:
         route=build.route,
         origin=_origin(build),
         commit=commit,
-        commit_url=f"https://github.com/{build.github}/commit/{commit}" if build.github and commit else None,
+        commit_url=f"https://github.com/{path}" if _COMMIT_PATH.fullmatch(path) else None,
         python=identity.python if identity else None,
         packages=identity.packages if identity else {},
         env=shown_env(build.env),

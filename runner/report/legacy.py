@@ -126,7 +126,7 @@ def _time(place: _Place, column: str, seconds: list[float], build: str, is_refer
         build=build,
         column=column,
         seconds=statistics.median(seconds),
-        deviation_seconds=math.sqrt(statistics.fmean((value - mean) ** 2 for value in seconds)),
+        deviation_seconds=math.sqrt(sum((value - mean) ** 2 for value in seconds) / max(len(seconds) - 1, 1)),
         is_reference=is_reference,
     )
 

@@ -39,7 +39,8 @@ def find_rules(rows: Sequence[Mapping[str, str]], verdicts: Sequence[str], wante
     while len(rules) < _MOST_RULES and (best := _best_rule(masks, targets, opposites, unexplained, everything)):
         conditions, covered = best
         hits = tuple(position for position in range(len(rows)) if (covered & targets) >> position & 1)
-        rules.append(Rule(tuple(c for c in masks if c in conditions), hits, covered.bit_count()))
+        in_axis_order = tuple(condition for condition in rows[hits[0]].items() if condition in conditions)
+        rules.append(Rule(in_axis_order, hits, covered.bit_count()))
         unexplained &= ~covered
     return rules
 

@@ -7,7 +7,7 @@ number of blocks averages out, so blocks only ever serve to make one value for t
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -26,7 +26,7 @@ _ROUNDS_FOR_SAME = 6
 # How slowly the false-alarm rate is spent: half of it over this many looks.
 _LOOKS_TO_SPEND_HALF = 8
 # A change is measured at least this closely, or to a fifth of its own size, before its row stops.
-_PRECISION = math.log(1.05)
+_PRECISION = math.log(1.08)
 _TRIMMED_SHARE = 0.25
 
 
@@ -66,7 +66,7 @@ def round_value(visits: Sequence[Turns], is_random: bool) -> float:
 
 
 def judge(values: Sequence[float], threshold_percent: float, comparisons: int) -> Judgement:
-    """`values` has one log speed-up a round; `comparisons` counts all those in the report."""
+    """`values` has one log speed-up a round. `comparisons` share the false-alarm rate."""
     rounds = len(values)
     if rounds == 0:
         return Judgement()
@@ -90,8 +90,23 @@ def judge(values: Sequence[float], threshold_percent: float, comparisons: int) -
     )
 
 
+def comparisons_in_doubt(rows: Iterable[Sequence[float]], threshold_percent: float, comparisons: int) -> int:
+    """Holm's step-down: a row whose change is established passes its share of the rate on to the rest.
+
+    `comparisons` counts the whole report. Those that are not among `rows` stay in doubt.
+    """
+    doubtful = list(rows)
+    while True:
+        left = [
+            row for row in doubtful if judge(row, threshold_percent, comparisons).verdict not in ("faster", "slower")
+        ]
+        if len(left) == len(doubtful):
+            return comparisons
+        comparisons, doubtful = comparisons - (len(doubtful) - len(left)), left
+
+
 def look_level(rounds: int, comparisons: int) -> float:
-    """Bonferroni over the rows, and alpha spending over the looks: these sum to the rate, however many."""
+    """An equal share for each row, and alpha spending over its looks: these sum to the rate, however many."""
     position = rounds - FIRST_LOOK + _LOOKS_TO_SPEND_HALF
     return FALSE_ALARM_RATE / max(comparisons, 1) * _LOOKS_TO_SPEND_HALF / (position * (position + 1))
 

@@ -47,6 +47,8 @@ class CaseLedger:
     # For each visit its round, and each cell's seconds per call, block by block.
     visits: list[tuple[int, dict[Cell, "array[float]"]]] = field(default_factory=list)
 
+    known_values: dict[Pair, list[float]] = field(default_factory=dict)
+
     def is_random(self, *cells: Cell) -> bool:
         return any(probe.generators for cell, probe in (self.probes or {}).items() if cell in cells)
 
@@ -57,6 +59,14 @@ class CaseLedger:
         return len({number for number, blocks in self.visits if cell in blocks})
 
     def round_values(self, base: Cell, head: Cell) -> list[float]:
+        """One log speed-up a round, and none if a side has failed."""
+        if base in self.failures or head in self.failures:
+            return []
+        if (base, head) not in self.known_values:
+            self.known_values[base, head] = self._round_values(base, head)
+        return self.known_values[base, head]
+
+    def _round_values(self, base: Cell, head: Cell) -> list[float]:
         rounds: dict[int, list[Turns]] = {}
         for number, blocks in self.visits:
             if base in blocks and head in blocks and len(blocks[base]) == len(blocks[head]):
@@ -87,6 +97,7 @@ class Ledger:
                 blocks[cell] = array("d", [value * scale for value in entry.nanoseconds])
                 self.timed_seconds += sum(entry.nanoseconds) * 1e-9
             self.cases[record.case].visits.append((record.round, blocks))
+            self.cases[record.case].known_values.clear()
             self.last_round = max(self.last_round, record.round)
             self.seconds = max(self.seconds, record.at)
         elif isinstance(record, ProbeRecord):
@@ -99,6 +110,9 @@ class Ledger:
             self.builds.append(record)
         else:
             self.end = record
+
+    def judged_values(self, cases: Iterable[Case], builds: int) -> list[list[float]]:
+        return [self.cases[case.index].round_values(*pair) for case in cases for pair in judged_pairs(case, builds)]
 
     def build_record(self, build: int, shard: int | None = None) -> BuildRecord | None:
         return next((r for r in self.builds if r.build == build and shard in (None, r.shard)), None)

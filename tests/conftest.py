@@ -1,0 +1,53 @@
+import os
+
+import pytest
+
+from support import needs
+from support.github import FakeGitHub
+from support.index import WheelIndex
+from support.miniature import Upstream
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _without_the_users_settings():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            is_kept = name in ("TORCH_AB_CACHE_DIR", "TORCH_AB_BASE_IMAGE")
+            if name.startswith(("TORCH_AB_", "GITHUB_")) and not is_kept:
+                patch.delenv(name)
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_AB_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def github(monkeypatch):
+    with FakeGitHub() as server:
+        monkeypatch.setenv("GITHUB_API_URL", server.url)
+        monkeypatch.setenv("GITHUB_TOKEN", server.token)
+        yield server
+
+
+@pytest.fixture
+def index(tmp_path):
+    with WheelIndex(tmp_path / "index") as server:
+        yield server
+
+
+@pytest.fixture
+def upstream(tmp_path, index, empty_cache, monkeypatch):
+    """A miniature PyTorch: its repository, its nightly index and its release index."""
+    project = Upstream(tmp_path / "upstream", index)
+    for name, value in project.settings.items():
+        monkeypatch.setenv(name, value)
+    return project
+
+
+@pytest.fixture(scope="session")
+def torch_python():
+    """An interpreter with real torch and torchvision, from the user's ordinary cache."""
+    return needs.real_torch("2.1.0")

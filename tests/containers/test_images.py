@@ -1,0 +1,138 @@
+"""Making, sharing and pruning images, with the miniature torch."""
+
+import base64
+import contextlib
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+import requests
+
+from runner.backends.images import REPOSITORY
+from runner.builds import network
+from support import needs, relay
+from support.command import runner, wait_for, write
+from support.index import WheelIndex
+from support.miniature import Upstream, kernel
+from support.server import free_port
+
+
+def build(*words, **options):
+    return json.loads(runner("build", *words, "--json", **options).out)
+
+
+@pytest.fixture
+def registry(tmp_path):
+    address = f"127.0.0.1:{free_port()}"
+    settings = {
+        "version": "0.1",
+        "storage": {"filesystem": {"rootdirectory": str(tmp_path / "registry")}},
+        "http": {"addr": address},
+    }
+    command = [needs.program("docker-registry"), "serve", write(tmp_path / "registry.yml", json.dumps(settings))]
+
+    def answers():
+        with contextlib.suppress(requests.ConnectionError):
+            return requests.get(f"http://{address}/v2/", timeout=5).ok
+
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_for(answers, seconds=30)
+            yield address
+        finally:
+            server.kill()
+
+
+def test_a_private_ca_a_proxy_and_a_login_work_and_leave_no_credential(api, tmp_path, empty_cache):
+    certificate = tmp_path / "server.pem"
+    names = (
+        "-subj",
+        "/CN=tests",
+        "-addext",
+        "subjectAltName=DNS:wheels.invalid",
+        "-addext",
+        "basicConstraints=CA:FALSE",
+    )
+    command = [needs.program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", *names]
+    subprocess.run([*command, "-keyout", certificate, "-out", certificate], check=True, capture_output=True)
+    bundle = write(
+        tmp_path / "bundle.pem",
+        Path(network.ca_bundle() or requests.certs.where()).read_text() + certificate.read_text(),
+    )
+    tunnelled = []
+    with (
+        WheelIndex(tmp_path / "index", "me:index-password", certificate) as index,
+        contextlib.closing(relay.proxy_to(("127.0.0.1", urlsplit(index.url).port), tunnelled)) as proxy,
+    ):
+        index.url = "https://wheels.invalid"  # which only the proxy can reach
+        Upstream(tmp_path / "upstream", index).release("2.8.0")
+        direct = {urlsplit(url).hostname for url in (network.default_index(), "https://files.pythonhosted.org")}
+        settings = {
+            "TORCH_AB_RELEASE_INDEX": "https://me:index-password@wheels.invalid/cpu",
+            "https_proxy": f"http://me:proxy-password@{proxy.address}",
+            "no_proxy": ",".join(direct),
+            **dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), bundle),
+        }
+        result = runner("build", "2.8.0", "--json", env=settings)
+    assert all(base64.b64encode(b"me:proxy-password").decode() in request for request in tunnelled)
+    assert any(path.endswith(".whl") for _, path in index.requests)
+    pins = json.loads(result.out)
+    image = b"".join(api.get_image(pins["environment"]))
+    stored = b"".join(path.read_bytes() for path in empty_cache.rglob("*") if path.is_file())
+    history = json.dumps(api.history(pins["environment"]))
+    private_key = certificate.read_text().splitlines()[5]
+    for secret in ("index-password", "proxy-password", private_key):
+        assert secret.encode() not in image + stored + result.err.encode()
+    assert not re.search("_proxy=", history, re.IGNORECASE)
+
+    entries = {entry["key"]: entry for entry in json.loads(runner("cache", "--json").out)}
+    assert entries[pins["key"]]["description"].startswith("torch==2.8.0+cpu")
+    assert sum(entry["kind"] == "image" for entry in entries.values()) == sum(
+        len(i["RepoTags"]) for i in api.images(REPOSITORY)
+    )
+    runner("cache", "prune", pins["key"])
+    assert not api.images(pins["environment"])
+
+
+def test_commits_are_compiled_with_ccache_and_shared_through_a_registry(api, upstream, registry, tmp_path, empty_cache):
+    unique = int.from_bytes(os.urandom(3), "big")  # the engine's ccache outlives the tests
+    first = build(upstream.commit(kernel(f"helper() + {unique}")))
+    commit = upstream.commit(kernel(f"helper() + {unique + 1}"))
+    second = build(commit, "--push", f"{registry}/team/torch")
+    assert (second["route"], second["git_version"]) == ("source", commit)
+    assert "ccache: 1 hits, 1 misses" in (empty_cache / f"logs/{second['key']}.log").read_text()
+
+    failure = runner("build", upstream.commit(kernel("undeclared")), code=3).err
+    assert re.search(r"kernel\.cpp:2:\d+: error: .undeclared. was not declared", failure)
+    assert Path(failure.rpartition("The whole log: ")[2].strip()).is_file()
+    assert len(list(empty_cache.glob("wheels/*"))) == 2
+
+    for pins in (first, second):
+        api.remove_image(pins["environment"], noprune=pins is second)
+    elsewhere = {"TORCH_AB_CACHE_DIR": tmp_path / "elsewhere", "TORCH_AB_REGISTRY": f"{registry}/team/torch"}
+    check = f"--setup=assert torch.compiled_answer() == {41 + unique}"
+    result = runner("run", "--build", commit, check, "--stmt=torch.work()", env=elsewhere)
+    assert "Pulling" in result.err
+    assert not re.search("Compiling|Installing", result.err)
+
+
+def test_an_image_is_pulled_and_an_error_inside_the_pull_is_an_error(api, upstream, registry, tmp_path):
+    name = f"{registry}/given:latest"
+    wheel = upstream.wheel(tmp_path, "2.8.0", "1" * 40)
+    pins = build(wheel)
+    api.tag(pins["environment"], *name.rsplit(":", 1))
+    api.push(name)
+    for image in (name, pins["environment"]):
+        api.remove_image(image)
+    result = runner("build", f"image:{name}", "--json")
+    assert (f"Pulling {name}" in result.err, json.loads(result.out)["git_version"]) == (True, "1" * 40)
+    api.remove_image(name)
+    for blob in tmp_path.glob("registry/**/blobs/**/data"):
+        if blob.stat().st_size > 1 << 20:
+            blob.write_bytes(bytes(blob.stat().st_size))
+    assert "Docker failed while pulling" in runner("build", f"image:{name}", code=3).err
+    assert "Check the name" in runner("build", f"image:{registry}/gone", code=3).err

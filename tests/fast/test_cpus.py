@@ -1,0 +1,44 @@
+import os
+import threading
+import uuid
+from types import SimpleNamespace
+
+from runner.backends.base import Machine
+from runner.backends.local import LocalBackend
+from runner.measure.cpus import reserve
+
+
+def engine_with(cpus, busy=()):
+    machine = Machine(
+        id=uuid.uuid4().hex, system="", architecture="", cpus=tuple(range(cpus)), memory_bytes=1, is_here=False
+    )
+    return SimpleNamespace(machine=lambda: machine, cpus_used_by_other_hosts=lambda: set(busy))
+
+
+def test_two_runs_get_different_cpus_and_avoid_those_of_other_clients():
+    engine = engine_with(8, busy=[7])
+    with reserve(engine, 2) as one, reserve(engine, 2) as other:
+        assert (len(one.measuring), len(one.spare)) == (2, 1)
+        assert len({*one.all, *other.all, 7}) == 7
+
+
+def test_a_run_waits_for_its_cpus(capsys):
+    engine, has_got_them = engine_with(2), threading.Event()
+
+    def second_run():
+        with reserve(engine, 1, wanted=(1,)):
+            has_got_them.set()
+
+    with reserve(engine, 1):
+        threading.Thread(target=second_run, daemon=True).start()
+        assert not has_got_them.wait(0.3)
+    assert has_got_them.wait(30)
+    assert "Waiting for another run" in capsys.readouterr().err
+
+
+def test_the_host_keeps_off_the_measuring_cpus():
+    before = os.sched_getaffinity(0)
+    with reserve(LocalBackend(), 1) as reservation:
+        assert os.sched_getaffinity(0) == set(reservation.spare or before)
+        assert not set(reservation.spare) & set(reservation.measuring)
+    assert os.sched_getaffinity(0) == before

@@ -1,0 +1,116 @@
+"""The promises of docs/method.md, on simulated timings, with the real scheduler stopping rows early."""
+
+import math
+
+import pytest
+
+from runner.stats.patterns import find_rules
+from runner.stats.verdict import (
+    FALSE_ALARM_RATE,
+    FIRST_LOOK,
+    Turns,
+    comparisons_in_doubt,
+    judge,
+    look_level,
+    round_value,
+)
+from support.simulation import Noise, numbered_cases, simulate
+
+CASES = numbered_cases(10)
+RUNS = 60
+NOISES = {
+    "offsets": Noise(offset=0.02),
+    "two speeds of process": Noise(offset=0.003, slow_processes=0.3),
+    "drift": Noise(drift=0.2),
+    "bursts": Noise(bursts=True),
+    "heavy tails": Noise(heavy_tails=True),
+}
+
+
+def judgements(noise, speedup, seed, changed=math.inf):
+    ledger, _ = simulate(CASES, lambda case, cell: 1e-3 / speedup ** (cell.build * (case.index < changed)), noise, seed)
+    rows = ledger.judged_values(CASES, 2)
+    return [judge(values, 3, comparisons_in_doubt(rows, 3, len(CASES))) for values in rows]
+
+
+@pytest.mark.parametrize("noise", NOISES.values(), ids=NOISES)
+def test_identical_builds_get_covering_intervals_and_few_false_alarms(noise):
+    runs = [judgements(noise, 1, seed) for seed in range(RUNS)]
+    rows = [row for run in runs for row in run]
+    assert sum(row.low <= 1 <= row.high for row in rows) >= 0.95 * len(rows)
+    assert sum(any(row.verdict in ("faster", "slower") for row in run) for run in runs) <= FALSE_ALARM_RATE * RUNS
+    assert sum(row.verdict == "same" for row in rows) >= 0.85 * len(rows)
+
+
+@pytest.mark.parametrize("speedup", [1 / 1.05, 3])
+def test_a_change_is_found_and_covered_under_all_kinds_of_noise_at_once(speedup):
+    noise = Noise(offset=0.008, drift=0.2, bursts=True, heavy_tails=True)
+    rows = [row for seed in range(30) for row in judgements(noise, speedup, seed)]
+    assert sum(row.low <= speedup <= row.high for row in rows) >= 0.95 * len(rows)
+    assert sum(row.verdict == ("faster" if speedup > 1 else "slower") for row in rows) >= 0.9 * len(rows)
+    assert {row.verdict for row in rows} <= {"faster" if speedup > 1 else "slower", "inconclusive"}
+
+
+@pytest.mark.parametrize("changed", [0, 7])
+def test_false_alarms_are_controlled_where_noise_dwarfs_the_threshold(changed):
+    runs = [judgements(Noise(offset=0.3), 20, seed, changed)[changed:] for seed in range(RUNS)]
+    assert sum(any(row.verdict in ("faster", "slower") for row in run) for run in runs) <= FALSE_ALARM_RATE * RUNS
+
+
+def test_the_levels_of_all_looks_and_rows_sum_to_the_false_alarm_rate():
+    total = 104 * sum(look_level(rounds, 104) for rounds in range(FIRST_LOOK, 100_000))
+    assert 0.999 * FALSE_ALARM_RATE < total <= FALSE_ALARM_RATE
+
+
+def wobbling(speedup, rounds, by=0.001):
+    return [math.log(speedup) + by * (-1) ** number for number in range(rounds)]
+
+
+@pytest.mark.parametrize(
+    ("values", "verdict"),
+    [
+        (wobbling(3, 3), "inconclusive"),
+        (wobbling(3, 4), "faster"),
+        (wobbling(0.9, 7), "inconclusive"),
+        (wobbling(0.9, 8), "slower"),
+        (wobbling(1.02, 8), "same"),
+        (wobbling(1, 5), "inconclusive"),
+        (wobbling(1, 8, by=0.1), "inconclusive"),
+        (wobbling(1.1, 8, by=0.1), "inconclusive"),
+    ],
+)
+def test_a_verdict_needs_its_evidence(values, verdict):
+    assert judge(values, 3, 100).verdict == verdict
+
+
+def test_more_rows_in_the_report_ask_for_more_evidence():
+    values = wobbling(1.1, 10, by=0.05)
+    assert (judge(values, 3, 1).verdict, judge(values, 3, 10_000).verdict) == ("faster", "inconclusive")
+
+
+def test_established_rows_pass_their_share_on():
+    clear, borderline, unchanged = wobbling(3, 4), wobbling(1.1, 10, by=0.05), wobbling(1, 10)
+    assert comparisons_in_doubt([borderline, unchanged], 3, 100) == 100
+    assert comparisons_in_doubt([*[clear] * 98, borderline, unchanged], 3, 100) == 1
+
+
+@pytest.mark.parametrize("base_went_first", [True, False])
+def test_a_steady_drift_cancels_out_whoever_goes_first(base_went_first):
+    times = [1.01**block for block in range(40)]
+    turns = Turns(times[1 - base_went_first :: 2], times[base_went_first::2], base_went_first)
+    assert abs(round_value([turns], is_random=False)) < 0.001
+
+
+def test_the_slow_draws_of_a_random_statement_count():
+    turns = Turns([1.0] * 9 + [11.0], [1.0] * 10, True)
+    assert round_value([turns], is_random=True) == pytest.approx(math.log(2))
+    assert round_value([turns], is_random=False) == 0
+
+
+def test_rules_name_a_real_pattern_and_none_where_there_is_none():
+    rows = [{"a": str(a), "b": str(b), "c": str(c)} for a in range(2) for b in range(2) for c in range(12)]
+    verdicts = ["faster" if row["a"] == row["b"] == "1" else "same" for row in rows]
+    (rule,) = find_rules(rows, verdicts, "faster", "slower")
+    assert (rule.conditions, len(rule.hits), rule.total) == ((("a", "1"), ("b", "1")), 12, 12)
+    scattered = ["faster" if position % 7 == 3 else "same" for position in range(len(rows))]
+    assert find_rules(rows, scattered, "faster", "slower") == []

@@ -1,0 +1,55 @@
+"""Needs a GPU and an interpreter with a CUDA torch, and neither Docker nor a network:
+
+TORCH_AB_TEST_PYTHON=/path/to/python pytest tests/gpu
+"""
+
+import json
+import os
+import sys
+
+import pytest
+
+from runner.backends.host import require_nvidia_driver
+from runner.errors import EngineError
+from support import needs
+from support.command import report_of, rows_by, runner, write
+
+PYTHON = os.environ.get("TORCH_AB_TEST_PYTHON") or sys.executable
+MATRIX = """
+axes: {kind: [asynchronous, wrong]}
+setup: |
+  import os
+  head = int(os.environ["HEAD"])
+  x = torch.ones(1 << 20, device=device)
+stmt: |
+  torch.cuda._sleep(2_000_000 * (1 + head))  # returns at once, so only a synchronised clock sees it
+  x + head * (kind == "wrong")
+"""
+
+
+@pytest.fixture
+def spec(tmp_path, monkeypatch):
+    try:
+        require_nvidia_driver()
+    except EngineError as error:
+        pytest.skip(error.cause)
+    monkeypatch.chdir(tmp_path)
+    has_torch = runner("build", f"python:{PYTHON}", code=None).code == 0
+    return f"python:{PYTHON if has_torch else needs.real_torch('stable')}"
+
+
+@pytest.mark.parametrize("cache", [(), ("--cold-l2",)], ids=["warm", "cold"])
+def test_the_gpus_own_time_is_measured_and_its_outputs_are_checked(spec, tmp_path, cache):
+    sides = ("--base", spec, "--head", spec, "--base-env=HEAD=0", "--head-env=HEAD=1")
+    runner("ab", *sides, "--matrix", write(tmp_path / "m.yaml", MATRIX), "--device=cuda", *cache, "--out=run", code=4)
+    rows = rows_by("kind", "run")
+    assert (rows["asynchronous"]["verdict"], rows["asynchronous"]["outputs"]) == ("slower", "match")
+    assert (rows["wrong"]["outputs"], rows["wrong"]["head_peak_bytes"]) == ("differ", 4 << 20)
+    assert all(word in report_of("run")["machines"][0] for word in ("GPU", "driver", "clock"))
+
+
+def test_a_profile_lists_kernels(spec, tmp_path):
+    statement = ("--setup=x = torch.ones(1000, device=device)", "--stmt=x * x")
+    runner("profile", "--build", spec, *statement, "--device=cuda", "--out=out")
+    entries = json.loads((tmp_path / "out/profile.json").read_text())["profiles"][0]["entries"]
+    assert any(entry["name"].startswith("[kernel]") for entry in entries)

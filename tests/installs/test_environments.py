@@ -1,0 +1,89 @@
+import json
+import os
+import resource
+import subprocess
+
+from support import needs
+from support.command import finish, report_of, runner, start, write
+from support.miniature import costing, kernel
+
+
+def cached():
+    return {entry["key"]: entry for entry in json.loads(runner("cache", "--json").out)}
+
+
+def test_two_runs_make_one_build_and_the_cache_lists_and_prunes_it(upstream, empty_cache):
+    upstream.nightly("2026-12-01")
+    both = [json.loads(finish(process).out) for process in [start("build", "nightly", "--json") for _ in range(2)]]
+    assert sorted(pins["from_cache"] for pins in both) == [False, True]
+    assert sum(path.endswith(".whl") for _, path in upstream.index.requests) == 1
+    entry = cached()[both[0]["key"]]
+    assert (entry["kind"], entry["size_bytes"] > 2**20, "2.9.0.dev20261201" in entry["description"]) == (
+        "environment",
+        True,
+        True,
+    )
+    foreign = write(empty_cache / "environments/mine/notes.txt", "mine")
+    assert "Nothing to remove" in runner("cache", "prune").err
+    assert entry["key"] in runner("cache", "prune", "--all", "--dry-run").out
+    assert entry["key"] in cached()
+    runner("cache", "prune", "--all")
+    assert (cached(), foreign.read_text()) == ({}, "mine")
+
+
+def test_auto_says_in_one_line_why_it_uses_the_host(upstream):
+    upstream.release("2.8.0")
+    upstream.commit(costing(300))
+    upstream.release("2.9.0")
+    result = runner(
+        "ab", "--base=2.8.0", "--head=2.9.0", "--matrix=work.yaml", "--backend=auto", "--fail-on=regression", code=1
+    )
+    assert "No Docker engine answers" in result.err.splitlines()[0]
+    assert "Using virtual environments" in result.err.splitlines()[0]
+    (folder,) = os.listdir("results")
+    assert folder.endswith("-work")
+    assert [build["backend"] for build in report_of(f"results/{folder}")["builds"]] == ["local", "local"]
+
+
+def test_a_build_that_is_not_what_its_route_gives_is_an_error(upstream):
+    synthetic = upstream.nightly("2026-12-01", stamped_commit="1" * 40)
+    assert f"built from the commit {'1' * 40}, not {synthetic}" in runner("build", "nightly", code=3).err
+
+
+def test_an_overlay_is_proved_by_its_files_and_no_other_torch_can_shadow_it(upstream):
+    upstream.nightly("2026-12-01")
+    commit = upstream.commit(costing(200))
+    python = json.loads(runner("build", commit, "--json").out)["environment"]
+    write(upstream.path / "torch/version.py", "__version__ = '1'\ngit_version = ''\ndebug = False\n")
+    shadowed = runner("run", "--build", commit, "--matrix=work.yaml", f"--env=PYTHONPATH={upstream.path}", code=3)
+    assert f"imported from {upstream.path}" in shadowed.err
+    subprocess.run([python, "-c", "import torch; open(torch.cost.__file__, 'a').write('#')"], check=True)
+    assert "not the commit's: torch/cost.py" in runner("build", commit, code=3).err
+
+
+def test_a_failed_install_a_broken_download_and_a_full_disk_leave_nothing_half_made(upstream, empty_cache):
+    def leftovers():
+        return [path for name in ("environments", "scratch") for path in empty_cache.glob(f"{name}/*")]
+
+    write(upstream.path / "torch/large.py", "#" * 300_000)
+    upstream.nightly("2026-12-01")
+    upstream.index.cuts_downloads = True
+    assert "Cannot download" in runner("build", "nightly", code=3).err
+    upstream.index.cuts_downloads = False
+    full = runner(
+        "build", "nightly", code=3, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000,) * 2)
+    )
+    assert "The disk is full" in full.err
+    assert leftovers() + list(empty_cache.glob("wheels/*")) == []
+    assert "The whole log:" in runner("build", "nightly", "--with=numpy==0.0.0.1", code=3).err
+    assert leftovers() == []
+
+
+def test_a_commit_is_compiled_on_the_host_with_the_users_flags(upstream):
+    needs.program("g++")
+    commit = upstream.commit(kernel("helper() + MORE"))
+    pins = json.loads(runner("build", commit, "--build-env=KERNEL_FLAGS=-DMORE=2", "--json").out)
+    answer = subprocess.check_output(
+        [pins["environment"], "-c", "import torch; print(torch.compiled_answer())"], text=True
+    )
+    assert (pins["route"], pins["git_version"], answer) == ("source", commit, "42\n")

@@ -1,0 +1,103 @@
+"""The `runner` command, as a user runs it."""
+
+import contextlib
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+ROOT = Path(__file__).resolve().parents[2]
+DATA = ROOT / "tests/data"
+COMMAND = (sys.executable, "-m", "runner")
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    def expect(self, code):
+        assert "Traceback" not in self.err, self.err
+        assert code in (None, self.code), f"exit code {self.code}\n{self.out}\n{self.err}"
+        return self
+
+
+def start(*words, env=None, **options):
+    environment = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([*COMMAND, *map(str, words)], env=environment, text=True, **pipes, **options)
+
+
+def finish(process, code=0):
+    try:
+        out, err = process.communicate(timeout=1500)
+    finally:
+        process.kill()
+    return Result(process.returncode, out, err).expect(code)
+
+
+def runner(*words, code=0, **options):
+    return finish(start(*words, **options), code)
+
+
+def runner_here(*words, code=0):
+    """In this process, which saves half a second of imports."""
+    from runner.cli.main import main
+
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        mock.patch.object(sys, "argv", ["runner", *map(str, words)]),
+        mock.patch.object(signal, "signal"),
+        mock.patch.dict(os.environ),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+    ):
+        try:
+            main()
+        except SystemExit as stop:
+            return Result(stop.code, out.getvalue(), err.getvalue()).expect(code)
+
+
+def report_of(folder):
+    return json.loads((Path(folder) / "report.json").read_text())
+
+
+def rows_by(axis, folder, kind="rows"):
+    return {row["case"][axis]: row for row in report_of(folder)[kind]}
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "what was waited for did not happen"
+        time.sleep(0.05)
+    return value
+
+
+def visits_in(folder):
+    journal = Path(folder) / "samples.jsonl"
+    lines = journal.read_text().split("\n")[:-1] if journal.exists() else []
+    return [line for line in lines if '"type":"visit"' in line]
+
+
+def processes_with(marker):
+    """The ids of the live processes that have this text in their environment."""
+    found = []
+    for environment in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if marker.encode() in environment.read_bytes():
+                found.append(int(environment.parent.name))
+    return found

@@ -1,0 +1,47 @@
+import subprocess
+
+from support.command import write
+
+_CONFIG = ("user.name=tests", "user.email=tests@example.invalid", "commit.gpgsign=false", "protocol.file.allow=always")
+
+
+class Repo:
+    def __init__(self, path):
+        self.path = path
+        if not path.exists():
+            path.mkdir(parents=True)
+            self.git("init", "--initial-branch=main")
+            self.git("config", "uploadpack.allowFilter", "true")  # as on GitHub
+
+    def git(self, *words, stdin=None):
+        command = ["git", *(word for setting in _CONFIG for word in ("-c", setting)), *map(str, words)]
+        result = subprocess.run(command, cwd=self.path, input=stdin, capture_output=True, text=True, check=False)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
+
+    def commit(self, files=None, message="A change"):
+        """A file whose text is None is deleted."""
+        for name, text in (files or {}).items():
+            if text is None:
+                (self.path / name).unlink()
+            else:
+                write(self.path / name, text)
+        self.git("add", "--all")
+        self.git("commit", "--allow-empty", "--message", message)
+        return self.git("rev-parse", "HEAD")
+
+    def commit_aside(self, ref, parent, files):
+        """A commit that only `ref` leads to, as a fork's PR is."""
+        self.git("checkout", "--detach", parent)
+        commit = self.commit(files, f"A change for {ref}")
+        self.git("update-ref", ref, commit)
+        self.git("checkout", "main")
+        return commit
+
+    def cut_nightly(self, date):
+        """Puts main's tree on the branch `nightly` as PyTorch's CI does, and returns that commit."""
+        main, previous = self.git("rev-parse", "main"), self.git("for-each-ref", "--format=%(objectname)", "**/nightly")
+        parents = ["-p", previous] if previous else []
+        commit = self.git("commit-tree", "main^{tree}", *parents, "-m", f"{date} nightly release ({main})")
+        self.git("update-ref", "refs/heads/nightly", commit)
+        return commit

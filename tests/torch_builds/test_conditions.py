@@ -1,0 +1,112 @@
+"""What a case finds around itself while it is timed."""
+
+import json
+import os
+
+import pytest
+
+from support.command import report_of, rows_by, runner, visits_in, write
+
+# Each call notes what it sees, from inside the build.
+MATRIX = """
+threads: [1, 2]
+env: {FROM_MATRIX: "1"}
+files: helper.py
+setup: |
+  import json, os, gc
+  from helper import states_of_other_workers
+  x = torch.ones(300_000)
+
+  def note():
+      x.add(1)  # wakes the OpenMP threads
+      names = ("MALLOC_TRIM_THRESHOLD_", "GITHUB_TOKEN", "FROM_MATRIX")
+      seen = {
+          "process": os.getpid(), "threads": [threads, torch.get_num_threads(), int(os.environ["OMP_NUM_THREADS"])],
+          "cpus": sorted(os.sched_getaffinity(0)), "collects": gc.isenabled(), "others": states_of_other_workers(),
+          "env": [name for name in names if name in os.environ], "side": os.environ["SIDE"],
+          "draw": torch.rand(1).item(),
+      }
+      with open(os.environ["NOTES"], "a") as notes:
+          print(json.dumps(seen), file=notes)
+stmt: note()
+"""
+HELPER = """
+import os, pathlib
+
+def states_of_other_workers():
+    folder = pathlib.Path(os.environ["NOTES"] + ".pids")
+    folder.mkdir(exist_ok=True)
+    (folder / str(os.getpid())).touch()
+    others = [path.name for path in folder.iterdir() if path.name != str(os.getpid())]
+    tasks = [task for pid in others for task in pathlib.Path("/proc", pid).glob("task/*/stat")]
+    return [task.read_text().rpartition(")")[2].split()[0] for task in tasks]
+"""
+SPEEDS = """
+axes: {seconds: [0, 0.3]}
+setup: import time
+variants:
+  once: {stmt: seconds and time.sleep(seconds)}
+  twice: {stmt: "seconds and time.sleep(2 * seconds)"}
+"""
+
+
+@pytest.fixture(scope="module")
+def timed_calls(spec, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("conditions")
+    write(folder / "helper.py", HELPER)
+    sides = (
+        "--base",
+        spec,
+        "--head",
+        spec,
+        "--base-env=SIDE=base",
+        "--head-env=SIDE=head",
+        f"--env=NOTES={folder}/notes",
+    )
+    options = ("--matrix", write(folder / "m.yaml", MATRIX), "--threshold=1000", "--out", folder / "run")
+    runner("ab", *sides, *options, env={"GITHUB_TOKEN": "secret"})
+    calls = [json.loads(line) for line in (folder / "notes").read_text().splitlines()]
+    probing = {call["process"] for call in calls if call["collects"]}
+    return [call for call in calls if call["process"] not in probing]
+
+
+def test_threads_and_cpus_are_fixed_and_the_same_for_both_sides(timed_calls):
+    assert {tuple(call["threads"]) for call in timed_calls} == {(1, 1, 1), (2, 2, 2)}
+    cpus = {(call["threads"][0], tuple(call["cpus"])) for call in timed_calls}
+    assert sorted((threads, len(used)) for threads, used in cpus) == [(1, 1), (2, min(2, len(os.sched_getaffinity(0))))]
+
+
+def test_every_thread_of_the_waiting_build_is_stopped(timed_calls):
+    assert {state for call in timed_calls for state in call["others"]} == {"T"}
+
+
+def test_each_round_has_fresh_processes_with_a_steady_allocator_and_no_token(timed_calls):
+    assert len({call["process"] for call in timed_calls}) >= 2 * 2 * 6
+    assert {tuple(call["env"]) for call in timed_calls} == {("MALLOC_TRIM_THRESHOLD_", "FROM_MATRIX")}
+
+
+def test_both_sides_get_the_same_draws_and_many_of_them(timed_calls):
+    base, head = (sorted(call["draw"] for call in timed_calls if call["side"] == side) for side in ("base", "head"))
+    assert set(base) == set(head)
+    assert len(set(base)) > 100
+
+
+def test_variants_of_one_build_are_compared_in_blocks_that_suit_their_calls(spec, tmp_path):
+    runner(
+        "run",
+        "--build",
+        spec,
+        "--matrix",
+        write(tmp_path / "m.yaml", SPEEDS),
+        "--threshold=30",
+        "--allocator=system",
+        "--out=run",
+    )
+    rows = rows_by("seconds", "run", "variant_rows")
+    assert (report_of("run")["rows"], report_of("run")["allocator"]) == ([], "system")
+    assert (rows[0.3]["base"], rows[0.3]["head"], rows[0.3]["verdict"]) == ("once", "twice", "slower")
+    visits = [json.loads(line) for line in visits_in("run")]
+    calls = [
+        {blocks["calls"] for visit in visits if visit["case"] == case for blocks in visit["blocks"]} for case in (0, 1)
+    ]
+    assert (min(calls[0]) > 1000, calls[1]) == (True, {1})

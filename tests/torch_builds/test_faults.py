@@ -1,0 +1,35 @@
+import signal
+
+import pytest
+
+from support import faults
+from support.command import finish, processes_with, runner, start, wait_for, write
+
+
+def test_a_bad_case_is_a_failed_row_and_the_rest_go_on(spec, tmp_path):
+    faults.check_that_faults_become_failed_rows(spec, tmp_path)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_a_partial_report_and_no_worker(spec, tmp_path, number):
+    faults.check_that_a_signal_leaves_a_partial_report(spec, tmp_path, number)
+    assert processes_with(f"MARK={tmp_path}") == []
+
+
+def test_after_kill_9_no_worker_goes_on_and_the_next_run_clears_the_leftovers(spec, tmp_path, empty_cache):
+    setup = f"import subprocess; subprocess.Popen(['sleep', '999']); open('{tmp_path}/began', 'w')"
+    process = start("run", "--build", spec, "--setup", setup, "--stmt=while True: pass", f"--env=MARK={tmp_path}")
+    wait_for((tmp_path / "began").exists)
+    assert len(processes_with(f"MARK={tmp_path}")) == 3
+    process.kill()
+    finish(process, -signal.SIGKILL)
+    wait_for(lambda: not processes_with(f"MARK={tmp_path}"), seconds=20)
+    assert list(empty_cache.glob("scratch/*"))
+    runner("build", spec)
+    assert not list(empty_cache.glob("scratch/*"))
+
+
+def test_an_interpreter_without_torch_is_named(tmp_path):
+    python = write(tmp_path / "python", '#!/bin/sh\nexec python3 -S "$@"\n')
+    python.chmod(0o755)
+    assert "cannot start: ModuleNotFoundError" in runner("run", f"--build=python:{python}", "--stmt=1", code=3).err

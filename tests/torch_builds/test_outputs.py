@@ -1,0 +1,80 @@
+"""Faster must not mean wrong: planted differences between two real builds."""
+
+import pytest
+
+from support.command import rows_by, runner, write
+
+# For each case: the statement's value, where `head` is 1 on the head, and what must be said of it.
+CASES = {
+    "equal": ("x * 2", "match", None),
+    "rounding": ("x * (1 + 1e-6 * head)", "match", None),
+    "wrong_value": ("x + 0.5 * head * (x == x.max())", "differ", "largest error 0.5, in 1 of"),
+    "integer_off_by_one": ("torch.tensor([2**60 + head])", "differ", "largest error 1"),
+    "within_the_matrixs_tolerance": ("torch.tensor([5 + head], dtype=torch.uint8)", "match", None),
+    "memory_format": ("x.contiguous(memory_format=torch.channels_last) if head else x", "differ", "channels_last"),
+    "shape": ("x[head:]", "differ", "shape [2, 3, 4, 5] against [1, 3, 4, 5]"),
+    "dtype": ("x.double() if head else x", "differ", "dtype float32 against float64"),
+    "nan_on_both": ("torch.tensor([float('nan'), float('inf'), 1 + 1e-6 * head])", "match", None),
+    "nan_on_one": ("torch.tensor([float('nan') if head else 1.0])", "differ", "NaN"),
+    "bfloat16": ("x.bfloat16() + head", "differ", "largest error"),
+    "complex": ("x * (1 + 1j * head)", "differ", "largest error"),
+    "bool": ("torch.tensor([True, bool(head)])", "differ", "1 of 2 values"),
+    "image": ("Image.new('RGB', (4, 4), (0, 9 * head, 0))", "differ", "largest error 9"),
+    "nested": ("{'a': [x, (None, x + head)], 'b': 'text'}", "differ", "output['a'][1][1]"),
+    "structure": ("[x] * (1 + head)", "differ", "only one side has output[1]"),
+    "sparse": ("(x + head).to_sparse()", "differ", "values()"),
+    "end_of_a_large_one": (
+        "torch.cat([torch.zeros(3_000_000), torch.tensor([1.0 * head])])",
+        "differ",
+        "1 of 3,000,001",
+    ),
+    "opaque": ("object()", "unchecked", "cannot be compared"),
+    "other_input": ("shifted * 2", "unchecked", "different inputs (shifted)"),
+    "seeded": ("torch.rand(3)", "match", None),
+    "random": ("torch.rand(3 + head)", "unchecked", "random"),
+    "unseeded": ("list(os.urandom(20))", "unchecked", "does not repeat its own output"),
+    "in_place": ("x.add_(1)", "match", "changes its input (x)"),
+    "failing_check": ("x", "differ", "the check failed on head: AssertionError: planted"),
+}
+MATRIX = f"""
+axes:
+  name: [{", ".join(CASES)}]
+tolerance:
+  uint8: {{atol: 1}}
+setup: |
+  import os
+  from PIL import Image
+  x = torch.arange(120.0).reshape(2, 3, 4, 5) / 7
+  shifted = x + int(os.environ["HEAD"])
+  code = {{{", ".join(f"{name!r}: {case[0]!r}" for name, case in CASES.items())}}}[name]
+  exec(f"def compute(head={{os.environ['HEAD']}}): return {{code}}")
+stmt: compute()
+check: assert name != "failing_check" or os.environ["HEAD"] == "0", "planted"
+"""
+
+
+@pytest.fixture(scope="module")
+def run(spec, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("outputs")
+    matrix = write(folder / "m.yaml", MATRIX)
+    sides = ("--base", spec, "--head", spec, "--base-env=HEAD=0", "--head-env=HEAD=1")
+    runner("ab", *sides, "--matrix", matrix, "--threshold=1000", "--budget=20", "--out", folder / "run", code=4)
+    return folder / "run"
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_kind_of_output_is_judged_rightly(run, name):
+    row, (_, result, words) = rows_by("name", run)[name], CASES[name]
+    assert row["outputs"] == result, row
+    assert words in row["outputs_note"] if words else row["outputs_note"] is None
+
+
+def test_peak_memory_is_that_of_one_call(run):
+    rows = rows_by("name", run)
+    assert (rows["dtype"]["base_peak_bytes"], rows["dtype"]["head_peak_bytes"]) == (0, 120 * 8)
+    assert rows["end_of_a_large_one"]["head_peak_bytes"] == pytest.approx(24e6, rel=0.01)
+
+
+def test_the_differences_lead_the_report_and_get_scripts(run):
+    assert "**outputs differ**" in (run / "speedup.md").read_text().partition("###")[0]
+    assert list(run.glob("repro/*wrong_value*.py"))

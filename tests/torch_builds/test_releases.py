@@ -1,0 +1,89 @@
+"""Two releases on either side of a known kernel change, and what the run leaves."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import needs
+from support.command import ROOT, report_of, runner, runner_here
+
+CASES = ("--matrix=interp", "--only=size=520", "--only=out=32", "--only=antialias=true")
+PRINT_PICKLES = """
+import pickle, sys
+import torch.utils.benchmark as benchmark
+files = [pickle.load(open(path, "rb")) for path in sys.argv[1:]]
+assert all(isinstance(m, benchmark.Measurement) for file in files for m in file["test_results"])
+assert files[0]["torch_version"] < (2, 1) <= files[1]["torch_version"]
+benchmark.Compare([m for file in files for m in file["test_results"]]).print()
+"""
+WRITE_PICKLE = """
+import pickle, torch, torch.utils.benchmark as benchmark
+timer = benchmark.Timer("1", label="Resize", sub_label="row", description="new", num_threads=1)
+results = [benchmark.Measurement(10, [1.0, 2.0, 6.0], timer._task_spec)]
+results[0].median
+content = {"torch_version": torch.__version__, "torch_config": "", "num_threads": 1, "test_results": results}
+pickle.dump(content, open("new.pkl", "wb"))
+"""
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("releases")
+    runner("ab", "--base=2.0.1", "--head=2.1.0", *CASES, "--backend=local", "--out", folder)
+    return folder
+
+
+def test_the_run_folder_is_complete_and_the_outputs_match(run):
+    names = {"run.json", "samples.jsonl", "base.pkl", "head.pkl", "speedup.md", "report.json", "report.html", "logs"}
+    assert names <= {path.name for path in run.iterdir()}
+    report = report_of(run)
+    assert [build["torch_version"].partition("+")[0] for build in report["builds"]] == ["2.0.1", "2.1.0"]
+    assert report["builds"][0]["packages"]["numpy"] == report["builds"][1]["packages"]["numpy"]
+    assert [row["outputs"] for row in report["rows"]] == ["match"] * 6
+    assert all(row["head_peak_bytes"] >= 32 * 32 * 3 for row in report["rows"] if row["variant"] == "torch")
+
+
+@pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reason="the change is in an AVX2 kernel")
+def test_the_known_gain_and_the_known_loss_are_found(run):
+    rows = [row for row in report_of(run)["rows"] if row["variant"] == "torch"]
+    verdicts = {(row["case"]["memory_format"], row["case"]["channels"]): row["verdict"] for row in rows}
+    assert (verdicts["channels_last", 3], verdicts["channels_first", 4]) == ("faster", "slower")
+
+
+@pytest.mark.parametrize("version", ["2.0.1", "stable"])
+def test_pickles_go_to_stock_torch_and_come_from_it(run, version):
+    python = needs.real_torch(version)
+    table = subprocess.check_output([python, "-c", PRINT_PICKLES, run / "base.pkl", run / "head.pkl"], text=True)
+    assert "3 torch.uint8 channels_last bilinear (520, 520) -> (32, 32) aa=True" in table
+    assert "Pillow (" in table
+    subprocess.run([python, "-c", WRITE_PICKLE], check=True)
+    columns = ("--col1=new", "--col2", f"torch ({report_of(run)['builds'][0]['torch_version']}) 2.0.1")
+    rows = json.loads(runner_here("report", "new.pkl", run / "base.pkl", *columns, "--format=json").out)["rows"]
+    assert rows[0]["head_seconds"] == pytest.approx(0.2)
+
+
+def test_a_repro_script_runs_in_the_build_by_itself(run, torch_python):
+    runner_here("repro", run, "--only=channels=3", "--only=memory_format=channels_last", "--output=repro.py")
+    lines = subprocess.check_output([torch_python, "-I", "repro.py"], text=True).splitlines()
+    assert lines[0].startswith("torch 2.1.0")
+    assert lines[1].startswith("output torch.uint8 (1, 3, 32, 32)")
+    assert float(lines[2].removesuffix(" us per call")) > 0
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_works_when_installed_outside_the_checkout(source, spec, tmp_path):
+    uv = (sys.executable, "-m", "uv", "--quiet")
+    package = f"git+file://{ROOT}"
+    if source == "wheel":
+        subprocess.run([*uv, "build", "--wheel", "--out-dir=dist", ROOT], check=True)
+        (package,) = tmp_path.glob("dist/*.whl")
+    subprocess.run([*uv, "venv", "--python", sys.executable, "venv"], check=True)
+    subprocess.run([*uv, "pip", "install", "--python=venv", package], check=True)
+    builds = ("--base=2.1.0", "--head=2.1.0", "--backend=local")
+    subprocess.run(["venv/bin/runner", "ab", *builds, *CASES, "--threshold=50", "--budget=8", "--out=run"], check=True)
+    assert len(report_of("run")["rows"]) == 6
+    assert list(tmp_path.glob("venv/lib/*/site-packages/runner/_assets/docker/Dockerfile"))
+    assert not list(tmp_path.glob("venv/lib/*/site-packages/docker/Dockerfile"))
