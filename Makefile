@@ -21,7 +21,7 @@ $(READY): pyproject.toml constraints.txt
 	touch $@
 
 test: $(READY)
-	$(BIN)/pytest -m "not slurm" $(ARGS)
+	$(BIN)/pytest -m "not slurm" --numprocesses=2 --dist=loadgroup $(ARGS)
 
 # Needs no torch, no Docker and no network.
 test-fast: $(READY)

@@ -73,7 +73,7 @@ def lay_over(venv: Path, paths: list[str]) -> None:
         # uv may have hard-linked the old file, which other environments then share.
         for stale in (target, *target.parent.glob(f"__pycache__/{target.stem}.*.pyc")):
             stale.unlink(missing_ok=True)
-        shutil.copyfile(Path("overlay", path), target)
+        shutil.copyfile(Path("files", path), target)
     # A file that does not compile is for the import to report.
     subprocess.run([str(venv / "bin/python"), "-m", "compileall", "-qq", *(str(site_packages / p) for p in paths)])
 

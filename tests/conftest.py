@@ -8,6 +8,14 @@ from support.index import WheelIndex
 from support.miniature import Upstream
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Two processes share the work: the engine is mostly waited for, so all else runs beside it."""
+    for item in items:
+        is_torch = item.path.parent.name in ("torch_builds", "installs", "gpu")
+        item.add_marker(pytest.mark.xdist_group("host" if is_torch else "engine"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _without_the_users_settings():
     with pytest.MonkeyPatch.context() as patch:

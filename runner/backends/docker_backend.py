@@ -1,6 +1,7 @@
 """Builds as images, and workers in containers. Nothing relies on a file system shared with the engine."""
 
 import contextlib
+import datetime
 import os
 import platform
 import shutil
@@ -170,10 +171,11 @@ class DockerBackend:
         with engine.engine_errors("listing images"):
             entries = images.cached_images(self.api)
             if self.api.volumes(filters={"label": engine.LABEL, "name": CCACHE_VOLUME})["Volumes"]:
-                sizes = [v["UsageData"]["Size"] for v in self.api.df()["Volumes"] if v["Name"] == CCACHE_VOLUME]
-                marker = cache_dir("images") / CCACHE_VOLUME
-                last_used = marker.stat().st_mtime if marker.exists() else 0
-                entries.append(CacheEntry(CCACHE_VOLUME, "volume", "compiler cache", sum(sizes), last_used))
+                volume = next(volume for volume in self.api.df()["Volumes"] if volume["Name"] == CCACHE_VOLUME)
+                created = datetime.datetime.fromisoformat(volume["CreatedAt"].replace("Z", "+00:00")).timestamp()
+                last_used = images.last_use(CCACHE_VOLUME, created)
+                size = volume["UsageData"]["Size"]
+                entries.append(CacheEntry(CCACHE_VOLUME, "volume", "compiler cache", size, last_used))
         return entries
 
     def remove(self, entry: CacheEntry) -> None:

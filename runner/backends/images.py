@@ -45,6 +45,11 @@ def mark_used(key: str) -> None:
     (cache_dir("images") / key).touch()
 
 
+def last_use(key: str, created: float) -> float:
+    marker = cache_dir("images") / key
+    return marker.stat().st_mtime if marker.exists() else created
+
+
 def build_image(api: Any, key: str, recipe: Recipe, summary: str, context: Path, log: BuildLog) -> None:
     if certificates := network.certificates():
         (context / "tools/certificates.pem").write_bytes(certificates)
@@ -55,6 +60,7 @@ def build_image(api: Any, key: str, recipe: Recipe, summary: str, context: Path,
             events = api.build(
                 path=str(context),
                 tag=image_name(key),
+                target="overlaid" if recipe.overlay else "installed",
                 # docker/install.py says why FTP_PROXY.
                 buildargs={"PARENT": parent_of(api, recipe), **network.proxies(), "FTP_PROXY": secrets},
                 labels={LABEL: summary},
@@ -88,7 +94,6 @@ def cached_images(api: Any) -> list[CacheEntry]:
         for name in image["RepoTags"] or ():
             repository, _, key = name.rpartition(":")
             if repository == REPOSITORY:
-                marker = cache_dir("images") / key
-                last_used = marker.stat().st_mtime if marker.exists() else image["Created"]
+                last_used = last_use(key, image["Created"])
                 entries.append(CacheEntry(key, "image", image["Labels"][LABEL], image["Size"], last_used))
     return entries

@@ -6,12 +6,12 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from runner.builds.model import Recipe
+from runner.builds.model import Recipe, Source
 from runner.builds.repository import Repository
 from runner.settings import asset_dir
 
-# In this order, so that builds with one torch share the layer that holds it.
-STEPS = ("torch", "toolchain", "packages")
+# Each is a layer of the image. The first holds what is slow to install and common to many builds.
+STEPS = ("shared", "packages", "overlay")
 # A requirement, or a wheel on this machine.
 Installable = str | Path | None
 
@@ -35,13 +35,19 @@ def write_context(folder: Path, recipe: Recipe, torch: Installable, vision: Inst
     if simd:
         flags = {"CFLAGS": "-mavx2 -O3"} if architecture == "x86_64" else {}
         installs.append({"packages": simd, "replaces": "pillow", "env": flags})
+    shared: dict[str, Any] = {"python": recipe.python}
+    packages: dict[str, Any] = {"installs": installs}
+    if torch and not isinstance(recipe.torch, Source):
+        shared["installs"] = [{"packages": [_staged(torch, folder / "shared")]}]
+        packages["toolchain"] = recipe.toolchain
+    else:  # every commit is another torch, but all of them and their builders have one compiler
+        shared["toolchain"] = recipe.toolchain
+        if torch:
+            installs.insert(0, {"packages": [_staged(torch, folder / "packages")]})
     steps = {
-        "torch": {
-            "python": recipe.python,
-            "installs": [{"packages": [_staged(torch, folder / "torch")]}] if torch else [],
-        },
-        "toolchain": {"toolchain": recipe.toolchain},
-        "packages": {"installs": installs, "overlay": _staged_overlay(recipe, folder / "packages")},
+        "shared": shared,
+        "packages": packages,
+        "overlay": {"overlay": _staged_overlay(recipe, folder / "overlay")},
     }
     for step, content in steps.items():
         (folder / step / "step.json").write_text(json.dumps(content, sort_keys=True))
@@ -63,7 +69,7 @@ def _staged_overlay(recipe: Recipe, folder: Path) -> list[str]:
     repository = Repository(recipe.overlay.repository)
     commit = repository.resolve(recipe.overlay.commit)
     for path in recipe.overlay.files:
-        target = folder / "overlay" / path
+        target = folder / "files" / path
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(repository.read(commit, path) or b"")
     return sorted(recipe.overlay.files)

@@ -100,10 +100,12 @@ class Bisector:
                 bracket, level, limits = narrowed, name, []
         final = self._compare_until(bracket.last_good, bracket.first_bad, lambda row: row.verdict != "inconclusive")
         self._remove_builds_except(())
+        # A nightly or a release can still be an end of the bracket, standing for its commit.
+        named = self._history.commit_of if level == "commits" else str
         return {
             **result,
-            "last_good": bracket.last_good,
-            "first_bad": bracket.first_bad,
+            "last_good": named(bracket.last_good),
+            "first_bad": named(bracket.first_bad),
             "level": level or "ends",
             "not_searched": limits,
             "skipped": list(bracket.skipped),

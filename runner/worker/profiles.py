@@ -7,6 +7,7 @@ import os
 import pstats
 import re
 import sys
+from collections import Counter
 from typing import Any, Callable
 
 import torch
@@ -18,11 +19,13 @@ def by_operator(run: Callable[[], None], device: str, path: str) -> list[dict[st
     activities = [torch.profiler.ProfilerActivity.CPU]
     if device == "cuda":
         activities.append(torch.profiler.ProfilerActivity.CUDA)
-    with torch.profiler.profile(activities=activities):
-        torch.ones(1, device=device)  # the profiler's own start-up
-    with torch.profiler.profile(activities=activities, profile_memory=True) as profiler:
-        run()
+    # The first time pays for the profiler's start-up, and for the fresh pages that its records push the case into.
+    for _ in range(2):
+        with torch.profiler.profile(activities=activities, profile_memory=True) as profiler:
+            run()
     profiler.export_chrome_trace(path)
+    # An overload that calls its namesake is one call. torch's own count merges the two only now and then.
+    calls = Counter(event.key for event in profiler.events() if getattr(event.cpu_parent, "key", "") != event.key)
     entries = []
     for event in profiler.key_averages():
         # torch 2.4 renamed `cuda` to `device` in these.
@@ -32,7 +35,7 @@ def by_operator(run: Callable[[], None], device: str, path: str) -> list[dict[st
         memory = event.self_cpu_memory_usage + getattr(event, f"self_{side}_memory_usage")
         if event.key != "[memory]":
             name = f"[kernel] {event.key}" if is_kernel else event.key
-            entries.append(_entry(name, event.count, microseconds / 1e6, memory))
+            entries.append(_entry(name, calls[event.key], microseconds / 1e6, memory))
     return _largest(entries)
 
 

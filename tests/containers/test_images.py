@@ -112,7 +112,7 @@ def test_commits_are_compiled_with_ccache_and_shared_through_a_registry(api, ups
     assert len(list(empty_cache.glob("wheels/*"))) == 2
 
     for pins in (first, second):
-        api.remove_image(pins["environment"], noprune=pins is second)
+        api.remove_image(pins["environment"])
     elsewhere = {"TORCH_AB_CACHE_DIR": tmp_path / "elsewhere", "TORCH_AB_REGISTRY": f"{registry}/team/torch"}
     check = f"--setup=assert torch.compiled_answer() == {41 + unique}"
     result = runner("run", "--build", commit, check, "--stmt=torch.work()", env=elsewhere)

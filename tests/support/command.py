@@ -79,7 +79,7 @@ def write(path, text):
     return path
 
 
-def wait_for(condition, seconds=180):
+def wait_for(condition, seconds=600):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "what was waited for did not happen"

@@ -24,7 +24,7 @@ setup: |
           "process": os.getpid(), "threads": [threads, torch.get_num_threads(), int(os.environ["OMP_NUM_THREADS"])],
           "cpus": sorted(os.sched_getaffinity(0)), "collects": gc.isenabled(), "others": states_of_other_workers(),
           "env": [name for name in names if name in os.environ], "side": os.environ["SIDE"],
-          "draw": torch.rand(1).item(),
+          "draw": torch.rand(1).item(), "is_warm_up": torch.initial_seed() == 0,
       }
       with open(os.environ["NOTES"], "a") as notes:
           print(json.dumps(seen), file=notes)
@@ -67,7 +67,7 @@ def timed_calls(spec, tmp_path_factory):
     runner("ab", *sides, *options, env={"GITHUB_TOKEN": "secret"})
     calls = [json.loads(line) for line in (folder / "notes").read_text().splitlines()]
     probing = {call["process"] for call in calls if call["collects"]}
-    return [call for call in calls if call["process"] not in probing]
+    return [call for call in calls if call["process"] not in probing and not call["is_warm_up"]]
 
 
 def test_threads_and_cpus_are_fixed_and_the_same_for_both_sides(timed_calls):
@@ -87,7 +87,7 @@ def test_each_round_has_fresh_processes_with_a_steady_allocator_and_no_token(tim
 
 def test_both_sides_get_the_same_draws_and_many_of_them(timed_calls):
     base, head = (sorted(call["draw"] for call in timed_calls if call["side"] == side) for side in ("base", "head"))
-    assert set(base) == set(head)
+    assert base == head
     assert len(set(base)) > 100
 
 

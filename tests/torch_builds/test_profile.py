@@ -40,7 +40,8 @@ def test_any_transform_can_be_profiled_for_one_input_against_another(spec):
     )
     _, sides, entries = profile("--build", spec, "--matrix=transforms_single", *choice, "--profiler=cprofile")
     assert sides == ["input=tensor", "input=tv_tensor"]
-    assert any(plain is None and "__torch_function__" in name for name, (plain, _) in entries.items())
+    plain, wrapped = entries["torchvision/tv_tensors/__init__.py:wrap"]
+    assert (plain, wrapped["calls"]) == (None, 1)
 
 
 def test_functions_are_matched_across_an_old_build_and_the_newest(spec):
