@@ -1,4 +1,4 @@
-"""Does the cost of a case stay flat from 1,000 to 10,000 cases? With real torch; takes about six minutes."""
+"""Does the cost of a case stay flat from 1,000 to 10,000 cases? With real torch; takes about four minutes."""
 
 import argparse
 import json
@@ -16,7 +16,7 @@ from runner.store.ledger import cells_of
 from runner.store.records import Blocks, VisitRecord
 
 # Enough to check every case and to start on the first round.
-_BUDGET_SECONDS_PER_CASE = 0.025
+_BUDGET_SECONDS_PER_CASE = 0.015
 _ROUNDS, _BLOCKS = 8, 18
 _MATRIX = """
 name: Scale

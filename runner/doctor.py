@@ -47,7 +47,7 @@ def run_checks(device: str) -> Iterator[Check]:
 
     yield _check("GPU", "error" if device == "cuda" else "warning", gpu)
     yield _check("Package index", "error", lambda: _newest(catalog.default_index))
-    yield _check("Release index", "warning", lambda: _newest(catalog.release_index))
+    yield _check("Release index", "warning", lambda: _newest(catalog.configured_release_index))
     yield _check("Nightly index", "warning", lambda: _newest(catalog.nightly_index))
     yield (
         Check("ok", "git", "installed") if shutil.which("git") else Check("warning", "git", "missing; commits need it")

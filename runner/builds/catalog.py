@@ -60,17 +60,19 @@ class Catalog:
         return Index(setting("NIGHTLY_INDEX", f"{PYTORCH_INDEX}/nightly/{self.variant}"))
 
     @cached_property
-    def release_index(self) -> Index:
-        if configured := setting("RELEASE_INDEX"):
-            return Index(configured, works_offline=True)
-        if self.device == "cuda" and not self.cuda:
+    def configured_release_index(self) -> Index:
+        if self.device == "cuda" and not self.cuda and not setting("RELEASE_INDEX"):
             return self.default_index  # it has each release with that release's usual CUDA
-        index = Index(f"{PYTORCH_INDEX}/{self.variant}", works_offline=True)
+        return Index(setting("RELEASE_INDEX", f"{PYTORCH_INDEX}/{self.variant}"), works_offline=True)
+
+    @cached_property
+    def release_index(self) -> Index:
+        index = self.configured_release_index
+        if index is self.default_index or setting("RELEASE_INDEX") or self.cuda:
+            return index
         try:
             index.wheels("torch")
         except IndexUnreachable as error:
-            if self.cuda:
-                raise
             notice(f"{error.cause} Releases come from the default package index, whose wheels are larger.")
             return self.default_index
         return index

@@ -16,6 +16,9 @@ MAX_FILE_BYTES = 1024 * 1024
 MAX_DEPTH = 32
 MAX_NODES = 150_000
 MAX_EXPANDED_CHARACTERS = 8 * MAX_FILE_BYTES
+# Text pasted from a web page has these. YAML takes them for letters.
+_NO_BREAK_SPACE = "\xa0"
+_NO_BREAK_ERROR = "this line has a no-break space (U+00A0).", "Type an ordinary space in its place."
 
 
 @dataclass(slots=True)
@@ -83,6 +86,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> InputErr
     line = lines[index]
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return InputError(f"{file}:{index + 1}: a tab is used for indentation.", "Indent with spaces.")
+    if line.startswith("```"):
+        return InputError(f"{file}:{index + 1}: this is a code fence of markdown.", "Remove the lines with ```.")
+    for nearby in (index, max(index - 1, 0)):
+        if _NO_BREAK_SPACE in lines[nearby]:
+            return InputError(f"{file}:{nearby + 1}: {_NO_BREAK_ERROR[0]}", _NO_BREAK_ERROR[1])
     if "nesting depth" in (error.problem or ""):  # libyaml looks ahead, and meets its own limit first
         return InputError(f"{file}:{index + 1}: nested deeper than the limit of {MAX_DEPTH} levels.")
     context = ""
@@ -128,6 +136,8 @@ class _TreeBuilder:
         node: Node
         if isinstance(event, yaml.ScalarEvent):
             style = event.style or ('"' if tag else "")
+            if not style and _NO_BREAK_SPACE in event.value:
+                raise here.error(*_NO_BREAK_ERROR)
             node = Scalar(here.file, here.line, characters=len(event.value), text=event.value, style=style)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Sequence(here.file, here.line)

@@ -78,7 +78,7 @@ def _threads(node: Node | None) -> tuple[int, ...]:
     for item in fields.items(node):
         value = value_of(item)
         if type(value) is not int or not 1 <= value <= MAX_THREADS or value in counts:
-            raise item.error(f"`threads` takes different whole numbers from 1 to {MAX_THREADS}.")
+            raise item.error(f"`threads` takes different whole numbers from 1 to {MAX_THREADS}, without quotes.")
         counts.append(value)
     return tuple(counts) or (1,)
 

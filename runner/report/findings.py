@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from runner.matrix.values import show
-from runner.report.model import CHANGED, Comparison, Row, Time, by_contest, geometric_mean, verdict_counts
+from runner.report.model import CHANGED, Comparison, Row, Time, by_contest, change_size, geometric_mean, verdict_counts
 from runner.stats.patterns import find_rules
 from runner.store.records import OutputCheck
 from runner.text import count
+
+# In place of the conditions of a rule that has none.
+EVERYWHERE = "across the matrix"
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Pattern:
 
     def __str__(self) -> str:
         scope = f"{self.scope}: " if self.scope else ""
-        where = ", ".join(self.conditions) or "every row"
+        where = ", ".join(self.conditions) or EVERYWHERE
         return f"{scope}{self.verdict} {self.speedups}: {where} ({self.hits} of {self.total})"
 
 
@@ -140,7 +143,7 @@ def _patterns_of(scope: str, rows: list[Row]) -> Iterable[Pattern]:
     facts = [axis_values(row) for row in rows]
     verdicts = [row.verdict or "" for row in rows]
     for verdict, opposite in (CHANGED, CHANGED[::-1]):
-        for rule in find_rules(facts, verdicts, verdict, opposite):
+        for rule in find_rules(facts, verdicts, list(map(change_size, rows)), verdict, opposite):
             speedups = [rows[position].speedup or 1 for position in rule.hits]
             ends = dict.fromkeys((ratio(min(speedups)), ratio(max(speedups))))
             conditions = tuple(f"{name}={value}" for name, value in rule.conditions)

@@ -106,7 +106,7 @@ class _Page:
         lines = []
         for pattern in findings.patterns(comparison, comparison.main_rows)[:_MOST_PATTERNS]:
             scope = f"{prose(pattern.scope, 200)}: " if pattern.scope else ""
-            where = code(", ".join(pattern.conditions)) or "every row"
+            where = code(", ".join(pattern.conditions)) or findings.EVERYWHERE
             lines.append(
                 f"- {scope}{_SIGNS[pattern.verdict]} {pattern.speedups}: {where} ({pattern.hits} of {pattern.total})"
             )

@@ -23,54 +23,79 @@ class Rule:
     total: int
 
 
-def find_rules(rows: Sequence[Mapping[str, str]], verdicts: Sequence[str], wanted: str, opposite: str) -> list[Rule]:
+@dataclass(frozen=True)
+class _Rows:
+    """Sets of rows, each as the bits of a number."""
+
+    targets: int
+    opposites: int
+    undecided: int
+    everything: int
+    sizes: Sequence[float]
+
+    def is_true_of(self, covered: int) -> bool:
+        """An inconclusive row speaks neither for a rule nor against it, as long as most rows have a verdict."""
+        hits, decided = (covered & self.targets).bit_count(), (covered & ~self.undecided).bit_count()
+        return not covered & self.opposites and hits >= _LEAST_SHARE * decided and 2 * hits > covered.bit_count()
+
+    def worth(self, covered: int, unexplained: int) -> float:
+        """How much of the change a rule explains, less for every other row that it takes in."""
+        explained = sum(self.sizes[position] for position in _positions(covered & self.targets & unexplained))
+        return explained * math.sqrt((covered & self.targets).bit_count() / covered.bit_count())
+
+
+def find_rules(
+    rows: Sequence[Mapping[str, str]], verdicts: Sequence[str], sizes: Sequence[float], wanted: str, opposite: str
+) -> list[Rule]:
     """A rule covers mostly `wanted` rows, no `opposite` row, and is unlikely to be chance."""
-    everything = (1 << len(rows)) - 1
-    targets, opposites = (_bits([i for i, v in enumerate(verdicts) if v == kind]) for kind in (wanted, opposite))
-    if len(rows) > 1 and targets == everything:
-        return [Rule((), tuple(range(len(rows))), len(rows))]
+    targets, opposites, undecided = (
+        _bits([position for position, verdict in enumerate(verdicts) if verdict == kind])
+        for kind in (wanted, opposite, "inconclusive")
+    )
+    sets = _Rows(targets, opposites, undecided, (1 << len(rows)) - 1, sizes)
     positions = defaultdict(list)
     for position, row in enumerate(rows):
         for condition in row.items():
             positions[condition].append(position)
     masks = {condition: _bits(found) for condition, found in positions.items() if 1 < len(found) < len(rows)}
     rules: list[Rule] = []
-    unexplained = everything
-    while len(rules) < _MOST_RULES and (best := _best_rule(masks, targets, opposites, unexplained, everything)):
+    unexplained = sets.everything
+    while len(rules) < _MOST_RULES and (best := _best_rule(masks, sets, unexplained)):
         conditions, covered = best
-        hits = tuple(position for position in range(len(rows)) if (covered & targets) >> position & 1)
+        hits = _positions(covered & targets)
         in_axis_order = tuple(condition for condition in rows[hits[0]].items() if condition in conditions)
         rules.append(Rule(in_axis_order, hits, covered.bit_count()))
         unexplained &= ~covered
+    if not rules and len(rows) > 1 and not opposites and targets.bit_count() >= _LEAST_SHARE * len(rows):
+        return [Rule((), _positions(targets), len(rows))]
     return rules
 
 
-def _best_rule(
-    masks: dict[Condition, int], targets: int, opposites: int, unexplained: int, everything: int
-) -> tuple[frozenset[Condition], int] | None:
+def _best_rule(masks: dict[Condition, int], sets: _Rows, unexplained: int) -> tuple[frozenset[Condition], int] | None:
     """A beam search, which adds one condition at a time."""
     accepted = []
-    beam: list[tuple[frozenset[Condition], int]] = [(frozenset(), everything)]
-    seen = {everything}
+    beam: list[tuple[frozenset[Condition], int]] = [(frozenset(), sets.everything)]
+    seen = {sets.everything}
+    targets = sets.targets & unexplained
     for length in range(1, _MOST_CONDITIONS + 1):
         scored = []
         for conditions, parent in beam:
             for condition, mask in masks.items():
                 covered = parent & mask
-                if covered in seen or (covered & targets & unexplained).bit_count() < 2:
+                if covered in seen or (covered & targets).bit_count() < 2:
                     continue
                 seen.add(covered)
-                log_chance = _log_chance(covered & unexplained, targets & unexplained, unexplained)
-                scored.append((log_chance, conditions | {condition}, covered))
+                scored.append(
+                    (_log_chance(covered & unexplained, targets, unexplained), conditions | {condition}, covered)
+                )
         for log_chance, conditions, covered in scored:
             # Corrected for every rule of this length that could have been tried.
             corrected = log_chance + math.log(math.comb(len(masks), length))
-            explains_all = covered == targets and covered.bit_count() > length
-            is_true = not covered & opposites and (covered & targets).bit_count() >= _LEAST_SHARE * covered.bit_count()
-            if is_true and (corrected < math.log(_CHANCE_OF_A_SPURIOUS_RULE) or (explains_all and length == 1)):
-                accepted.append((corrected, conditions, covered))
+            explains_all = covered == sets.targets and length == 1
+            if sets.is_true_of(covered) and (corrected < math.log(_CHANCE_OF_A_SPURIOUS_RULE) or explains_all):
+                accepted.append((conditions, covered))
         beam = [entry[1:] for entry in sorted(scored, key=lambda entry: entry[0])[:_BEAM_WIDTH]]
-    return min(accepted, key=lambda entry: entry[0])[1:] if accepted else None
+    return max(accepted, key=lambda entry: sets.worth(entry[1], unexplained), default=None)
 
 
 def _log_chance(covered: int, targets: int, population: int) -> float:
@@ -95,3 +120,7 @@ def _log_choose(n: int, k: int) -> float:
 
 def _bits(positions: list[int]) -> int:
     return sum(1 << position for position in positions)
+
+
+def _positions(bits: int) -> tuple[int, ...]:
+    return tuple(position for position, digit in enumerate(reversed(f"{bits:b}")) if digit == "1")

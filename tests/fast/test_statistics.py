@@ -107,10 +107,21 @@ def test_the_slow_draws_of_a_random_statement_count():
     assert round_value([turns], is_random=False) == 0
 
 
-def test_rules_name_a_real_pattern_and_none_where_there_is_none():
-    rows = [{"a": str(a), "b": str(b), "c": str(c)} for a in range(2) for b in range(2) for c in range(12)]
-    verdicts = ["faster" if row["a"] == row["b"] == "1" else "same" for row in rows]
-    (rule,) = find_rules(rows, verdicts, "faster", "slower")
-    assert (rule.conditions, len(rule.hits), rule.total) == ((("a", "1"), ("b", "1")), 12, 12)
-    scattered = ["faster" if position % 7 == 3 else "same" for position in range(len(rows))]
-    assert find_rules(rows, scattered, "faster", "slower") == []
+GRID = [{"a": str(a), "b": str(b), "c": str(c)} for a in range(2) for b in range(2) for c in range(12)]
+
+
+@pytest.mark.parametrize(
+    ("verdict_of", "expected"),
+    [
+        (lambda a, b, c: "faster" if a and b else "same", [((("a", "1"), ("b", "1")), 12, 12)]),
+        (lambda a, b, c: "faster" if a and b else "inconclusive", [((("a", "1"), ("b", "1")), 12, 12)]),
+        (lambda a, b, c: ("faster" if c % 3 else "inconclusive") if a else "same", [((("a", "1"),), 16, 24)]),
+        (lambda a, b, c: "faster" if c != 2 * a + b else "inconclusive", [((), 44, 48)]),
+        (lambda a, b, c: "faster" if c != 2 * a + b else "slower", []),
+        (lambda a, b, c: "faster" if (c + 5 * a + 3 * b) % 7 == 3 else "same", []),
+    ],
+)
+def test_rules_name_a_real_pattern_and_none_where_there_is_none(verdict_of, expected):
+    verdicts = [verdict_of(*map(int, row.values())) for row in GRID]
+    rules = find_rules(GRID, verdicts, [1] * len(GRID), "faster", "slower")
+    assert [(rule.conditions, len(rule.hits), rule.total) for rule in rules] == expected
