@@ -10,10 +10,10 @@ from support.miniature import Upstream
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Two processes share the work: the engine is mostly waited for, so all else runs beside it."""
+    """Two processes share the tests. Those that share costly fixtures stay in one of them."""
     for item in items:
-        is_torch = item.path.parent.name in ("torch_builds", "installs", "gpu")
-        item.add_marker(pytest.mark.xdist_group("host" if is_torch else "engine"))
+        if item.path.parent.name in ("containers", "torch_builds"):
+            item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -18,7 +18,7 @@ _MAX_LOG_BYTES = 256 << 20
 _LONGEST_LINE = 1 << 16
 _SHOWN_LINES = 8
 # Before anything of its kind has been built on this machine.
-_FIRST_GUESS_SECONDS = {"install": 90, "compile": 3600}
+_FIRST_GUESS_SECONDS = {"install": 90, "torch": 3600, "torchvision": 600}
 
 
 class BuildLog:

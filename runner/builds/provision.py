@@ -82,7 +82,7 @@ def compiled_wheel(source: Source, recipe: Recipe, name: str, backend: Backend, 
             with Repository(source.repository).checked_out(source.commit) as tree:
                 _pack(tree, source.commit, archive)
             flags = {"MAX_JOBS": str(_jobs(backend, recipe)), **source.flags}
-            with build_log(log_path, f"Compiling {what}", "compile", backend.name) as log:
+            with build_log(log_path, f"Compiling {what}", source.project, backend.name) as log:
                 if backend.compile(builder, archive, flags, output, log):
                     raise log.failure(f"Compiling {what}")
         made = list(output.glob(f"{source.project}-*.whl"))

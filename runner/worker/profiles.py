@@ -7,8 +7,7 @@ import os
 import pstats
 import re
 import sys
-from collections import Counter
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import torch
 
@@ -24,19 +23,41 @@ def by_operator(run: Callable[[], None], device: str, path: str) -> list[dict[st
         with torch.profiler.profile(activities=activities, profile_memory=True) as profiler:
             run()
     profiler.export_chrome_trace(path)
-    # An overload that calls its namesake is one call. torch's own count merges the two only now and then.
-    calls = Counter(event.key for event in profiler.events() if getattr(event.cpu_parent, "key", "") != event.key)
-    entries = []
-    for event in profiler.key_averages():
-        # torch 2.4 renamed `cuda` to `device` in these.
-        side = "device" if hasattr(event, "self_device_time_total") else "cuda"
-        is_kernel = event.device_type == torch.autograd.DeviceType.CUDA
-        microseconds = getattr(event, f"self_{side}_time_total") if is_kernel else event.self_cpu_time_total
-        memory = event.self_cpu_memory_usage + getattr(event, f"self_{side}_memory_usage")
-        if event.key != "[memory]":
-            name = f"[kernel] {event.key}" if is_kernel else event.key
-            entries.append(_entry(name, calls[event.key], microseconds / 1e6, memory))
-    return _largest(entries)
+    entries: dict[str, dict[str, Any]] = {}
+    events = [event for event in profiler.events() if event.key != "[memory]"]
+    for event, parent in _with_parents(events):
+        name = f"[kernel] {event.key}" if _is_kernel(event) else event.key
+        entry = entries.setdefault(name, _entry(name, 0, 0, 0))
+        # torch 2.4 renamed `cuda` to `device`.
+        on_gpu = event.device_memory_usage if hasattr(event, "device_memory_usage") else event.cuda_memory_usage
+        costs = {"seconds": event.time_range.elapsed_us() / 1e6, "memory": event.cpu_memory_usage + on_gpu}
+        for measure, cost in costs.items():
+            entry[measure] += cost
+            if parent:
+                entries[parent.key][measure] -= cost
+        entry["calls"] += not parent or parent.key != event.key  # an overload that calls its namesake is one call
+    return _largest(list(entries.values()))
+
+
+def _is_kernel(event: Any) -> bool:
+    return bool(event.device_type == torch.autograd.DeviceType.CUDA)
+
+
+def _with_parents(events: list[Any]) -> Iterator[tuple[Any, Any]]:
+    open_events: dict[int, list[Any]] = {}
+    for event in sorted(events, key=lambda event: (event.time_range.start, event.id)):
+        stack = [] if _is_kernel(event) or event.is_async else open_events.setdefault(event.thread, [])
+        while stack and not _is_inside(event.time_range, stack[-1].time_range):
+            stack.pop()
+        yield event, stack[-1] if stack else None
+        stack.append(event)
+
+
+def _is_inside(inner: Any, outer: Any) -> bool:
+    """Older torches round to microseconds. A child can then end just after its parent, and torch counts it twice."""
+    slack = 1 if isinstance(inner.start, int) else 0
+    overlap, overhang = outer.end - inner.start, inner.end - outer.end
+    return bool(overlap > 0 and (overhang <= 0 or overhang <= slack < overlap))
 
 
 def by_function(run: Callable[[], None], path: str) -> list[dict[str, Any]]:

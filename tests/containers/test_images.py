@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
@@ -47,7 +48,10 @@ def registry(tmp_path):
             server.kill()
 
 
-def test_a_private_ca_a_proxy_and_a_login_work_and_leave_no_credential(api, tmp_path, empty_cache):
+@pytest.fixture(scope="module")
+def private_build(api, tmp_path_factory):
+    """A release from an index that needs a login, has a private CA, and lies behind a proxy."""
+    tmp_path = tmp_path_factory.mktemp("private")
     certificate = tmp_path / "server.pem"
     names = (
         "-subj",
@@ -73,29 +77,28 @@ def test_a_private_ca_a_proxy_and_a_login_work_and_leave_no_credential(api, tmp_
         direct = {urlsplit(url).hostname for url in (network.default_index(), "https://files.pythonhosted.org")}
         settings = {
             "TORCH_AB_RELEASE_INDEX": "https://me:index-password@wheels.invalid/cpu",
+            "TORCH_AB_CACHE_DIR": tmp_path / "cache",
             "https_proxy": f"http://me:proxy-password@{proxy.address}",
             "no_proxy": ",".join(direct),
             **dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), bundle),
         }
-        result = runner("build", "2.8.0", "--json", env=settings)
-    assert all(base64.b64encode(b"me:proxy-password").decode() in request for request in tunnelled)
+        result = runner("build", "2.8.0", "--backend=docker", "--json", env=settings)
     assert any(path.endswith(".whl") for _, path in index.requests)
-    pins = json.loads(result.out)
-    image = b"".join(api.get_image(pins["environment"]))
-    stored = b"".join(path.read_bytes() for path in empty_cache.rglob("*") if path.is_file())
-    history = json.dumps(api.history(pins["environment"]))
-    private_key = certificate.read_text().splitlines()[5]
-    for secret in ("index-password", "proxy-password", private_key):
-        assert secret.encode() not in image + stored + result.err.encode()
-    assert not re.search("_proxy=", history, re.IGNORECASE)
-
-    entries = {entry["key"]: entry for entry in json.loads(runner("cache", "--json").out)}
-    assert entries[pins["key"]]["description"].startswith("torch==2.8.0+cpu")
-    assert sum(entry["kind"] == "image" for entry in entries.values()) == sum(
-        len(i["RepoTags"]) for i in api.images(REPOSITORY)
+    assert all(base64.b64encode(b"me:proxy-password").decode() in request for request in tunnelled)
+    left = b"".join(path.read_bytes() for path in (tmp_path / "cache").rglob("*") if path.is_file())
+    return SimpleNamespace(
+        pins=json.loads(result.out),
+        left_on_the_host=left + result.err.encode(),
+        secrets=("index-password", "proxy-password", certificate.read_text().splitlines()[5]),
     )
-    runner("cache", "prune", pins["key"])
-    assert not api.images(pins["environment"])
+
+
+def test_an_image_holds_no_credential_and_no_private_key(api, private_build):
+    name = private_build.pins["environment"]
+    image = b"".join(api.get_image(name))
+    for secret in private_build.secrets:
+        assert secret.encode() not in image + private_build.left_on_the_host
+    assert not re.search("_proxy=", json.dumps(api.history(name)), re.IGNORECASE)
 
 
 def test_commits_are_compiled_with_ccache_and_shared_through_a_registry(api, upstream, registry, tmp_path, empty_cache):
@@ -120,16 +123,21 @@ def test_commits_are_compiled_with_ccache_and_shared_through_a_registry(api, ups
     assert not re.search("Compiling|Installing", result.err)
 
 
-def test_an_image_is_pulled_and_an_error_inside_the_pull_is_an_error(api, upstream, registry, tmp_path):
-    name = f"{registry}/given:latest"
-    wheel = upstream.wheel(tmp_path, "2.8.0", "1" * 40)
-    pins = build(wheel)
+def test_a_pruned_image_is_pulled_again_and_an_error_inside_the_pull_is_an_error(
+    api, private_build, registry, tmp_path
+):
+    name, pins = f"{registry}/given:latest", private_build.pins
     api.tag(pins["environment"], *name.rsplit(":", 1))
     api.push(name)
-    for image in (name, pins["environment"]):
-        api.remove_image(image)
+    api.remove_image(name)
+    entries = {entry["key"]: entry for entry in json.loads(runner("cache", "--json").out) if entry["kind"] == "image"}
+    assert entries[pins["key"]]["description"].startswith("torch==2.8.0+cpu")
+    assert len(entries) == sum(len(image["RepoTags"]) for image in api.images(REPOSITORY))
+    runner("cache", "prune", pins["key"])
+    assert not api.images(pins["environment"])
+
     result = runner("build", f"image:{name}", "--json")
-    assert (f"Pulling {name}" in result.err, json.loads(result.out)["git_version"]) == (True, "1" * 40)
+    assert (f"Pulling {name}" in result.err, json.loads(result.out)["git_version"]) == (True, pins["git_version"])
     api.remove_image(name)
     for blob in tmp_path.glob("registry/**/blobs/**/data"):
         if blob.stat().st_size > 1 << 20:

@@ -45,6 +45,11 @@ def test_auto_says_in_one_line_why_it_uses_the_host(upstream):
     assert [build["backend"] for build in report_of(f"results/{folder}")["builds"]] == ["local", "local"]
 
 
+def test_a_given_wheel_is_installed_and_proved(upstream, tmp_path):
+    pins = json.loads(runner("build", upstream.wheel(tmp_path, "2.8.0", "1" * 40), "--json").out)
+    assert (pins["route"], pins["torch"], pins["git_version"]) == ("wheel", "2.8.0", "1" * 40)
+
+
 def test_a_build_that_is_not_what_its_route_gives_is_an_error(upstream):
     synthetic = upstream.nightly("2026-12-01", stamped_commit="1" * 40)
     assert f"built from the commit {'1' * 40}, not {synthetic}" in runner("build", "nightly", code=3).err
