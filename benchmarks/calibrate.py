@@ -1,4 +1,4 @@
-"""How fast and how right the verdicts are on this machine, with real torch. Takes about an hour.
+"""How fast and how right the verdicts are on this machine, with real torch. Takes up to 90 minutes.
 
 Each run is kept in the output folder, so an interrupted calibration goes on where it stopped.
 """
@@ -48,21 +48,12 @@ class Calibration:
         report = self._folder / name / "report.json"
         if not report.exists() or json.loads(report.read_text())["partial"]:
             shutil.rmtree(report.parent, ignore_errors=True)
-            words = [
-                "--base",
-                base,
-                "--head",
-                head,
-                "--matrix",
-                matrix,
-                "--backend",
-                self._backend,
-                "--out",
-                str(report.parent),
-            ]
+            words = [f"--base={base}", f"--head={head}", f"--matrix={matrix}", f"--out={report.parent}"]
             filters = [f"--only={text}" for text in only]
             subprocess.run(
-                [sys.executable, "-m", "runner", "ab", *words, *filters, *options], check=True, stdout=sys.stderr
+                [sys.executable, "-m", "runner", "ab", f"--backend={self._backend}", *words, *filters, *options],
+                check=True,
+                stdout=sys.stderr,
             )
         content = json.loads(report.read_text())
         return [row for row in content["rows"] if row["verdict"] != "reference"], content["measure_seconds"]
@@ -93,7 +84,7 @@ class Calibration:
         cpu = str(usable_cpus()[-1])
         with subprocess.Popen([sys.executable, "-c", BURSTS, cpu]) as loader, contextlib.ExitStack() as stack:
             stack.callback(loader.kill)
-            rows, _ = self._ab("bursts", HEAD, HEAD, "interp", "--cpus", cpu, only=workload.SHORT_CASES)
+            rows, _ = self._ab("bursts", HEAD, HEAD, "interp", "--cpus", cpu, "--budget=150", only=workload.SHORT_CASES)
         unsure = sum(row["verdict"] == "inconclusive" for row in rows)
         yield (
             "A/A beside bursts of load: false verdicts",
@@ -103,7 +94,9 @@ class Calibration:
 
     def container(self) -> Iterator[tuple[str, ...]]:
         if self._backend == "docker":
-            rows, _ = self._ab("container", f"python:{self._python()}", HEAD, "interp", only=workload.SHORT_CASES)
+            rows, _ = self._ab(
+                "container", f"python:{self._python()}", HEAD, "interp", "--budget=75", only=workload.SHORT_CASES
+            )
             ratio = statistics.geometric_mean(1 / row["speedup"] for row in rows)
             yield (
                 "Time per call in a container against the host",
@@ -156,19 +149,9 @@ class Calibration:
         venv, uv = self._folder / "rival-tools", find_uv_bin()
         if not venv.exists():
             subprocess.run([uv, "venv", "--quiet", "--python", python, venv], check=True)
+            packages = (*RIVAL_TOOLS, "setuptools<70")
             subprocess.run(
-                [
-                    uv,
-                    "pip",
-                    "install",
-                    "--quiet",
-                    "--compile-bytecode",
-                    "--python",
-                    venv,
-                    *RIVAL_TOOLS,
-                    "setuptools<70",
-                ],
-                check=True,
+                [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", venv, *packages], check=True
             )
             site = next(Path(python).parents[1].glob("lib/*/site-packages"))
             (next(venv.glob("lib/*/site-packages")) / "build.pth").write_text(f"{site}\n")

@@ -8,13 +8,17 @@ from runner.store.records import Cell, CellProbe
 
 # Short, so that the machine's speed is the same for both halves of a pair.
 BLOCK_SECONDS = 0.001
+# Untimed calls before a block. They refill the caches, and outlast the engine's relaying of the request.
+_LEAD_IN_SECONDS = 0.00025
 # Asking for a block and getting the answer.
 _TURN_SECONDS = 0.0005
 _CYCLES_PER_VISIT = 18
+_SECONDS_PER_CELL_AND_VISIT = 0.04
 # Slower calls get fewer cycles, but never fewer than these: (seconds per block, cycles).
 _FEWEST_CYCLES = ((2.0, 1), (0.25, 2), (0.0, 4))
-# A call longer than this warms the caches for itself.
-_LONGEST_CALL_WITH_LEAD_IN = 0.0007
+# Beside a call longer than this, filling the caches again costs little.
+_LONGEST_CALL_WITH_LEAD_IN = 0.002
+_FACTOR_BETWEEN_PEERS = 1.5
 _MOST_CYCLES = 400
 _SHORT_ROUNDS = 6
 _LEAST_EFFORT = 0.3
@@ -28,6 +32,9 @@ _SLOW_VISITS_TO_AFFORD = 9
 _FIRST_STARTS_TO_AFFORD = 9
 # A small matrix can be given more for each case, and still be quick.
 _SMALL_RUN_FACTOR, _SMALL_RUN_SECONDS = 4, 160
+# A report that is largely inconclusive would only be run again, so a noisy machine gets more time.
+UNDECIDED_SHARE_TO_EXTEND, UNDECIDED_SHARE_TO_END = 0.25, 0.1
+_EXTENSION_FACTOR, _LONGEST_EXTENDED_SECONDS = 2, 330
 
 
 @dataclass(frozen=True)
@@ -52,32 +59,34 @@ def plan_visit(probes: Sequence[CellProbe]) -> VisitPlan:
     generators = tuple(sorted({name for probe in probes for name in probe.generators}))
     calls, lead_in = {}, {}
     for peers in _peer_groups(probes):
-        slowest = max(probe.seconds for probe in peers)
-        number = max(1, round(BLOCK_SECONDS / slowest))
+        seconds = [probe.seconds for probe in peers]
+        number = max(1, round(BLOCK_SECONDS / max(seconds)))
+        untimed = max(1, round(_LEAD_IN_SECONDS / min(seconds))) if min(seconds) < _LONGEST_CALL_WITH_LEAD_IN else 0
         for probe in peers:
             calls[probe.cell] = number
-            lead_in[probe.cell] = 1 + number // 16 if slowest < _LONGEST_CALL_WITH_LEAD_IN else 0
-    blocks = [probe.seconds * calls[probe.cell] for probe in probes]
+            lead_in[probe.cell] = untimed
+    blocks = [probe.seconds * (calls[probe.cell] + lead_in[probe.cell]) for probe in probes]
     fewest = next(cycles for seconds, cycles in _FEWEST_CYCLES if max(blocks) >= seconds)
-    cycles = min(_CYCLES_PER_VISIT, max(fewest, round(_CYCLES_PER_VISIT * 2.5 * BLOCK_SECONDS / max(blocks))))
+    cycles = min(_CYCLES_PER_VISIT, max(fewest, round(_SECONDS_PER_CELL_AND_VISIT / max(blocks))))
     return VisitPlan(
         calls=calls,
         lead_in=lead_in,
         warm_up={probe.cell: 1 + (probe.seconds < 0.05) for probe in probes},
         generators={probe.cell: generators if probe.generators else () for probe in probes},
         cycles=cycles,
-        cycle_seconds=sum(blocks) + sum(p.seconds * lead_in[p.cell] + _TURN_SECONDS for p in probes),
+        cycle_seconds=sum(blocks) + _TURN_SECONDS * len(probes),
     )
 
 
 def _peer_groups(probes: Sequence[CellProbe]) -> list[list[CellProbe]]:
-    """Cells that get the same number of calls, so that what a block costs beside its calls cancels out.
+    """Cells that get the same calls and the same lead-in.
 
-    Random ones must, to run the same draws. A far faster cell needs more calls to outlast the clock.
+    The first calls of a block find cold caches, so unequal blocks make equal code look unequal.
+    Random cells must be peers to run the same draws. A far faster cell needs more calls to get as warm.
     """
     groups: list[list[CellProbe]] = []
     for probe in sorted((probe for probe in probes if not probe.generators), key=lambda probe: probe.seconds):
-        if not groups or probe.seconds > 2 * groups[-1][-1].seconds:
+        if not groups or probe.seconds > _FACTOR_BETWEEN_PEERS * groups[-1][-1].seconds:
             groups.append([])
         groups[-1].append(probe)
     drawing = [probe for probe in probes if probe.generators]
@@ -106,6 +115,10 @@ def default_budget(case_seconds: float, groups: int, startup_seconds: float) -> 
     starting = groups * max(_SECONDS_PER_GROUP, _FIRST_STARTS_TO_AFFORD * startup_seconds)
     generous = min(starting + _SMALL_RUN_FACTOR * case_seconds, _SMALL_RUN_SECONDS)
     return max(starting + case_seconds, generous)
+
+
+def extended_budget(default_seconds: float) -> float:
+    return max(default_seconds, min(_EXTENSION_FACTOR * default_seconds, _LONGEST_EXTENDED_SECONDS))
 
 
 def round_effort(number: int, seconds_left: float, startup_seconds: float, plain_seconds: float) -> float:

@@ -46,7 +46,12 @@ def measure(folder: RunFolder, backends: Backends) -> None:
             folder.update(builds=with_environments(folder.manifest.builds, environments))
         builds, options = folder.manifest.builds, folder.manifest.options
         goal = Goal(
-            len(builds), options.threshold_percent, folder.comparisons, options.budget_seconds, options.min_rounds
+            len(builds),
+            options.threshold_percent,
+            folder.comparisons,
+            options.budget_seconds,
+            options.min_rounds,
+            options.cold_l2,
         )
         with (
             open_stage(builds, environments, folder.cases, options, backends, folder.logs) as stage,

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import random
+import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -14,7 +15,7 @@ from runner.measure import plan
 from runner.measure.crew import CellFailure
 from runner.measure.stage import Group, SandboxRestarted
 from runner.stats.verdict import FIRST_LOOK, comparisons_in_doubt, judge
-from runner.store.ledger import Ledger, cells_of, judged_pairs
+from runner.store.ledger import Ledger, cells_of, judged_pairs, pairs_across_builds, pairs_within_builds
 from runner.store.records import Blocks, Cell, CellProbe, EndRecord, FailureRecord, ProbeRecord, Record, VisitRecord
 
 Result = TypeVar("Result")
@@ -52,6 +53,7 @@ class Goal:
     comparisons: int
     budget_seconds: float | None = None
     min_rounds: int = 0
+    flushes_cache: bool = False
 
 
 class Scheduler:
@@ -77,11 +79,37 @@ class Scheduler:
         self._probe_all()
         if self._goal.budget_seconds is None:
             self._budget = self._default_budget()
-        open_cases = self._still_open(self._cases)
-        while open_cases and self._run_round(open_cases):
-            open_cases = self._still_open([case for case, _ in open_cases])
+        open_cases = self._run_rounds(lambda: True)
+        if (
+            open_cases
+            and self._goal.budget_seconds is None
+            and self._undecided_share() > plan.UNDECIDED_SHARE_TO_EXTEND
+        ):
+            self._budget = plan.extended_budget(self._budget)
+            open_cases = self._run_rounds(lambda: self._undecided_share() > plan.UNDECIDED_SHARE_TO_END)
         is_complete = not open_cases and all(self._ledger.cases[c.index].probes is not None for c in self._cases)
         self._record(EndRecord(reason="settled" if is_complete else "budget", budget_seconds=self._budget))
+
+    def _run_rounds(self, is_wanted: Callable[[], bool]) -> list[tuple[Case, list[Cell]]]:
+        """Returns the cases that are left open."""
+        open_cases = self._still_open(self._cases)
+        while open_cases and is_wanted() and self._run_round(open_cases):
+            open_cases = self._still_open([case for case, _ in open_cases])
+        return open_cases
+
+    def _in_doubt(self) -> int:
+        values = self._ledger.judged_values(self._cases, self._goal.builds)
+        return comparisons_in_doubt(values, self._goal.threshold_percent, self._goal.comparisons)
+
+    def _undecided_share(self) -> float:
+        """Of the rows that the run was started for."""
+        goal, in_doubt = self._goal, self._in_doubt()
+        pairs_of = pairs_across_builds if goal.builds > 1 else pairs_within_builds
+        rows = (
+            self._ledger.cases[c.index].round_values(*pair) for c in self._cases for pair in pairs_of(c, goal.builds)
+        )
+        verdicts = [judge(values, goal.threshold_percent, in_doubt).verdict for values in rows if values]
+        return verdicts.count("inconclusive") / max(len(verdicts), 1)
 
     @property
     def _elapsed(self) -> float:
@@ -140,13 +168,20 @@ class Scheduler:
         return plan.default_budget(cases + compiling, len(groups), startup)
 
     def _probes(self, case: Case, cells: Sequence[Cell] | None = None) -> list[CellProbe]:
-        probes = self._ledger.cases[case.index].probes or {}
-        return [probe for cell, probe in probes.items() if cells is None or cell in cells]
+        """With the times of the last visit, so that one unlucky first guess does not shape every round."""
+        entry = self._ledger.cases[case.index]
+        last = entry.visits[-1][1] if entry.visits else {}
+        return [
+            # Seeding and flushing take time too, which only the probe has seen.
+            probe.model_copy(update={"seconds": statistics.median(last[cell])})
+            if cell in last and not probe.generators and not self._goal.flushes_cache
+            else probe
+            for cell, probe in (entry.probes or {}).items()
+            if cells is None or cell in cells
+        ]
 
     def _still_open(self, cases: Sequence[Case]) -> list[tuple[Case, list[Cell]]]:
-        goal = self._goal
-        values = self._ledger.judged_values(self._cases, goal.builds)
-        in_doubt = comparisons_in_doubt(values, goal.threshold_percent, goal.comparisons)
+        in_doubt = self._in_doubt()
         return [(case, cells) for case in cases if (cells := self._open_cells(case, in_doubt))]
 
     def _open_cells(self, case: Case, in_doubt: int) -> list[Cell]:

@@ -28,12 +28,35 @@ def test_the_budget_is_a_cap_and_what_is_left_is_inconclusive(budget):
     assert set(verdicts(ledger)) == {"inconclusive"}
 
 
+def test_the_default_budget_is_extended_only_while_many_rows_are_undecided():
+    cases = numbered_cases(40)
+    one_on_the_threshold, quiet = simulate(cases, lambda case, cell: 1e-4 / (1 if case.index else 1.029) ** cell.build)
+    undecided, noisy = simulate(cases, lambda case, cell: 1e-4, Noise(offset=0.3))
+    assert one_on_the_threshold.end.budget_seconds == 160 >= quiet.clock
+    assert 310 < noisy.clock <= undecided.end.budget_seconds + 1 == 321
+
+
 def test_short_calls_come_in_long_blocks_and_long_calls_are_few():
     ledger, bench = simulate(numbered_cases(2), lambda case, cell: (1e-6, 10)[case.index] / 2**cell.build)
     calls = [[calls for index, cell, calls, _ in bench.blocks if index == case and cell == BASE] for case in (0, 1)]
-    assert min(calls[0]) >= 500
+    assert min(calls[0]) >= 400
     assert sum(calls[1]) <= 12
     assert verdicts(ledger) == ["faster", "faster"]
+
+
+@pytest.mark.parametrize("error", [1, 2.5, 8, 40])
+@pytest.mark.parametrize("seconds", [3e-5, 3e-4, 1.5e-3])
+def test_a_bad_first_guess_and_cold_caches_do_not_make_equal_builds_differ(seconds, error):
+    ledger, bench = simulate(numbered_cases(3), lambda case, cell: seconds, Noise(cold_start=1, bad_probe=error))
+    assert not set(verdicts(ledger)) & {"faster", "slower"}
+    assert {
+        len({calls for _, _, calls, _ in pair}) for pair in zip(bench.blocks[-20::2], bench.blocks[-19::2], strict=True)
+    } == {1}
+
+
+def test_a_far_faster_build_gets_more_calls_to_a_block():
+    _, bench = simulate(numbered_cases(1), lambda case, cell: (1e-3, 1e-6)[cell.build])
+    assert min(calls for _, cell, calls, _ in bench.blocks if cell == HEAD) >= 400
 
 
 def test_the_builds_take_turns_with_the_same_seeds_and_either_may_go_first():

@@ -33,6 +33,10 @@ class Noise:
     drift: float = 0
     bursts: bool = False
     heavy_tails: bool = False
+    # What the first call after the other side's turn costs more, in calls.
+    cold_start: float = 0
+    # The factor by which the probe overestimates the head's time.
+    bad_probe: float = 1
 
 
 class Bench:
@@ -83,7 +87,7 @@ class Bench:
         per_call = self._seconds(self._case, cell) * math.exp(factor)
         self.clock += per_call * (calls + lead_in) + 0.0004
         self.blocks.append((self._case.index, cell, calls, seed))
-        return max(1, round(per_call * calls * 1e9))
+        return max(1, round(per_call * (calls + noise.cold_start / (1 + 2 * lead_in)) * 1e9))
 
     def _seconds(self, case, cell):
         seconds = self._truth(case, cell)
@@ -93,7 +97,13 @@ class Bench:
 
     def _probe(self, case, cells):
         probes = [
-            CellProbe(cell=c, seconds=self._seconds(case, c), setup_seconds=0.002, peak_bytes=4096) for c in cells
+            CellProbe(
+                cell=c,
+                seconds=self._seconds(case, c) * self._noise.bad_probe**c.build,
+                setup_seconds=0.002,
+                peak_bytes=4096,
+            )
+            for c in cells
         ]
         self.clock += sum(3 * probe.seconds + 0.005 for probe in probes)
         note = self._differing(case)

@@ -109,4 +109,4 @@ def test_variants_of_one_build_are_compared_in_blocks_that_suit_their_calls(spec
     calls = [
         {blocks["calls"] for visit in visits if visit["case"] == case for blocks in visit["blocks"]} for case in (0, 1)
     ]
-    assert (min(calls[0]) > 1000, calls[1]) == (True, {1})
+    assert (min(calls[0]) > 500, calls[1]) == (True, {1})
