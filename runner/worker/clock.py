@@ -18,11 +18,18 @@ _SMALLEST_FLUSH_BYTES = 256 * 1024 * 1024
 _LONGEST_EXTRA_WARM_UP_SECONDS = 0.2
 _MOST_WARM_UP_CALLS = 24
 _HARMLESS_FAULTS = 4
+_FAULTS_TO_TIME_AGAIN = 32
+_LONGEST_BLOCK_TO_TIME_AGAIN_NS = 500_000_000
+
+
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 class Clock:
     def __init__(self, device: str, cold_l2: bool) -> None:
         self._on_gpu = device == "cuda"
+        self._keeps_heap = "MALLOC_TRIM_THRESHOLD_" in os.environ
         self._null = os.open(os.devnull, os.O_WRONLY)
         self._log = os.dup(2)
         self._l2_filler = None
@@ -56,10 +63,19 @@ class Clock:
             while calls < least_calls or (
                 calls_without_faults < 2 and calls < _MOST_WARM_UP_CALLS and time.monotonic() < deadline
             ):
-                faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+                faults = _page_faults()
                 statement.repeater(1)()
-                has_faulted = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults > _HARMLESS_FAULTS
+                has_faulted = _page_faults() - faults > _HARMLESS_FAULTS
                 calls, calls_without_faults = calls + 1, 0 if has_faulted else calls_without_faults + 1
+
+    def block(self, statement: Statement, calls: int, generators: Sequence[str], seed: int) -> int:
+        """The steady allocator pays for a page once. A block that grew the heap, as a larger draw does, is redone."""
+        faults = _page_faults()
+        nanoseconds = self.nanoseconds(statement, calls, generators, seed)
+        has_grown = self._keeps_heap and _page_faults() - faults > _FAULTS_TO_TIME_AGAIN
+        if has_grown and nanoseconds < _LONGEST_BLOCK_TO_TIME_AGAIN_NS:
+            return self.nanoseconds(statement, calls, generators, seed)
+        return nanoseconds
 
     def nanoseconds(self, statement: Statement, calls: int, generators: Sequence[str], seed: int) -> int:
         """A random statement gets a seed for each call, so that two sides stay on the same draws."""

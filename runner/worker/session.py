@@ -133,7 +133,7 @@ class Session:
             if lead_in:  # the other side has just had the caches
                 state.seed_generators(seed + calls, generators)
                 statement.repeater(lead_in)()
-            nanoseconds = self._clock.nanoseconds(statement, calls, generators, seed)
+            nanoseconds = self._clock.block(statement, calls, generators, seed)
         self._finish_turn()
         if self._dynamo.graphs() != graphs:
             raise CaseError("torch.compile recompiled while the case was being timed")

@@ -110,3 +110,17 @@ def test_variants_of_one_build_are_compared_in_blocks_that_suit_their_calls(spec
         {blocks["calls"] for visit in visits if visit["case"] == case for blocks in visit["blocks"]} for case in (0, 1)
     ]
     assert (min(calls[0]) > 500, calls[1]) == (True, {1})
+
+
+def test_a_block_that_grew_the_heap_is_timed_again(spec):
+    setup = """
+import time
+kept, seen = [], set()
+def call():
+    torch.rand(1)
+    if torch.initial_seed() not in seen:  # the first call with a draw takes fresh pages, and long
+        seen.add(torch.initial_seed()), kept.append(torch.ones(1 << 20)), time.sleep(0.1)
+    time.sleep(0.003)
+"""
+    runner("run", "--build", spec, "--setup", setup, "--stmt=call()", "--out=run")
+    assert report_of("run")["times"][0]["seconds"] < 0.1
