@@ -112,7 +112,7 @@ def asv(python: str, cases: list[Case], folder: Path) -> dict[str, Outcome]:
         body = textwrap.indent(case.variants[0].stmt, "    ")
         (folder / f"suite/case{case.index}.py").write_text(f"{setup_of(case)}\ndef time_call():\n{body}\n")
     config = {"version": 1, "project": "calibration", "repo": ".", "benchmark_dir": "suite", "branches": ["main"]}
-    (folder / "asv.conf.json").write_text(json.dumps(config))
+    (folder / "asv.conf.json").write_text(json.dumps({**config, "environment_type": "existing"}))
     git = ["git", "-c", "user.name=calibration", "-c", "user.email=calibration@example.invalid"]
     _run([*git, "init", "--quiet", "--initial-branch=main"], folder)
     commits = {}

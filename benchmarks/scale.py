@@ -13,9 +13,9 @@ from pathlib import Path
 from runner.store import journal
 from runner.store.folder import RunFolder
 from runner.store.ledger import cells_of
-from runner.store.records import Blocks, VisitRecord
+from runner.store.records import Blocks, EndRecord, VisitRecord
 
-# Enough to check every case and to start on the first round.
+# Enough to set up and check most cases, which is where memory could pile up.
 _BUDGET_SECONDS_PER_CASE = 0.015
 _ROUNDS, _BLOCKS = 8, 18
 _MATRIX = """
@@ -67,6 +67,7 @@ def _fill_rounds(folder: RunFolder) -> None:
                     for cell in cells_of(case, 2)
                 ]
                 store(VisitRecord(case=case.index, round=number, at=0, seed=0, blocks=tuple(blocks)))
+        store(EndRecord(reason="settled", budget_seconds=0))
 
 
 def _measure(cases: int, spec: str, scratch: Path) -> tuple[str, ...]:
@@ -82,7 +83,7 @@ def _measure(cases: int, spec: str, scratch: Path) -> tuple[str, ...]:
     _, report_memory = _runner("resume", str(out))  # of a finished run, it writes every report and pickle again
     return (
         f"{cases:,} ({checked:,} run)",
-        f"{seconds / cases * 1e3:.1f} ms",
+        f"{seconds / checked * 1e3:.1f} ms",
         f"{memory:.0f} MiB",
         f"{max(map(int, peaks.read_text().split())) / 1024:.0f} MiB",
         f"{time.monotonic() - started:.1f} s, {report_memory:.0f} MiB",

@@ -43,16 +43,16 @@ def backend_for_jobs(wanted: str, cpus: tuple[int, ...] | None) -> str:
 
 def measure_on_slurm(folder: RunFolder, backends: Backends) -> None:
     with journal.appending(folder.journal):  # held so that no second runner submits the same shards
-        if folder.read_ledger().end:
+        if folder.is_finished():
             return
         shards = _shard_folders(folder, backends)
         for submission in range(_MOST_SUBMISSIONS):
-            if not (waiting := [shard for shard in shards if not _is_finished(shard)]):
+            if not (waiting := [shard for shard in shards if not shard.is_finished()]):
                 break
             if submission:
                 notice(f"{count(len(waiting), 'shard')} stopped early and will be resumed.")
             _run_array(folder, waiting, total=len(shards))
-        if waiting := [shard for shard in shards if not _is_finished(shard)]:
+        if waiting := [shard for shard in shards if not shard.is_finished()]:
             cause = f"Shard {waiting[0].path.name} did not finish in {_MOST_SUBMISSIONS} jobs: {_last_words(folder)}"
             raise EngineError(cause, f"The jobs' output is in {folder.logs / 'slurm'}.")
         finished = check_shards([RunFolder.open(shard.path) for shard in shards])
@@ -82,13 +82,6 @@ def _shard_folders(folder: RunFolder, backends: Backends) -> list[RunFolder]:
     return shards
 
 
-def _is_finished(shard: RunFolder) -> bool:
-    with shard.journal.open("rb") as stream:
-        stream.seek(max(0, shard.journal.stat().st_size - 200))
-        tail = stream.read()
-    return b'\n{"type":"end"' in b"\n" + tail and tail.endswith(b"\n")
-
-
 def _run_array(folder: RunFolder, shards: list[RunFolder], total: int) -> None:
     import submitit
 
@@ -104,7 +97,7 @@ def _run_array(folder: RunFolder, shards: list[RunFolder], total: int) -> None:
     try:
         with Progress(f"Measuring in Slurm job {array}") as progress:
             while (states := _states(array)) != []:
-                done = sum(map(_is_finished, shards))
+                done = sum(shard.is_finished() for shard in shards)
                 queue = f", {states.count('RUNNING')} running, {states.count('PENDING')} waiting" if states else ""
                 progress.advance_to(done, len(shards), f"{total - len(shards) + done} of {total} shards done{queue}")
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
@@ -158,7 +151,7 @@ def run_shard(path: str, cache: str) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores it, which would hold up a cancel
     folder, backends = RunFolder.open(Path(path)), Backends()
     earlier = folder.manifest.machine
-    if earlier and earlier.id != backends.timing_on(folder.manifest.builds).machine().id and not _is_finished(folder):
+    if earlier and earlier.id != backends.timing_on(folder.manifest.builds).machine().id and not folder.is_finished():
         notice("This shard began on another node. Times from two cannot be mixed, so it starts anew.")
         shutil.copy(folder.journal, folder.journal.with_name(f"samples-{earlier.id}.jsonl"))
         folder.journal.write_bytes(b"")

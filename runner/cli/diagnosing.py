@@ -115,7 +115,7 @@ def bisect(good: str, bad: str, keep_builds: bool, as_json: bool, **given: Any) 
         as_json=as_json,
     )
     path = request.out_folder("bisect")
-    bisector = Bisector(path, state, request.backends)
+    bisector = Bisector(path, state, request.backends, request.catalog)
     bisector.save()
     return _finish(bisector, path)
 

@@ -62,16 +62,17 @@ class Bisection(Frozen):
 
 
 class Bisector:
-    def __init__(self, path: Path, state: Bisection, backends: Backends) -> None:
+    def __init__(self, path: Path, state: Bisection, backends: Backends, catalog: Catalog) -> None:
         self._path, self.state, self._backends = path, state, backends
         self._backend: Backend = backends[state.backend]
-        self._catalog = Catalog(state.template.options.device, state.template.options.cuda)
+        self._catalog = catalog
         self._history = History(self._catalog)
         self._whole_change = 0.0
 
     @classmethod
     def open(cls, path: Path) -> "Bisector":
-        return cls(path, read_versioned(path / BISECTION, Bisection, BISECTION_FORMAT), Backends())
+        state = read_versioned(path / BISECTION, Bisection, BISECTION_FORMAT)
+        return cls(path, state, Backends(), Catalog(state.template.options.device, state.template.options.cuda))
 
     def save(self, **changes: Any) -> None:
         self.state = self.state.model_copy(update=changes)

@@ -16,6 +16,7 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9])*|0x[0-9a-fA-F]+|0o[0-7]+|0b[01]+)
 _FLOAT = re.compile(r"[-+]?([0-9](_?[0-9])*\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|nan)", re.IGNORECASE)
 _LONGEST_NUMBER = 400
+_compact = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
 def plain_value(text: str) -> Any:
@@ -72,7 +73,7 @@ def same_value(one: Any, other: Any) -> bool:
 
 def show(value: Any) -> str:
     """A value as `--only` takes it."""
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    return value if isinstance(value, str) else _compact(value)
 
 
 def strict_json(value: Any) -> Any:

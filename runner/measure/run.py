@@ -34,9 +34,9 @@ def provision_all(builds: Sequence[Build], backends: Backends, logs: Path) -> li
 
 def measure(folder: RunFolder, backends: Backends) -> None:
     with journal.appending(folder.journal) as store:
-        ledger = folder.read_ledger()
-        if ledger.end:
+        if folder.is_finished():
             return
+        ledger = folder.read_ledger()
         _claim_machine(folder, backends, has_begun=bool(ledger.builds))
         if not folder.cases:  # more shards than cases
             store(EndRecord(reason="settled", budget_seconds=0))

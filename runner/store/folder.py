@@ -99,6 +99,9 @@ class RunFolder:
         self.manifest = self.manifest.model_copy(update=changes)
         write_atomically(self.path / MANIFEST, self.manifest.model_dump_json(indent=1).encode() + b"\n")
 
+    def is_finished(self) -> bool:
+        return journal.has_ended(self.journal)
+
     def read_ledger(self) -> Ledger:
         return Ledger(journal.read_journal(self.journal))
 

@@ -55,6 +55,14 @@ def appending(path: Path) -> Iterator[Callable[[Record], None]]:
         yield lambda record: write(record.model_dump_json().encode() + b"\n")
 
 
+def has_ended(path: Path) -> bool:
+    """By the last line alone, since a large journal takes seconds to read."""
+    with path.open("rb") as stream:
+        stream.seek(max(0, path.stat().st_size - 200))
+        last_line = stream.read().rstrip().rpartition(b"\n")[2]
+    return last_line.startswith(b'{"type":"end"') and last_line.endswith(b"}")
+
+
 def is_in_use(path: Path) -> bool:
     if not path.exists():
         return False

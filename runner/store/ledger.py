@@ -1,5 +1,6 @@
 """The journal in memory, arranged by case. The scheduler and the reports read the same one."""
 
+import itertools
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable
@@ -53,7 +54,7 @@ class CaseLedger:
         return any(probe.generators for cell, probe in (self.probes or {}).items() if cell in cells)
 
     def seconds(self, cell: Cell) -> list[float]:
-        return [value for _, blocks in self.visits for value in blocks.get(cell, ())]
+        return list(itertools.chain.from_iterable(blocks.get(cell, ()) for _, blocks in self.visits))
 
     def rounds(self, cell: Cell) -> int:
         return len({number for number, blocks in self.visits if cell in blocks})

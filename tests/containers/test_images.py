@@ -15,6 +15,7 @@ import requests
 
 from runner.backends.images import REPOSITORY
 from runner.builds import network
+from runner.builds.index import Index
 from support import needs, relay
 from support.command import runner, wait_for, write
 from support.index import WheelIndex
@@ -74,7 +75,8 @@ def private_build(api, tmp_path_factory):
     ):
         index.url = "https://wheels.invalid"  # which only the proxy can reach
         Upstream(tmp_path / "upstream", index).release("2.8.0")
-        direct = {urlsplit(url).hostname for url in (network.default_index(), "https://files.pythonhosted.org")}
+        packages = Index(network.default_index())
+        direct = {urlsplit(url).hostname for url in (packages.url, packages.wheels("uv")[0].url)}
         settings = {
             "TORCH_AB_RELEASE_INDEX": "https://me:index-password@wheels.invalid/cpu",
             "TORCH_AB_CACHE_DIR": tmp_path / "cache",
