@@ -87,7 +87,7 @@ def test_each_round_has_fresh_processes_with_a_steady_allocator_and_no_token(tim
 
 def test_both_sides_get_the_same_draws_and_many_of_them(timed_calls):
     base, head = (sorted(call["draw"] for call in timed_calls if call["side"] == side) for side in ("base", "head"))
-    assert base == head
+    assert set(base) == set(head)  # a block that grew the heap is run twice
     assert len(set(base)) > 100
 
 
