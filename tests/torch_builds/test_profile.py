@@ -23,7 +23,7 @@ def test_v1s_resize_of_uint8_shows_its_casts_beside_the_kernel(spec):
     assert sides == ["stable", "v2"]
     assert entries["aten::_to_copy"][0]["calls"] == 2  # to float and back
     assert entries["aten::_upsample_bilinear2d_aa"][0]["calls"] == 1
-    assert "◀ only stable" in next(line for line in table.splitlines() if line.startswith("aten::round"))
+    assert "◀ only stable" in next(line for line in table.splitlines() if line.startswith("aten::round "))
     differences = [
         abs((one or {}).get("seconds", 0) - (other or {}).get("seconds", 0)) for one, other in entries.values()
     ]
