@@ -9,7 +9,7 @@ from runner.matrix.model import Case, Variant
 from runner.report import context
 from runner.report.model import Comparison, Row, RowVerdict, Time
 from runner.report.warnings import warnings_for
-from runner.stats.verdict import Judgement, comparisons_in_doubt, judge
+from runner.stats.verdict import Judgement, comparisons_in_doubt, judge, standard_deviation
 from runner.store.folder import RunFolder
 from runner.store.ledger import CaseLedger, Ledger, cells_of, pairs_across_builds, pairs_within_builds
 from runner.store.manifest import shard_of
@@ -91,7 +91,7 @@ class _CaseReader:
         if blocks:
             mean = sum(blocks) / len(blocks)
             seconds = mean if entry.is_random(cell) else statistics.median(blocks)
-            deviation = math.sqrt(sum((value - mean) ** 2 for value in blocks) / max(len(blocks) - 1, 1))
+            deviation = standard_deviation(blocks, mean)
         base = Cell(0, cell.variant)
         if cell != base:
             seconds = _at_the_speed_of(self.times[base].seconds, self._judge(base, cell)[1]) or seconds

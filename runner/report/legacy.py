@@ -10,6 +10,7 @@ from pathlib import Path
 from runner.errors import InputError
 from runner.report.model import BuildSummary, Comparison, Row, Time
 from runner.report.warnings import build_facts, describe_differences
+from runner.stats.verdict import standard_deviation
 from runner.store import pickles
 
 _UNPAIRED = (
@@ -116,7 +117,6 @@ def _variant(column: str) -> str:
 
 
 def _time(place: _Place, column: str, seconds: list[float], build: str, is_reference: bool) -> Time:
-    mean = statistics.fmean(seconds)
     return Time(
         matrix=place[0],
         case={},
@@ -126,7 +126,7 @@ def _time(place: _Place, column: str, seconds: list[float], build: str, is_refer
         build=build,
         column=column,
         seconds=statistics.median(seconds),
-        deviation_seconds=math.sqrt(sum((value - mean) ** 2 for value in seconds) / max(len(seconds) - 1, 1)),
+        deviation_seconds=standard_deviation(seconds, statistics.fmean(seconds)),
         is_reference=is_reference,
     )
 

@@ -50,6 +50,11 @@ class Turns(NamedTuple):
     base_went_first: bool
 
 
+def standard_deviation(values: Sequence[float], mean: float) -> float:
+    """Of a sample; 0 for one value. `statistics.stdev` works in exact fractions, which large reports cannot afford."""
+    return math.sqrt(sum((value - mean) ** 2 for value in values) / max(len(values) - 1, 1))
+
+
 def round_value(visits: Sequence[Turns], is_random: bool) -> float:
     """The log speed-up of one round."""
     if is_random:  # the slow draws are part of the work, not outliers
@@ -73,7 +78,7 @@ def judge(values: Sequence[float], threshold_percent: float, comparisons: int) -
     mean = sum(values) / rounds
     if rounds < 3:
         return Judgement(speedup=math.exp(mean))
-    deviation = math.sqrt(sum((value - mean) ** 2 for value in values) / (rounds - 1))
+    deviation = standard_deviation(values, mean)
     error = deviation / math.sqrt(rounds)
     margin = min(error * _t_quantile(INTERVAL_LEVEL, rounds), 50)
     size, threshold = abs(mean), math.log1p(threshold_percent / 100)
