@@ -65,19 +65,6 @@ def install(uv: str, venv: Path, request: dict[str, Any]) -> None:
     run(uv, "pip", "install", *python, *options, "--", *request["packages"], env=request.get("env"))
 
 
-def lay_over(venv: Path, paths: list[str]) -> None:
-    site_packages = Path(ask(venv, "sysconfig.get_path('platlib')"))
-    for path in paths:
-        target = site_packages / path
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # uv may have hard-linked the old file, which other environments then share.
-        for stale in (target, *target.parent.glob(f"__pycache__/{target.stem}.*.pyc")):
-            stale.unlink(missing_ok=True)
-        shutil.copyfile(Path("files", path), target)
-    # A file that does not compile is for the import to report.
-    subprocess.run([str(venv / "bin/python"), "-m", "compileall", "-qq", *(str(site_packages / p) for p in paths)])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--in-image", action="store_true")
@@ -97,8 +84,6 @@ def main() -> None:
         install_toolchain(arguments.venv)
     for request in step.get("installs", []):
         install(uv, arguments.venv, request)
-    if step.get("overlay"):
-        lay_over(arguments.venv, step["overlay"])
 
 
 if __name__ == "__main__":

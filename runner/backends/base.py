@@ -92,6 +92,15 @@ class Backend(Protocol):
     def install(self, key: str, recipe: Recipe, summary: str, context: Path, log: BuildLog) -> Environment:
         """Carries out the steps in `context`. A failure leaves nothing behind."""
 
+    def derive(self, key: str, wheel: Environment, summary: str, step: Path, log: BuildLog) -> Environment:
+        """Shares the files of `wheel`, but for what `overlay.py` in the folder `step` changes."""
+
+    def run_job(self, environment: Environment, folder: Path, compilers: Path | None, log: BuildLog) -> int:
+        """Runs the folder's `job.py`, whose argument is where `compilers` is, and returns its exit code.
+
+        The files that it leaves in the folder's `output` come back. In a container it has no network.
+        """
+
     def compile(self, builder: Environment, source: Path, flags: dict[str, str], output: Path, log: BuildLog) -> int:
         """Runs `docker/compile.sh` on a tar file's `source` folder, and returns its exit code."""
 

@@ -5,8 +5,9 @@ import io
 import shutil
 import struct
 import tarfile
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -17,12 +18,15 @@ from runner.backends.engine import LABEL, engine_errors
 from runner.scratch import is_abandoned, owner_tag
 
 OWNER_LABEL, CPUS_LABEL = f"{LABEL}.owner", f"{LABEL}.cpus"
+ROOT, NOBODY = "0:0", "65534:65534"
+CONFINED = {"cap_drop": ["ALL"], "security_opt": ["no-new-privileges"]}
 # The container lives as long as the runner holds its stdin open, and so cannot outlive even a killed runner.
 _WAIT_FOR_THE_HOST = "import signal, sys; signal.signal(signal.SIGCHLD, signal.SIG_IGN); sys.stdin.read()"
 # Official images have `python` on PATH, Debian's only `python3`.
 PYTHON = ["sh", "-c", 'exec "$(command -v python || command -v python3 || echo python)" "$@"', "python"]
 _FRAME_HEADER = struct.Struct(">BxxxI")
 _SECONDS_TO_EXIT = 30
+_SECONDS_OF_SILENCE_IN_A_COMPILE = 4 * 3600
 _GONE = (docker.errors.DockerException, requests.RequestException, OSError)
 
 
@@ -46,17 +50,17 @@ def tar_of(files: dict[str, bytes]) -> bytes:
     return buffer.getvalue()
 
 
-def copy_wheels_out(api: Any, container: str, folder: str, output: Path) -> None:
+def copy_files_out(api: Any, container: str, folder: str, output: Path, suffix: str = "") -> None:
     """The archive is untrusted, so only regular files are taken, and by their last name alone."""
-    archive = output / "wheels.tar"
-    with engine_errors("copying the wheel out"), archive.open("wb") as stream:
-        stream.writelines(api.get_archive(container, folder)[0])
-    with tarfile.open(archive) as tar:
-        for member in tar:
-            if member.isfile() and member.name.endswith(".whl") and (content := tar.extractfile(member)):
-                with (output / PurePosixPath(member.name).name).open("wb") as wheel:
-                    shutil.copyfileobj(content, wheel)
-    archive.unlink()
+    with tempfile.TemporaryFile(dir=output) as archive:
+        with engine_errors("copying files out of a container"):
+            archive.writelines(api.get_archive(container, folder)[0])
+        archive.seek(0)
+        with tarfile.open(fileobj=archive) as tar:
+            for member in tar:
+                if member.isfile() and member.name.endswith(suffix) and (content := tar.extractfile(member)):
+                    with (output / PurePosixPath(member.name).name).open("wb") as target:
+                        shutil.copyfileobj(content, target)
 
 
 class Container:
@@ -118,6 +122,28 @@ class Container:
     def copy_in(self, folder: str, archive: bytes | IO[bytes]) -> None:
         with engine_errors("copying files into a container"):
             self._api.put_archive(self.id, folder, archive)
+
+    def copy_folder_in(self, folder: Path, target: str) -> None:
+        """Its content comes to belong to the container's user."""
+
+        def owned(member: tarfile.TarInfo) -> tarfile.TarInfo:
+            member.uid, member.gid = map(int, self._user.split(":"))
+            member.mode |= 0o555 if member.mode & 0o100 else 0o444  # whatever the host's umask
+            return member
+
+        with tempfile.TemporaryFile(dir=folder.parent) as archive:
+            with tarfile.open(fileobj=archive, mode="w") as tar:
+                tar.add(folder, PurePosixPath(target).name, filter=owned)
+            archive.seek(0)
+            self.copy_in(str(PurePosixPath(target).parent), archive)
+
+    def run(self, command: list[str], folder: str, env: dict[str, str], write: Callable[[str], None]) -> int:
+        process = self.execute(command, folder, env)
+        with contextlib.suppress(TimeoutError):
+            while piece := process.read(_SECONDS_OF_SILENCE_IN_A_COMPILE):
+                write(piece[1].decode(errors="replace"))
+        code = process.close()
+        return 1 if code is None else code
 
     def execute(self, command: list[str], folder: str, env: dict[str, str]) -> "ContainerProcess":
         with engine_errors("starting a process in a container"):

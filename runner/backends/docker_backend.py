@@ -15,11 +15,14 @@ from docker.types import DeviceRequest
 from runner.backends import engine, host, images
 from runner.backends.base import CacheEntry, Environment, Machine, Process, Sandbox
 from runner.backends.container import (
+    CONFINED,
     CPUS_LABEL,
+    NOBODY,
     OWNER_LABEL,
     PYTHON,
+    ROOT,
     Container,
-    copy_wheels_out,
+    copy_files_out,
     remove_abandoned,
     tar_of,
 )
@@ -27,17 +30,15 @@ from runner.backends.registry import Registry
 from runner.builds.log import BuildLog
 from runner.builds.model import BackendName, Recipe
 from runner.builds.platform import PYTHONS
+from runner.environments.docker import patching
 from runner.errors import EngineError
 from runner.frozen import content_key
 from runner.scratch import cache_dir, is_from_this_host
 from runner.settings import asset_dir, setting
 
 CCACHE_VOLUME = f"{engine.LABEL}-ccache"
-_NOBODY = "65534:65534"
-_CONFINED = {"cap_drop": ["ALL"], "security_opt": ["no-new-privileges"]}
 # The rest is for the engine and the runner, so that a case that eats memory takes only itself down.
 _SHARE_OF_MEMORY = 0.85
-_SECONDS_OF_SILENCE_IN_A_COMPILE = 4 * 3600
 
 
 class DockerBackend:
@@ -123,24 +124,28 @@ class DockerBackend:
         images.mark_used(key)
         return Environment(images.image_name(key), key, is_new=True)
 
+    def derive(self, key: str, wheel: Environment, summary: str, step: Path, log: BuildLog) -> Environment:
+        patching.derive_image(self.api, key, wheel.reference, summary, step, log)
+        images.mark_used(key)
+        return Environment(images.image_name(key), key, is_new=True)
+
+    def run_job(self, environment: Environment, folder: Path, compilers: Path | None, log: BuildLog) -> int:
+        return patching.run_job(self.api, environment.reference, folder, compilers, log)
+
     def compile(self, builder: Environment, source: Path, flags: dict[str, str], output: Path, log: BuildLog) -> int:
         with engine.engine_errors("making the ccache volume"):
             self.api.create_volume(CCACHE_VOLUME, labels={engine.LABEL: "ccache"})
         images.mark_used(CCACHE_VOLUME)
         # PyTorch's build downloads a few sources, so it has a network, but not the host's.
-        settings = {**_CONFINED, "binds": [f"{CCACHE_VOLUME}:/ccache"]}
-        with Container(self.api, builder.reference, "0:0", {}, settings).running() as container:
+        settings = {**CONFINED, "binds": [f"{CCACHE_VOLUME}:/ccache"]}
+        with Container(self.api, builder.reference, ROOT, {}, settings).running() as container:
             container.copy_in("/", tar_of({"work/compile.sh": (asset_dir("docker") / "compile.sh").read_bytes()}))
             with source.open("rb") as archive:
                 container.copy_in("/work", archive)
             command = ["sh", "-c", "mkdir /work/output && exec sh /work/compile.sh /work/output"]
-            process = container.execute(command, "/work/source", {"CCACHE_DIR": "/ccache", **flags})
-            with contextlib.suppress(TimeoutError):
-                while piece := process.read(_SECONDS_OF_SILENCE_IN_A_COMPILE):
-                    log.write(piece[1].decode(errors="replace"))
-            if (code := process.close()) != 0:
-                return code or 1
-            copy_wheels_out(self.api, container.id, "/work/output", output)
+            if code := container.run(command, "/work/source", {"CCACHE_DIR": "/ccache", **flags}, log.write):
+                return code
+            copy_files_out(self.api, container.id, "/work/output", output, ".whl")
         return 0
 
     def fetch_shared_wheel(self, key: str, output: Path) -> bool:
@@ -152,7 +157,7 @@ class DockerBackend:
     ) -> Iterator[Sandbox]:
         cpu_list = ",".join(map(str, cpus))
         settings = {
-            **_CONFINED,
+            **CONFINED,
             "network_mode": "none",
             "cpuset_cpus": cpu_list,
             "mem_limit": int(self.info["MemTotal"] * _SHARE_OF_MEMORY),
@@ -163,19 +168,16 @@ class DockerBackend:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0]
             which: dict[str, Any] = {"device_ids": [visible]} if visible else {"count": 1}
             settings["device_requests"] = [DeviceRequest(capabilities=[["gpu"]], **which)]
-        container = Container(self.api, environment.reference, _NOBODY, {CPUS_LABEL: cpu_list}, settings)
+        container = Container(self.api, environment.reference, NOBODY, {CPUS_LABEL: cpu_list}, settings)
         with container.running():
             yield _DockerSandbox(container, files)
 
     def cached(self) -> list[CacheEntry]:
         with engine.engine_errors("listing images"):
             entries = images.cached_images(self.api)
-            if self.api.volumes(filters={"label": engine.LABEL, "name": CCACHE_VOLUME})["Volumes"]:
-                volume = next(volume for volume in self.api.df()["Volumes"] if volume["Name"] == CCACHE_VOLUME)
-                created = datetime.datetime.fromisoformat(volume["CreatedAt"].replace("Z", "+00:00")).timestamp()
-                last_used = images.last_use(CCACHE_VOLUME, created)
-                size = volume["UsageData"]["Size"]
-                entries.append(CacheEntry(CCACHE_VOLUME, "volume", "compiler cache", size, last_used))
+            if self.api.volumes(filters={"label": engine.LABEL})["Volumes"]:
+                volumes = self.api.df()["Volumes"]
+                entries += [_volume_entry(volume) for volume in volumes if engine.LABEL in (volume["Labels"] or {})]
         return entries
 
     def remove(self, entry: CacheEntry) -> None:
@@ -185,6 +187,13 @@ class DockerBackend:
             else:
                 self.api.remove_image(images.image_name(entry.key))
         (cache_dir("images") / entry.key).unlink(missing_ok=True)
+
+
+def _volume_entry(volume: dict[str, Any]) -> CacheEntry:
+    name = volume["Name"]
+    created = datetime.datetime.fromisoformat(volume["CreatedAt"].replace("Z", "+00:00")).timestamp()
+    description = "compiler cache" if name == CCACHE_VOLUME else "a compiler for patching wheels"
+    return CacheEntry(name, "volume", description, volume["UsageData"]["Size"], images.last_use(name, created))
 
 
 class _DockerSandbox:

@@ -60,7 +60,6 @@ def build_image(api: Any, key: str, recipe: Recipe, summary: str, context: Path,
             events = api.build(
                 path=str(context),
                 tag=image_name(key),
-                target="overlaid" if recipe.overlay else "installed",
                 # docker/install.py says why FTP_PROXY.
                 buildargs={"PARENT": parent_of(api, recipe), **network.proxies(), "FTP_PROXY": secrets},
                 labels={LABEL: summary},

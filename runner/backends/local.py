@@ -20,7 +20,7 @@ from runner.builds.log import BuildLog
 from runner.builds.model import BackendName, Recipe
 from runner.errors import BuildError, InputError
 from runner.frozen import content_key
-from runner.scratch import cache_dir, scratch_dir
+from runner.scratch import cache_dir, link_or_copy, scratch_dir, write_atomically
 from runner.settings import asset_dir
 
 # Written last, so an environment without it is half-made. Its time is the last use.
@@ -85,6 +85,27 @@ class LocalBackend:
             raise
         return Environment(str(folder / "bin/python"), key, is_new=True)
 
+    def derive(self, key: str, wheel: Environment, summary: str, step: Path, log: BuildLog) -> Environment:
+        original, folder = Path(wheel.reference).parents[1], cache_dir("environments") / key
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            shutil.copytree(original, folder, True, shutil.ignore_patterns(_READY), link_or_copy)
+            _repoint_scripts(original, folder)
+            command = [str(folder / "bin/python"), str(step / "overlay.py")]
+            if _run_logged(command, step, _environment_without_secrets(isolated=True), log):
+                raise log.failure(f"Making {summary}")
+            (folder / _READY).write_text(summary)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        return Environment(str(folder / "bin/python"), key, is_new=True)
+
+    def run_job(self, environment: Environment, folder: Path, compilers: Path | None, log: BuildLog) -> int:
+        # The user's own include and library paths are no part of the wheel's build.
+        env = {name: value for name, value in os.environ.items() if name in ("PATH", "HOME", "LD_LIBRARY_PATH")}
+        command = [environment.reference, "job.py", str(compilers or "")]
+        return _run_logged(command, folder, {**env, "LC_ALL": "C", "TMPDIR": str(folder)}, log)
+
     def compile(self, builder: Environment, source: Path, flags: dict[str, str], output: Path, log: BuildLog) -> int:
         env = {"CCACHE_DIR": str(cache_dir("ccache")), **_environment_without_secrets(isolated=True), **flags}
         env["PATH"] = f"{Path(builder.reference).parent}{os.pathsep}{env.get('PATH', '')}"
@@ -120,6 +141,15 @@ class LocalBackend:
         shutil.rmtree(folder)
         # uv's cache holds the same files by hard link, so nothing is freed while it does.
         shutil.rmtree(cache_dir("uv"), ignore_errors=True)
+
+
+def _repoint_scripts(original: Path, folder: Path) -> None:
+    """`torchrun`, `activate` and the like name their environment, and would start the wheel's code."""
+    for script in (folder / "bin").iterdir():
+        if script.is_file() and not script.is_symlink() and bytes(original) in (text := script.read_bytes()):
+            mode = script.stat().st_mode
+            write_atomically(script, text.replace(bytes(original), bytes(folder)))
+            script.chmod(mode)
 
 
 def _run_logged(command: list[str], folder: Path, env: dict[str, str], log: BuildLog) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import docker.errors
 
 from runner.backends import engine
-from runner.backends.container import OWNER_LABEL, copy_wheels_out
+from runner.backends.container import OWNER_LABEL, copy_files_out
 from runner.console import Progress, notice
 from runner.errors import EngineError, InputError
 from runner.scratch import owner_tag, scratch_dir
@@ -41,7 +41,7 @@ class Registry:
             cleanup.callback(self._api.remove_image, image)
             container = self._api.create_container(image, "never-started", labels={OWNER_LABEL: owner_tag()})["Id"]
             cleanup.callback(self._api.remove_container, container)
-            copy_wheels_out(self._api, container, "/wheel", output)
+            copy_files_out(self._api, container, "/wheel", output, ".whl")
         return True
 
     def push_image(self, local_name: str, key: str) -> str:

@@ -17,6 +17,7 @@ from runner.scratch import cache_dir
 _WHOLE_FOLDERS = {
     "uv": "downloads for virtual environments",
     "ccache": "compiler cache of the host",
+    "patches": "compiled objects for patching wheels",
     "bytecode": "bytecode for python: builds",
     "logs": "logs of `runner build`",
 }
@@ -64,6 +65,8 @@ def _folders() -> Iterator[tuple[CacheEntry, Path]]:
         yield entry(wheel.parent, "wheel", wheel.name)
     for clone in cache_dir("repositories").glob("*/.git"):
         yield entry(clone.parent, "repository", "a git clone")
+    for compiler in cache_dir("compilers").iterdir():
+        yield entry(compiler, "compiler", "a compiler for patching wheels")
     for name, description in _WHOLE_FOLDERS.items():
         if any(cache_dir(name).iterdir()):
             yield entry(cache_dir(name), "files", description)

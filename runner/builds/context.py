@@ -1,17 +1,16 @@
 """A recipe as the folder of steps that `docker/install.py` carries out, in an image or on the host."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 from typing import Any
 
 from runner.builds.model import Recipe, Source
-from runner.builds.repository import Repository
+from runner.scratch import link_or_copy
 from runner.settings import asset_dir
 
 # Each is a layer of the image. The first holds what is slow to install and common to many builds.
-STEPS = ("shared", "packages", "overlay")
+STEPS = ("shared", "packages")
 # A requirement, or a wheel on this machine.
 Installable = str | Path | None
 
@@ -44,32 +43,12 @@ def write_context(folder: Path, recipe: Recipe, torch: Installable, vision: Inst
         shared["toolchain"] = recipe.toolchain
         if torch:
             installs.insert(0, {"packages": [_staged(torch, folder / "packages")]})
-    steps = {
-        "shared": shared,
-        "packages": packages,
-        "overlay": {"overlay": _staged_overlay(recipe, folder / "overlay")},
-    }
-    for step, content in steps.items():
+    for step, content in {"shared": shared, "packages": packages}.items():
         (folder / step / "step.json").write_text(json.dumps(content, sort_keys=True))
 
 
 def _staged(package: str | Path, folder: Path) -> str:
     if isinstance(package, str):
         return package
-    try:
-        os.link(package, folder / package.name)
-    except OSError:
-        shutil.copy(package, folder)
+    link_or_copy(package, folder / package.name)
     return f"./{package.name}"
-
-
-def _staged_overlay(recipe: Recipe, folder: Path) -> list[str]:
-    if recipe.overlay is None:
-        return []
-    repository = Repository(recipe.overlay.repository)
-    commit = repository.resolve(recipe.overlay.commit)
-    for path in recipe.overlay.files:
-        target = folder / "files" / path
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(repository.read(commit, path) or b"")
-    return sorted(recipe.overlay.files)

@@ -23,11 +23,17 @@ class GitError(ServiceError):
         return any(sign in self.stderr for sign in ("couldn't find remote ref", "not our ref", "unadvertised"))
 
 
-def git_bytes(folder: Path, *arguments: str, config: dict[str, str] | None = None) -> bytes:
+def git_bytes(
+    folder: Path,
+    *arguments: str,
+    config: dict[str, str] | None = None,
+    stdin: bytes = b"",
+    env: dict[str, str] | None = None,
+) -> bytes:
     # A hook or an alias may have pointed git at another repository.
     pointers = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
     environment = {name: value for name, value in os.environ.items() if name not in pointers}
-    environment.update(GIT_TERMINAL_PROMPT="0", GIT_OPTIONAL_LOCKS="0", LC_ALL="C")
+    environment.update(GIT_TERMINAL_PROMPT="0", GIT_OPTIONAL_LOCKS="0", LC_ALL="C", **(env or {}))
     # Through the environment, since the values may hold credentials that `ps` would show.
     position = int(environment.get("GIT_CONFIG_COUNT") or 0)
     for key, value in {"core.hooksPath": os.devnull, "core.autocrlf": "false", **(config or {})}.items():
@@ -36,7 +42,7 @@ def git_bytes(folder: Path, *arguments: str, config: dict[str, str] | None = Non
     environment["GIT_CONFIG_COUNT"] = str(position)
     try:
         result = subprocess.run(
-            ["git", "-C", str(folder), *arguments], env=environment, capture_output=True, stdin=subprocess.DEVNULL
+            ["git", "-C", str(folder), *arguments], env=environment, capture_output=True, input=stdin
         )
     except FileNotFoundError:
         raise ServiceError("git is not installed.", "Install git to use commits and nightlies.") from None

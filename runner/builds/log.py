@@ -18,7 +18,15 @@ _MAX_LOG_BYTES = 256 << 20
 _LONGEST_LINE = 1 << 16
 _SHOWN_LINES = 8
 # Before anything of its kind has been built on this machine.
-_FIRST_GUESS_SECONDS = {"install": 90, "torch": 3600, "torchvision": 600}
+_FIRST_GUESS_SECONDS = {
+    "install": 90,
+    "torch": 3600,
+    "torchvision": 600,
+    "objects": 40,
+    "link": 10,
+    "overlay": 5,
+    "wheel-facts": 5,
+}
 
 
 class BuildLog:
@@ -65,13 +73,21 @@ class BuildLog:
                 self._progress.update(line)
 
 
+def expected_seconds(kind: str, backend: str) -> float:
+    """As long as the last build of this kind took."""
+    memo = _memo(kind, backend)
+    return float(json.loads(memo.read_bytes()) if memo.exists() else _FIRST_GUESS_SECONDS[kind])
+
+
+def _memo(kind: str, backend: str) -> Path:
+    return cache_dir("indexes") / f"{kind}-{backend}.seconds"
+
+
 @contextlib.contextmanager
-def build_log(path: Path, title: str, kind: str, backend: str) -> Iterator[BuildLog]:
-    """The time left is estimated from the last build of this kind."""
-    memo = cache_dir("indexes") / f"{kind}-{backend}.seconds"
-    expected = json.loads(memo.read_bytes()) if memo.exists() else _FIRST_GUESS_SECONDS[kind]
+def build_log(path: Path, title: str, kind: str, backend: str, pieces: float = 1) -> Iterator[BuildLog]:
+    expected = expected_seconds(kind, backend) * pieces
     path.parent.mkdir(parents=True, exist_ok=True)
     with Progress(f"{title}, in about {duration(expected)}", expected) as progress:
         with contextlib.closing(BuildLog(path, progress)) as log:
             yield log
-        write_atomically(memo, json.dumps(progress.elapsed).encode())
+        write_atomically(_memo(kind, backend), json.dumps(progress.elapsed / pieces).encode())

@@ -3,8 +3,9 @@
 from typing import Literal
 
 from runner.frozen import Frozen, content_key
+from runner.model.patch import Change, Recompiled
 
-Route = Literal["release", "nightly", "wheel", "overlay", "source", "image", "python"]
+Route = Literal["release", "nightly", "wheel", "overlay", "patch", "source", "image", "python"]
 BackendName = Literal["docker", "local"]
 
 
@@ -34,6 +35,7 @@ class Overlay(Frozen):
     commit: str
     # From each path to the SHA-256 of its content.
     files: dict[str, str]
+    removed: tuple[str, ...] = ()
 
 
 # A string is a requirement such as `torch==2.1.0`.
@@ -50,20 +52,28 @@ class Recipe(Frozen):
     # One of PyTorch's indexes, asked before the default index.
     index: str = ""
     overlay: Overlay | None = None
+    recompiled: Recompiled | None = None
     toolchain: bool = False
     # The CUDA toolkit's version, where something is compiled for CUDA.
     cuda_toolkit: str = ""
 
     def without_locations(self) -> "Recipe":
         """A commit is the same wherever its repository lies, so keys leave the place out."""
-        located = {"torch": self.torch, "torchvision": self.torchvision, "overlay": self.overlay}
         return self.model_copy(
             update={
                 name: part.model_copy(update={"repository": ""})
-                for name, part in located.items()
-                if isinstance(part, Source | Overlay)
+                for name, part in self
+                if isinstance(part, Source | Overlay | Recompiled)
             }
         )
+
+    @property
+    def is_patched(self) -> bool:
+        return bool(self.overlay or self.recompiled)
+
+    def unpatched(self) -> "Recipe":
+        """The wheel's own environment, which all its patches share."""
+        return self.model_copy(update={"overlay": None, "recompiled": None})
 
 
 class Build(Frozen):
@@ -87,3 +97,10 @@ class Build(Frozen):
     # For `image:` the image, for `python:` the interpreter.
     target: str = ""
     from_cache: bool = False
+    # Why it takes its route, where there was a choice.
+    reason: str = ""
+    change: Change | None = None
+    # The nightly, where the commit's own change is measured on top of it and not in the commit's tree.
+    carried_onto: str = ""
+    # What a reader of the report must know, such as edits that are not in the build.
+    notes: tuple[str, ...] = ()

@@ -8,27 +8,35 @@ from runner.backends.base import Backend, Environment
 from runner.builds import wheels
 from runner.builds.context import Installable, write_context
 from runner.builds.log import build_log
-from runner.builds.model import Build, Package, Recipe, Source, WheelFile
+from runner.builds.model import Build, Overlay, Package, Recipe, Source, WheelFile
+from runner.builds.patch.changes import restore
 from runner.builds.repository import Repository
-from runner.builds.source import builder_recipe, compiled_key
+from runner.builds.source import builder_recipe, compiled_key, parallel_compiles
 from runner.console import notice
+from runner.environments.patch.library import PatchLibrary, tool_version
+from runner.environments.patch.step import write_step
 from runner.errors import BuildError
 from runner.frozen import content_key
+from runner.model.patch import Recompiled
 from runner.scratch import cache_dir, exclusive, scratch_dir
 from runner.settings import asset_dir
-
-_BYTES_PER_COMPILE_JOB = {"cpu": 2.5 * 2**30, "cuda": 5 * 2**30}
 
 
 def provision(build: Build, backend: Backend, log_path: Path | None = None) -> Environment:
     if build.recipe is None:
         return backend.existing(build.target)
     log_path = log_path or cache_dir("logs") / f"{environment_key(build.recipe, backend)}.log"
+    if build.change and not backend.find(environment_key(build.recipe, backend)):
+        for part in (build.recipe.torch, build.recipe.overlay, build.recipe.recompiled):
+            if isinstance(part, Source | Overlay | Recompiled):
+                restore(Repository(part.repository), build.change)
     return _environment(build.recipe, build.name, backend, log_path)
 
 
 def environment_key(recipe: Recipe, backend: Backend) -> str:
     installers = [(asset_dir("docker") / name).read_text() for name in ("Dockerfile", "install.py")]
+    if recipe.is_patched:
+        installers += [(asset_dir("docker") / "overlay.py").read_text(), tool_version()]
     return content_key(recipe.without_locations(), backend.system_of(recipe), installers)
 
 
@@ -43,6 +51,8 @@ def missing_keys(build: Build, backend: Backend) -> list[str]:
     recipe = build.recipe
     if recipe is None or backend.find(key := environment_key(recipe, backend)):
         return []
+    if recipe.is_patched:
+        return [key, *missing_keys(build.model_copy(update={"recipe": recipe.unpatched()}), backend)]
     downloads = [package.key for package in (recipe.torch, recipe.torchvision) if isinstance(package, WheelFile)]
     return [key, *(key for key in (*downloads, *compiled_sources(recipe, backend)) if not wheels.cached_wheel(key))]
 
@@ -52,11 +62,32 @@ def _environment(recipe: Recipe, name: str, backend: Backend, log_path: Path) ->
     with exclusive(key, f"the build of {name}"):
         if found := backend.find(key):
             return found
+        if recipe.is_patched:
+            return _patched(key, recipe, name, backend, log_path)
         torch, vision = (_installable(p, recipe, name, backend, log_path) for p in (recipe.torch, recipe.torchvision))
         backend.prepare_parent(recipe)
         with scratch_dir() as context, build_log(log_path, f"Installing {name}", "install", backend.name) as log:
             write_context(context, recipe, torch, vision, backend.machine().architecture)
             return backend.install(key, recipe, _summary(recipe), context, log)
+
+
+def _patched(key: str, recipe: Recipe, name: str, backend: Backend, log_path: Path) -> Environment:
+    wheel = _environment(recipe.unpatched(), f"the wheel under {name}", backend, log_path)
+    library = (
+        PatchLibrary(recipe, backend, _patch_builder(recipe, backend, log_path), log_path)
+        if recipe.recompiled
+        else None
+    )
+    with scratch_dir() as step:
+        write_step(step, recipe.overlay, library)
+        with build_log(log_path, f"Patching the wheel for {name}", "overlay", backend.name) as log:
+            return backend.derive(key, wheel, _summary(recipe), step, log)
+
+
+def _patch_builder(recipe: Recipe, backend: Backend, log_path: Path) -> Environment:
+    needs_compiler = recipe.toolchain or bool(recipe.recompiled and recipe.recompiled.with_system_compiler)
+    builder = recipe.unpatched().model_copy(update={"toolchain": needs_compiler})
+    return _environment(builder, "the wheel with a compiler", backend, log_path)
 
 
 def _installable(package: Package | None, recipe: Recipe, name: str, backend: Backend, log_path: Path) -> Installable:
@@ -93,8 +124,7 @@ def compiled_wheel(source: Source, recipe: Recipe, name: str, backend: Backend, 
 
 def _jobs(backend: Backend, recipe: Recipe) -> int:
     machine = backend.machine()
-    by_memory = machine.memory_bytes // _BYTES_PER_COMPILE_JOB["cuda" if recipe.cuda_toolkit else "cpu"]
-    return max(1, min(len(machine.cpus), int(by_memory)))
+    return parallel_compiles(len(machine.cpus), machine.memory_bytes, "cuda" if recipe.cuda_toolkit else "cpu")
 
 
 def _pack(tree: Path, commit: str, archive: Path) -> None:
@@ -123,4 +153,6 @@ def _summary(recipe: Recipe) -> str:
     parts = [short(package) for package in (recipe.torch or "builder", recipe.torchvision) if package]
     if recipe.overlay:
         parts.append(f"overlay {recipe.overlay.commit[:10]}")
+    if recipe.recompiled:
+        parts.append(f"recompiled {recipe.recompiled.commit[:10]}")
     return ", ".join([*parts, f"Python {recipe.python}", *(["compiler"] if recipe.toolchain else [])])

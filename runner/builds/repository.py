@@ -57,10 +57,13 @@ class Repository:
     def git(self, *arguments: str) -> str:
         return git(self._clone, *arguments, config=self._config)
 
+    def git_bytes(self, *arguments: str, stdin: bytes = b"", env: dict[str, str] | None = None) -> bytes:
+        return git_bytes(self._clone, *arguments, config=self._config, stdin=stdin, env=env)
+
     def read(self, commit: str, path: str) -> bytes | None:
         if not self.git("ls-tree", commit, "--", path):
             return None
-        return git_bytes(self._clone, "cat-file", "blob", f"{commit}:{path}", config=self._config)
+        return self.git_bytes("cat-file", "blob", f"{commit}:{path}")
 
     def resolve(self, ref: str) -> str:
         commit = self.find(ref)
@@ -74,7 +77,7 @@ class Repository:
         if self._checkout and (commit := _lookup(self._checkout, ref)):
             if ref == "HEAD" and git(self._checkout, "status", "--porcelain", "--untracked-files=no"):
                 notice(f"{self.location} has uncommitted changes. They are not part of git:HEAD.")
-            return commit if self._has(commit) else self._fetch_one(commit, "origin")
+            return commit if self.has(commit) else self._fetch_one(commit, "origin")
         name, steps = re.split(r"(?=[~^])|$", ref, maxsplit=1)
         commit = self._find_sha(name) if _is_sha(name) else self._fetch_one(name, "upstream")
         return _lookup(self._clone, commit + steps) if commit else None
@@ -103,7 +106,7 @@ class Repository:
         return refs
 
     def fetch_commits(self, commits: list[str]) -> None:
-        if missing := [commit for commit in commits if not self._has(commit)]:
+        if missing := [commit for commit in commits if not self.has(commit)]:
             try:
                 self._fetch("upstream", *(f"{commit}:refs/kept/{commit}" for commit in missing))
             except GitError:
@@ -160,13 +163,13 @@ class Repository:
         path.touch()  # its last use
         return path
 
-    def _has(self, commit: str) -> bool:
+    def has(self, commit: str) -> bool:
         # Unlike a look-up by name, this never makes a partial clone ask its remote.
         return commit in self.git("rev-parse", f"--disambiguate={commit}")
 
     def _find_sha(self, sha: str) -> str | None:
         if len(sha) == 40:
-            return sha if self._has(sha) else self._fetch_one(sha, "upstream")
+            return sha if self.has(sha) else self._fetch_one(sha, "upstream")
         # An abbreviation cannot be fetched, and is only known to be unique among what has been.
         if self.github:
             return self._find_sha(GitHub.from_environment().full_sha(self.github, sha))

@@ -17,6 +17,11 @@ _TORCH_FLAGS = {
     "USE_OPENMP": "1",
     "CMAKE_POLICY_VERSION_MINIMUM": "3.5",  # older submodules under CMake 4
 }
+_BYTES_PER_COMPILE = {"cpu": 2.5 * 2**30, "cuda": 5 * 2**30}
+
+
+def parallel_compiles(cpus: int, memory_bytes: int, device: str) -> int:
+    return max(1, min(cpus, int(memory_bytes // _BYTES_PER_COMPILE[device])))
 
 
 def torch_source(

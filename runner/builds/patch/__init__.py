@@ -1,0 +1,1 @@
+"""Whether a commit can be patched into a wheel, and with which files."""

@@ -1,0 +1,121 @@
+"""The source files of one commit, and which includes which."""
+
+import functools
+import json
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.builds.git import GitError
+from runner.builds.repository import Repository
+from runner.scratch import cache_dir, write_atomically
+
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+REGULAR_MODES = ("100644", "100755")
+# Python too, since the code generators and inductor write includes.
+_SCANNED = ("aten", "c10", "caffe2", "functorch", "tools/autograd", "torch", "torchgen")
+_INCLUDE = r'#\s*include\s*[<"]([^>"\n]+)[>"]'
+
+
+@dataclass(frozen=True)
+class Entry:
+    mode: str
+    id: str
+
+
+class SourceTree:
+    """Includes are read as text, whatever `#if` stands around them, so none that a compiler follows is missed."""
+
+    def __init__(self, repository: Repository, commit: str, near: "SourceTree | None" = None) -> None:
+        """Only the files that differ from `near` are read."""
+        self.repository, self.commit, self._near = repository, commit, near
+        listing = repository.git("ls-tree", "-r", "-z", commit)
+        found = re.findall(r"(\d+) \w+ (\w+)\t([^\0]+)", listing)
+        self.entries = {path: Entry(mode, id) for mode, id, path in found if ".." not in path.split("/")}
+
+    def differing(self, other: "SourceTree") -> list[str]:
+        return sorted(p for p in {*self.entries, *other.entries} if self.entries.get(p) != other.entries.get(p))
+
+    def read(self, paths: Iterable[str]) -> dict[str, bytes]:
+        """In one call of git. What is no regular file is left out."""
+        wanted = [path for path in paths if path in self.entries and self.entries[path].mode in REGULAR_MODES]
+        ids = "".join(f"{self.entries[path].id}\n" for path in wanted)
+        stream, position, contents = self.repository.git_bytes("cat-file", "--batch", stdin=ids.encode()), 0, {}
+        for path in wanted:
+            start = stream.index(b"\n", position) + 1
+            position = start + int(stream[position:start].split()[2]) + 1
+            contents[path] = stream[start : position - 1]
+        return contents
+
+    def text(self, path: str) -> str:
+        return self.read([path]).get(path, b"").decode(errors="replace")
+
+    def write(self, paths: Iterable[str], folder: Path) -> None:
+        for path, content in self.read(paths).items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(content)
+
+    def download(self, *pathspecs: str) -> None:
+        """A diff makes a partial clone fetch its files in one request, and not in one for each."""
+        self.repository.git("diff-tree", "-r", "--shortstat", EMPTY_TREE, self.commit, "--", *pathspecs)
+
+    def included_by(self, path: str) -> set[str]:
+        """The file and all that it reaches. A header from elsewhere stands under the name that it is included by."""
+        return _reachable(path, self._includes)
+
+    def includers_of(self, path: str) -> set[str]:
+        return _reachable(path, self._includers) - {path}
+
+    @functools.cached_property
+    def _includes(self) -> dict[str, list[str]]:
+        def located(name: str, folder: str) -> str:
+            places = (posixpath.normpath(f"{folder}/{name}"), f"aten/src/{name}")
+            return next((place for place in places if place in self.entries), name)
+
+        return {path: [located(n, posixpath.dirname(path)) for n in names] for path, names in self._names.items()}
+
+    @functools.cached_property
+    def _includers(self) -> dict[str, list[str]]:
+        includers = defaultdict(list)
+        for path, headers in self._includes.items():
+            for header in headers:
+                includers[header].append(path)
+        return includers
+
+    @functools.cached_property
+    def _names(self) -> dict[str, list[str]]:
+        if self._near:
+            changed = [path for path in self.differing(self._near) if path.startswith(_SCANNED)]
+            texts = {path: content.decode(errors="replace") for path, content in self.read(changed).items()}
+            return {**self._near._names, **{path: re.findall(_INCLUDE, texts.get(path, "")) for path in changed}}
+        memo = cache_dir("indexes") / f"{self.commit}.includes"
+        if not memo.exists():
+            write_atomically(memo, json.dumps(self._scan()).encode())
+        names: dict[str, list[str]] = json.loads(memo.read_bytes())
+        return names
+
+    def _scan(self) -> dict[str, list[str]]:
+        self.download(*_SCANNED)
+        plain = ("--no-color", "--no-line-number", "--no-column", "-z", "-I")
+        try:
+            lines = self.repository.git("grep", *plain, "-F", "include", self.commit, "--", *_SCANNED)
+        except GitError as error:
+            if error.stderr:
+                raise
+            lines = ""  # nothing matched
+        names: dict[str, list[str]] = defaultdict(list)
+        for path, line in re.findall(rf"^{self.commit}:([^\0]+)\0(.*)", lines, re.MULTILINE):
+            names[path] += re.findall(_INCLUDE, line)
+        return {path: found for path, found in names.items() if found}
+
+
+def _reachable(start: str, edges: dict[str, list[str]]) -> set[str]:
+    seen, waiting = {start}, [start]
+    while waiting:
+        found = set(edges.get(waiting.pop(), ())) - seen
+        seen |= found
+        waiting += found
+    return seen

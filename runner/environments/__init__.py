@@ -1,0 +1,1 @@
+"""From a pinned build to something that a worker can start in. Internal."""

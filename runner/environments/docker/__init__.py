@@ -1,0 +1,1 @@
+"""Environments as images of a Docker engine."""

@@ -1,0 +1,1 @@
+"""A wheel's environment with files laid over it or recompiled."""

@@ -1,0 +1,145 @@
+"""Has the tool compile and link a patch in the wheel's environment, unless the cache has it."""
+
+import functools
+import json
+import math
+import shutil
+from pathlib import Path
+from typing import Any
+
+from runner.backends.base import Backend, Environment
+from runner.builds.log import BuildLog, build_log
+from runner.builds.model import Recipe
+from runner.builds.patch.tree import SourceTree
+from runner.builds.repository import Repository
+from runner.builds.source import parallel_compiles
+from runner.environments.patch import compilers, tool
+from runner.environments.patch.flags import WheelFacts, flags_by_capability
+from runner.environments.patch.headers import write_headers
+from runner.environments.patch.objects import PlannedObject, plan_objects
+from runner.errors import BuildError
+from runner.frozen import content_key
+from runner.scratch import cache_dir, exclusive, link_or_copy, scratch_dir, write_atomically
+from runner.text import count
+
+LIBRARY, FACTS = "libtorch_patch.so", "libtorch_patch.json"
+_TOOL = Path(tool.__file__).parent
+_ENTRY_POINT = "import sys\nfrom torch_ab_tool.job import main\nmain(sys.argv[1])\n"
+
+
+class PatchRefused(BuildError):
+    """Only compiling could show that this patch would not be faithful."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"The change cannot be patched into the wheel: {reason}.", "Compile it with --from-source.")
+        self.reason = reason
+
+
+@functools.cache
+def tool_version() -> str:
+    return content_key([path.read_text() for path in sorted(_TOOL.parent.rglob("*")) if path.suffix in (".py", ".h")])
+
+
+class PatchLibrary:
+    def __init__(self, recipe: Recipe, backend: Backend, builder: Environment, log_path: Path) -> None:
+        assert recipe.recompiled
+        self._patch, self._backend, self._builder, self._log_path = recipe.recompiled, backend, builder, log_path
+        self._wheel_key = content_key(str(recipe.torch), recipe.python, recipe.index, backend.system_of(recipe))
+        repository = Repository(self._patch.repository)
+        self._original = SourceTree(repository, repository.resolve(self._patch.wheel_commit))
+        self._changed = SourceTree(repository, repository.resolve(self._patch.commit), self._original)
+
+    def write(self, folder: Path) -> None:
+        """The library, and beside it what its loader needs."""
+        if not self.wheel.has_library:
+            raise PatchRefused("the wheel has no libtorch_cpu.so")
+        flags = self.flags()
+        tools = content_key(self._wheel_key, self._patch.with_system_compiler)
+        originals, changed = (plan_objects(self._patch.files, t, flags, tools) for t in (self._original, self._changed))
+        key = content_key(tool_version(), [planned.key for planned in originals], [planned.key for planned in changed])
+        memo, library = (cache_dir("patches") / f"{key}{suffix}" for suffix in (".json", ".so"))
+        with exclusive(key, "this patch"):
+            result = json.loads(memo.read_bytes()) if memo.exists() else self._link(originals, changed, library)
+            if "refusal" in result:  # not kept, since a header that was out of reach may come back
+                raise PatchRefused(result["refusal"])
+            write_atomically(memo, json.dumps(result).encode())
+        link_or_copy(library, folder / LIBRARY)
+        wheel_compiler = f"GCC {self.wheel.gcc}" if self.wheel.gcc else "a compiler other than GCC"
+        about = {"commit": self._patch.commit, "files": self._patch.files, "wheel_compiler": wheel_compiler}
+        (folder / FACTS).write_text(json.dumps({**result, **about}))
+
+    def flags(self) -> dict[str, list[str]]:
+        return flags_by_capability(self.wheel, self._original)
+
+    @functools.cached_property
+    def wheel(self) -> WheelFacts:
+        memo = cache_dir("indexes") / f"{self._wheel_key}.facts"
+        if not memo.exists():
+            title = "Reading how the wheel was compiled"
+            with scratch_dir() as folder, build_log(self._log_path, title, "wheel-facts", self._backend.name) as log:
+                if self._run({"task": "describe"}, folder, None, log):
+                    raise log.failure(title)
+                write_atomically(memo, (folder / "output/result.json").read_bytes())
+        return WheelFacts.model_validate_json(memo.read_bytes())
+
+    def _link(self, originals: list[PlannedObject], changed: list[PlannedObject], library: Path) -> dict[str, Any]:
+        compiler = self._compiler()
+        machine = self._backend.machine()
+        parallel = parallel_compiles(len(machine.cpus), machine.memory_bytes, "cpu")
+        everything = {planned.key: planned for planned in (*originals, *changed)}.values()
+        missing = [planned for planned in everything if not planned.cached.exists()]
+        job = {
+            "task": "link",
+            "compiler": compilers.PROGRAM if compiler else "c++",
+            "parallel": parallel,
+            "originals": [planned.in_job("original") for planned in originals],
+            "changed": [planned.in_job("changed") for planned in changed],
+        }
+        files = count(len(self._patch.files), "C++ file")
+        title = f"Compiling {count(len(missing), 'object')} of {files}" if missing else f"Linking {files}"
+        # The time of a link alone says nothing of a compile's.
+        kind, rounds = ("objects", math.ceil(len(missing) / parallel)) if missing else ("link", 1)
+        with scratch_dir() as folder:
+            (folder / "cached").mkdir()
+            for planned in everything:
+                if planned not in missing:
+                    link_or_copy(planned.cached, folder / "cached" / planned.cached.name)
+            self._write_sources(set().union(*(planned.inputs for planned in missing)), folder)
+            with build_log(self._log_path, title, kind, self._backend.name, rounds) as log:
+                try:
+                    code = self._run(job, folder, compiler, log)
+                finally:
+                    for planned in missing:
+                        if (made := folder / "output" / planned.cached.name).exists():
+                            made.replace(planned.cached)
+                if code:
+                    raise log.failure("Compiling the change")
+            if (folder / "output" / LIBRARY).exists():
+                (folder / "output" / LIBRARY).replace(library)
+            result: dict[str, Any] = json.loads((folder / "output/result.json").read_bytes())
+        return result
+
+    def _compiler(self) -> Path | None:
+        if self._patch.with_system_compiler:
+            return None
+        if not self.wheel.gcc:
+            raise compilers.CompilerUnavailable("The wheel was not built with GCC.")
+        return compilers.fetch_gcc(self.wheel.gcc)
+
+    def _write_sources(self, included: set[str], folder: Path) -> None:
+        # An include that a macro names is not in `included`, and must not fall back on the wheel's old copy.
+        changed = {path for path in self._changed.differing(self._original) if path.startswith("aten/")}
+        self._original.write(included | changed, folder / "original")
+        self._changed.write(included | changed, folder / "changed")
+        for path in changed - self._changed.entries.keys():
+            if not (deleted := folder / "changed" / path).exists():
+                deleted.parent.mkdir(parents=True, exist_ok=True)
+                deleted.write_text('#error "the change deletes this file"\n')
+        write_headers(included, self.wheel, self._original, folder / "third_party")
+
+    def _run(self, job: dict[str, Any], folder: Path, compiler: Path | None, log: BuildLog) -> int:
+        shutil.copytree(_TOOL, folder / "torch_ab_tool", ignore=shutil.ignore_patterns("__pycache__"))
+        (folder / "job.py").write_text(_ENTRY_POINT)
+        (folder / "job.json").write_text(json.dumps(job))
+        (folder / "output").mkdir()
+        return self._backend.run_job(self._builder, folder, compiler, log)

@@ -1,0 +1,25 @@
+"""The folder that turns a wheel's environment into a patched one."""
+
+import json
+import shutil
+from pathlib import Path
+
+from runner.builds.model import Overlay
+from runner.builds.patch.tree import SourceTree
+from runner.builds.repository import Repository
+from runner.environments.patch.library import PatchLibrary
+from runner.settings import asset_dir
+
+
+def write_step(folder: Path, overlay: Overlay | None, library: PatchLibrary | None) -> None:
+    files = folder / "files"
+    (files / "torch/lib").mkdir(parents=True)
+    shutil.copy(asset_dir("docker") / "overlay.py", folder)
+    (folder / "removed.json").write_text(json.dumps(overlay.removed if overlay else []))
+    if overlay:
+        repository = Repository(overlay.repository)
+        SourceTree(repository, repository.resolve(overlay.commit)).write(overlay.files, files)
+    if library:
+        library.write(files / "torch/lib")
+        shutil.copy(Path(__file__).with_name("loader.py"), files / "torch_ab_patch.py")
+        (files / "torch_ab_patch.pth").write_text("import torch_ab_patch\n")

@@ -1,0 +1,108 @@
+"""The symbols and relocations of x86-64 ELF files. With numpy, since torch's library has half a million."""
+
+from __future__ import annotations
+
+import mmap
+import struct
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy
+
+LOCAL, STRONG, WEAK = 0, 1, 2
+FUNCTION, SECTION, FILE, THREAD_LOCAL = 2, 3, 4, 6
+_RELOCATIONS, _WRITABLE = 4, 1
+_LARGE_INDEX = 0xFFFF
+_SECTION_HEADER = struct.Struct("<IIQQQQIIQQ")
+_SYMBOL = numpy.dtype(
+    [("name", "<u4"), ("info", "u1"), ("other", "u1"), ("section", "<u2"), ("address", "<u8"), ("size", "<u8")]
+)
+_RELOCATION = numpy.dtype([("offset", "<u8"), ("kind", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
+
+
+class Section(NamedTuple):
+    name: str
+    kind: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    applies_to: int
+
+    @property
+    def is_mutable(self) -> bool:
+        return bool(self.flags & _WRITABLE) and not self.name.startswith(".data.rel.ro")
+
+
+class Symbol(NamedTuple):
+    name: str
+    kind: int
+    binding: int
+    is_hidden: bool
+    # 0 for one that another file must define.
+    section: int
+    address: int
+    size: int
+
+
+class Relocation(NamedTuple):
+    offset: int
+    kind: int
+    symbol: int
+    addend: int
+
+
+class Elf:
+    def __init__(self, path: Path) -> None:
+        with path.open("rb") as stream:
+            self._bytes = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        (table,) = struct.unpack_from("<Q", self._bytes, 0x28)
+        count, names = struct.unpack_from("<HH", self._bytes, 0x3C)
+        # Numbers that do not fit the file's header are in that of section 0.
+        first = _SECTION_HEADER.unpack_from(self._bytes, table)
+        end = table + (count or first[5]) * _SECTION_HEADER.size
+        headers = list(_SECTION_HEADER.iter_unpack(self._bytes[table:end]))
+        strings = headers[first[6] if names == _LARGE_INDEX else names][4]
+        self.sections = [Section(self._string(strings + header[0]), *header[1:8]) for header in headers]
+        self._relocations = {s.applies_to: s for s in self.sections if s.kind == _RELOCATIONS}
+
+    def section(self, name: str) -> Section | None:
+        return next((section for section in self.sections if section.name == name), None)
+
+    def content(self, section: Section, dtype: Any = numpy.uint8) -> Any:
+        return numpy.frombuffer(self._bytes, dtype, section.size // numpy.dtype(dtype).itemsize, section.offset)
+
+    def symbols(self, table: str = ".symtab") -> list[Symbol]:
+        section = self.section(table)
+        if section is None:
+            return []
+        strings = self.sections[section.link].offset
+        large = self.section(".symtab_shndx")
+        indices = self.content(large, "<u4").tolist() if large else []
+        return [
+            Symbol(
+                self._string(strings + name),
+                info & 15,
+                info >> 4,
+                other & 3 in (1, 2),
+                indices[position] if index == _LARGE_INDEX else index,
+                address,
+                size,
+            )
+            for position, (name, info, other, index, address, size) in enumerate(
+                self.content(section, _SYMBOL).tolist()
+            )
+        ]
+
+    def relocations_of(self, section: int) -> list[Relocation]:
+        table = self._relocations.get(section)
+        return list(map(Relocation._make, self.content(table, _RELOCATION).tolist())) if table else []
+
+    def relocations_against(self, symbols: list[int]) -> list[Relocation]:
+        """In a library: where the loader writes the addresses of these dynamic symbols."""
+        tables = [self.content(section, _RELOCATION) for section in self.sections if section.kind == _RELOCATIONS]
+        return [Relocation._make(row) for t in tables for row in t[numpy.isin(t["symbol"], symbols)].tolist()]
+
+    def _string(self, offset: int) -> str:
+        return self._bytes[offset : self._bytes.find(b"\0", offset)].decode(errors="replace")

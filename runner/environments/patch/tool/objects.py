@@ -1,0 +1,51 @@
+"""One compiled file: what it defines, what it needs, and what it does when it is loaded."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from .elf import FUNCTION, LOCAL, SECTION, Elf, Symbol
+
+_CALL, _JUMP = 0xE8, 0xE9
+
+
+class CompiledFile:
+    def __init__(self, path: Path, source: str, name_in_wheel: str) -> None:
+        self.path, self.source, self.name_in_wheel = path, source, name_in_wheel
+        self._elf = Elf(path)
+        self._symbols = self._elf.symbols()
+        shared = [symbol for symbol in self._symbols if symbol.binding != LOCAL]
+        self.defined = {symbol.name: symbol for symbol in shared if symbol.section}
+        self.needed = {symbol.name for symbol in shared if not symbol.section}
+        self.local_functions = {s.name: s for s in self._symbols if s.binding == LOCAL and s.kind == FUNCTION}
+
+    def is_mutable(self, symbol: Symbol) -> bool:
+        return self._elf.sections[symbol.section].is_mutable
+
+    def at_load_time(self) -> tuple[set[str], set[str]]:
+        """What the static initialisers call in other files, and which of this file's shared variables they use.
+
+        Each function has a section of its own, so its relocations are its calls.
+        """
+        elf = self._elf
+        waiting = [
+            self._symbols[relocation.symbol].section
+            for index, section in enumerate(elf.sections)
+            if section.name.startswith((".init_array", ".ctors"))
+            for relocation in elf.relocations_of(index)
+        ]
+        seen, calls, variables = set(waiting), set(), set()
+        while waiting:
+            index = waiting.pop()
+            code = elf.content(elf.sections[index])
+            for relocation in elf.relocations_of(index):
+                target = self._symbols[relocation.symbol]
+                if code[relocation.offset - 1] not in (_CALL, _JUMP):
+                    if target.name in self.defined and target.kind not in (FUNCTION, SECTION):
+                        variables.add(target.name)
+                elif not target.section:
+                    calls.add(target.name)
+                elif target.section not in seen:
+                    seen.add(target.section)
+                    waiting.append(target.section)
+        return calls, variables

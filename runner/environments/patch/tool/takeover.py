@@ -1,0 +1,90 @@
+"""Which of the wheel's symbols the recompiled files take over, as they would if the library were linked again."""
+
+from __future__ import annotations
+
+from .elf import FUNCTION, STRONG, THREAD_LOCAL, Symbol
+from .library import WheelLibrary
+from .objects import CompiledFile
+
+# `jmp *0(%rip)` and an address.
+JUMP_BYTES = 14
+
+
+def is_kernel_slot(name: str) -> bool:
+    """What REGISTER_DISPATCH defines."""
+    return name.startswith("_ZN2at6native12DispatchStubI")
+
+
+def _definitions(files: list[CompiledFile]) -> dict[str, tuple[CompiledFile, Symbol]]:
+    """The linker takes a strong definition, and otherwise the first."""
+    everything = [(file, symbol) for file in files for symbol in file.defined.values()]
+    strong = [pair for pair in everything if pair[1].binding == STRONG]
+    return {symbol.name: (file, symbol) for file, symbol in [*reversed(everything), *strong]}
+
+
+class Takeover:
+    def __init__(self, wheel: WheelLibrary, originals: list[CompiledFile], changed: list[CompiledFile]) -> None:
+        self.wheel, self.originals, self.changed = wheel, originals, changed
+        self.counterparts = {file: wheel.counterpart(file) for file in originals}
+        self.old, self.new = _definitions(originals), _definitions(changed)
+        self.removed = {name: pair for name, pair in self.old.items() if self._is_removed(name)}
+        self.needed = {name for file in changed for name in file.needed} - self.new.keys()
+
+    def is_in_replaced_code(self, address: int) -> bool:
+        return any(address in linked.addresses for linked in self.counterparts.values() if linked)
+
+    def replaced_functions(self) -> list[str]:
+        """An inline function or a template counts if the copy that the linker kept came from one of these files."""
+        return [
+            name
+            for name, (_, symbol) in self.new.items()
+            if symbol.kind == FUNCTION
+            and name in self.wheel.shared
+            and (self.is_strong(name) or self.is_in_replaced_code(self.wheel.shared[name].address))
+        ]
+
+    def is_strong(self, name: str) -> bool:
+        return any(name in side and side[name][1].binding == STRONG for side in (self.old, self.new))
+
+    def exports(self) -> set[str]:
+        """All else stays private, or vector code of ours could serve a caller on a CPU that cannot run it."""
+        functions = set(self.replaced_functions())
+        return {
+            name
+            for name, (file, symbol) in self.new.items()
+            if not symbol.is_hidden
+            and (symbol.binding == STRONG or name in functions or (symbol.kind != FUNCTION and file.is_mutable(symbol)))
+        }
+
+    def jumps(self) -> dict[int, str]:
+        """From the entry of each old function to its name. Callers inside the wheel reach a hidden one directly."""
+        gone = [name for name, (_, symbol) in self.removed.items() if symbol.kind == FUNCTION]
+        entries = {self.wheel.shared[name].address: name for name in (*gone, *self.replaced_functions())}
+        return {address: name for address, name in entries.items() if self.wheel.room_at(address) >= JUMP_BYTES}
+
+    def borrowed_functions(self) -> dict[str, int]:
+        """Those that the files call and the wheel does not export, with their addresses."""
+        hidden = (self.needed & self.wheel.shared.keys()) - self.wheel.exported.keys()
+        return {name: self.wheel.shared[name].address for name in hidden if self.wheel.shared[name].kind == FUNCTION}
+
+    def watched_references(self, exports: set[str]) -> list[tuple[str, int, int]]:
+        """The name, place and addend of each pointer in the wheel that must lead to our definition."""
+        names = {n for n in exports if n in self.removed or (self.is_strong(n) and self.new[n][1].kind != THREAD_LOCAL)}
+        return [(name, relocation.offset, relocation.addend) for name, relocation in self.wheel.references_to(names)]
+
+    def equal_sizes(self) -> tuple[int, int]:
+        """How many of the unchanged files' functions are as large as the wheel's, and how many there are."""
+        equal = total = 0
+        for file, linked in self.counterparts.items():
+            theirs = linked.local_functions if linked else {}
+            pairs = [(symbol, theirs.get(name)) for name, symbol in file.local_functions.items()]
+            pairs += [(s, self.wheel.shared.get(name)) for name, s in file.defined.items() if s.binding == STRONG]
+            for ours, other in pairs:
+                # Initialisers are named after their file, and the cold half of a function is not counted twice.
+                if ours.kind == FUNCTION and not ours.name.startswith("_GLOBAL__") and ".cold" not in ours.name:
+                    total += 1
+                    equal += other is not None and other.size == ours.size
+        return equal, total
+
+    def _is_removed(self, name: str) -> bool:
+        return self.old[name][1].binding == STRONG and name not in self.new and name in self.wheel.shared

@@ -1,0 +1,93 @@
+"""The ways in which a patch could leave the wheel's old code or state in use. Each rules the patch out."""
+
+from __future__ import annotations
+
+from . import BrokenSource, Refusal
+from .elf import FUNCTION, STRONG, THREAD_LOCAL
+from .takeover import JUMP_BYTES, Takeover, is_kernel_slot
+
+# What an initialiser may call in torch's own libraries. These only compute a value, or raise an error.
+_HARMLESS_TWICE = (
+    "_ZN3c106detail",
+    "_ZN3c105Error",
+    "_ZN3c105utils",
+    "_ZN3c106Symbol",
+    "_ZN3c106Scalar",
+    "_ZN6caffe28TypeMeta",
+)
+_TORCH_NAMESPACES = ("2at", "3c10", "5torch", "6caffe2")
+
+
+def check(takeover: Takeover) -> None:
+    _dangling_uses(takeover)
+    _missing_capabilities(takeover)
+    _scattered_code(takeover)
+    _unreachable_entries(takeover)
+    _work_at_load_time(takeover)
+    _hidden_state(takeover)
+
+
+def _dangling_uses(takeover: Takeover) -> None:
+    for file in takeover.changed:
+        if gone := sorted(file.needed & takeover.removed.keys()):
+            raise BrokenSource(f"{file.source}: undefined reference to {gone[0]}, which the change removes")
+
+
+def _missing_capabilities(takeover: Takeover) -> None:
+    kernels = [file for file in takeover.changed if ".cpp." in file.name_in_wheel]
+    missing = takeover.wheel.capabilities - {file.name_in_wheel.split(".")[-2] for file in kernels}
+    if kernels and missing:
+        raise Refusal(f"the wheel has {kernels[0].source} for {min(missing)} too, whose flags are not known")
+
+
+def _scattered_code(takeover: Takeover) -> None:
+    """With link-time or profile-guided optimisation, a file's code is no longer in one place."""
+    wheel = takeover.wheel
+    for file, linked in takeover.counterparts.items():
+        for name, symbol in file.defined.items():
+            if linked and symbol.binding == STRONG and symbol.kind == FUNCTION and name in wheel.shared:
+                address = wheel.shared[name].address
+                if address >= wheel.ordinary_code and address not in linked.addresses:
+                    raise Refusal(f"in the wheel, {name} does not lie with the rest of {file.source}")
+
+
+def _unreachable_entries(takeover: Takeover) -> None:
+    wheel = takeover.wheel
+    targets: dict[int, tuple[object, ...]] = {}
+    for name in takeover.replaced_functions():
+        (file, symbol), address = takeover.new[name], wheel.shared[name].address
+        if name in wheel.exported:
+            continue  # its callers look it up by name
+        if wheel.room_at(address) < JUMP_BYTES and takeover.is_strong(name):
+            raise Refusal(f"{name} in {file.source} is not exported, and too short to be redirected")
+        place = file, symbol.section, symbol.address
+        if takeover.is_strong(name) and targets.setdefault(address, place) != place:
+            raise Refusal(f"{name} in {file.source} is not exported, and shares its code with another function")
+
+
+def _work_at_load_time(takeover: Takeover) -> None:
+    """The wheel's initialisers still run, and then ours."""
+    for file in (*takeover.originals, *takeover.changed):
+        calls, variables = file.at_load_time()
+        for name in sorted(calls):
+            is_torchs = name.lstrip("_ZNK").startswith(_TORCH_NAMESPACES) or name in takeover.new
+            if is_torchs and not name.startswith(_HARMLESS_TWICE):
+                raise Refusal(f"{file.source} calls {name} when torch is loaded, which would now happen twice")
+        for name in sorted(variables):
+            is_shared = name in takeover.wheel.exported and file.defined[name].binding == STRONG
+            if is_shared and not is_kernel_slot(name):
+                raise Refusal(f"{file.source} sets up {name} when torch is loaded, which would now happen twice")
+
+
+def _hidden_state(takeover: Takeover) -> None:
+    """The rest of the wheel keeps its own copy of a variable that it does not export."""
+    wheel = takeover.wheel
+    for name, (file, symbol) in takeover.new.items():
+        if symbol.kind == FUNCTION or name not in wheel.shared or name in wheel.exported:
+            continue
+        # Outside at::native, an inline function's variables are made to exist once in each library.
+        is_inline_state = file.is_mutable(symbol) and name.startswith(("_ZN2at6native", "_ZZN2at6native"))
+        if symbol.binding == STRONG or is_inline_state:
+            users = None if symbol.kind == THREAD_LOCAL else wheel.users_of(wheel.shared[name])
+            if users is None or any(a >= wheel.ordinary_code and not takeover.is_in_replaced_code(a) for a in users):
+                raise Refusal(f"{file.source} shares the variable {name} with other files, and the wheel hides it")

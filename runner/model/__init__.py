@@ -1,0 +1,1 @@
+"""The records that a run is made of. No I/O. Internal."""
