@@ -38,7 +38,7 @@ def obstacle(recipe: Recipe, wheel: Environment, kind: type[PatchLibrary]) -> st
     log_path = cache_dir("logs") / f"{key}.log"
     try:
         with scratch_dir() as step:
-            write_step(step, None, kind(recipe, backend, wheel, log_path))
+            write_step(step, None, kind(recipe, backend, log_path), wheel)
             with build_log(log_path, "Patching the wheel", "overlay", backend.name) as log:
                 patched = backend.derive(key, wheel, key, step, log)
     except BuildError as error:

@@ -84,6 +84,9 @@ class Backend(Protocol):
     def existing(self, target: str) -> Environment:
         """For `image:` and `python:` builds."""
 
+    def has(self, key: str) -> bool:
+        """Unlike `find`, this pulls nothing."""
+
     def find(self, key: str) -> Environment | None: ...
 
     def prepare_parent(self, recipe: Recipe) -> None:

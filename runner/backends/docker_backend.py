@@ -102,9 +102,12 @@ class DockerBackend:
         image = engine.inspect_image(self.api, target) or {}
         return Environment(image.get("Id", target))
 
+    def has(self, key: str) -> bool:
+        return engine.inspect_image(self.api, images.image_name(key)) is not None
+
     def find(self, key: str) -> Environment | None:
         name = images.image_name(key)
-        if engine.inspect_image(self.api, name) or (self._registry and self._registry.pull_image(key, name)):
+        if self.has(key) or (self._registry and self._registry.pull_image(key, name)):
             images.mark_used(key)
             return Environment(name, key)
         return None

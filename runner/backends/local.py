@@ -54,10 +54,13 @@ class LocalBackend:
             raise InputError(f"The interpreter {target} is gone.", "Put it back, or start a new run.")
         return Environment(target)
 
+    def has(self, key: str) -> bool:
+        return all((cache_dir("environments") / key / name).exists() for name in (_READY, "bin/python"))
+
     def find(self, key: str) -> Environment | None:
-        folder = cache_dir("environments") / key
-        if not ((folder / _READY).exists() and (folder / "bin/python").exists()):
+        if not self.has(key):
             return None
+        folder = cache_dir("environments") / key
         (folder / _READY).touch()
         return Environment(str(folder / "bin/python"), key)
 

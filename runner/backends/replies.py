@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, StringConstraints
 
 from runner.frozen import Frozen
+from runner.model.patch import PatchProof
 
 Short = Annotated[str, StringConstraints(max_length=400)]
 Long = Annotated[str, StringConstraints(max_length=32_000)]
@@ -38,6 +39,7 @@ class Identity(Frozen):
     cpus: Annotated[list[Count], Field(max_length=4096)]
     cpu_model: Short
     gpu: Annotated[dict[Short, Short], Field(max_length=20)]
+    patch: PatchProof | None = None
 
 
 class Leaf(Frozen):

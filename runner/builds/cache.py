@@ -18,6 +18,7 @@ _WHOLE_FOLDERS = {
     "uv": "downloads for virtual environments",
     "ccache": "compiler cache of the host",
     "patches": "compiled objects for patching wheels",
+    "changes": "the diffs that repeat commands name",
     "bytecode": "bytecode for python: builds",
     "logs": "logs of `runner build`",
 }

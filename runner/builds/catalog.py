@@ -36,6 +36,8 @@ class NightlyCommits:
 class Catalog:
     device: str = "cpu"
     cuda: str = ""
+    # The checkout of a `worktree:` spec, which is the repository unless the user has set one.
+    checkout: str = ""
     _said: set[str] = field(default_factory=set)
 
     def say_once(self, message: str) -> None:
@@ -79,7 +81,7 @@ class Catalog:
 
     @cached_property
     def torch_repository(self) -> Repository:
-        return configured_repository("torch")
+        return configured_repository("torch", self.checkout)
 
     @cached_property
     def vision_repository(self) -> Repository:

@@ -154,7 +154,7 @@ class Companions:
         if wheel is None:
             raise DoesNotFit(f"{asked} has no wheel for {self.platform}.")
         required = wheel.torch_requirement()
-        if build.route in ("release", "nightly") and required:
+        if (build.route in ("release", "nightly") or (build.route == "patch" and not build.change)) and required:
             if not required.contains(build.torch or "", prereleases=True):
                 raise InputError(
                     f"{asked} needs torch{required}, but {build.spec} is torch {build.torch}.",

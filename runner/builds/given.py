@@ -1,7 +1,5 @@
 """Builds that the user already has: a wheel, an image or an interpreter."""
 
-import re
-
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from runner.builds import wheels
@@ -29,8 +27,7 @@ def resolve_wheel(spec: Spec, wheel: WheelFile, catalog: Catalog, platform: Plat
         remedy = "Give a wheel for this platform, and for a Python that the other builds have too."
         raise DoesNotFit(f"{wheel.filename} does not fit {platform}.", remedy)
     version = parse_wheel_filename(wheel.filename)[1]
-    stated = wheels.read_member(wheels.fetch(wheel), "torch/version.py")
-    commit = re.search(r"git_version\b.*['\"]([0-9a-f]{40})['\"]", stated)
+    commit = wheels.stated_commit(wheels.read_member(wheels.fetch(wheel), "torch/version.py"))
     is_official = not version.is_prerelease or bool(nightly_date(version))
     recipe = Recipe(
         python=platform.python,
@@ -45,8 +42,8 @@ def resolve_wheel(spec: Spec, wheel: WheelFile, catalog: Catalog, platform: Plat
         route="wheel",
         pinned_spec=spec.text,
         torch=str(version),
-        commit=commit[1] if commit else None,
-        git_version=commit[1] if commit else None,
+        commit=commit,
+        git_version=commit,
         recipe=recipe,
     )
 

@@ -1,5 +1,6 @@
 """Checks that what a worker has imported is the build that was asked for."""
 
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from packaging.version import InvalidVersion, Version
@@ -18,6 +19,21 @@ def verify(build: Build, environment: Environment, identity: Identity) -> None:
         raise BuildError(f"{build.name} is not the build that was asked for: {problem}.", remedy)
 
 
+def expected_hashes(build: Build) -> dict[str, str]:
+    """Of the Python files that are laid over the wheel. A deleted one has none."""
+    overlay = build.recipe.overlay if build.recipe else None
+    return {**overlay.files, **dict.fromkeys(overlay.removed, "")} if overlay else {}
+
+
+def verify_one_compiler(builds: Sequence[Build], identities: Sequence[Identity]) -> None:
+    compilers = {i.patch.compiler for b, i in zip(builds, identities, strict=True) if b.route == "patch" and i.patch}
+    if len(compilers) > 1:
+        raise BuildError(
+            f"The sides' files were recompiled with different compilers: {listing(sorted(compilers))}.",
+            "Remove the older objects and builds with `runner cache prune --all`.",
+        )
+
+
 def _mismatch(build: Build, environment: Environment, identity: Identity) -> str:
     if build.recipe is None:
         return ""
@@ -28,9 +44,12 @@ def _mismatch(build: Build, environment: Environment, identity: Identity) -> str
         return f"it is torch {identity.torch_version}, not {build.torch}"
     if build.git_version and identity.git_version != build.git_version:
         return f"it was built from the commit {identity.git_version}, not {build.git_version}"
-    laid_over = build.recipe.overlay.files if build.recipe.overlay else {}
+    laid_over = expected_hashes(build)
     if wrong := [path for path, digest in laid_over.items() if identity.file_hashes.get(path) != digest]:
         return f"these files are not the commit's: {listing(wrong, 5)}"
+    wanted, live = build.recipe.recompiled, identity.patch
+    if (wanted and (wanted.commit, list(wanted.files))) != (live and (live.commit, live.files)):
+        return f"it does not run the recompiled {listing(wanted.files, 3)}" if wanted else "it runs recompiled files"
     wants_simd = any(package.lower().startswith("pillow-simd") for package in build.recipe.packages)
     if wants_simd and ".post" not in identity.packages.get("pillow", ""):
         return f"it has Pillow {identity.packages.get('pillow')}, not Pillow-SIMD"
@@ -46,5 +65,12 @@ def _is_version(reported: str, pinned: str) -> bool:
 
 
 def is_same_build(one: Identity, other: Identity, on_one_machine: bool = True) -> bool:
-    fields = ["torch_version", "git_version", "packages", "file_hashes", *(["fingerprint"] if on_one_machine else [])]
+    fields = [
+        "torch_version",
+        "git_version",
+        "packages",
+        "file_hashes",
+        "patch",
+        *(["fingerprint"] if on_one_machine else []),
+    ]
     return all(getattr(one, name) == getattr(other, name) for name in fields)

@@ -26,11 +26,16 @@ def provision(build: Build, backend: Backend, log_path: Path | None = None) -> E
     if build.recipe is None:
         return backend.existing(build.target)
     log_path = log_path or cache_dir("logs") / f"{environment_key(build.recipe, backend)}.log"
-    if build.change and not backend.find(environment_key(build.recipe, backend)):
+    if not backend.has(environment_key(build.recipe, backend)):
+        restore_change(build)
+    return _environment(build.recipe, build.name, backend, log_path)
+
+
+def restore_change(build: Build) -> None:
+    if build.change and build.recipe:
         for part in (build.recipe.torch, build.recipe.overlay, build.recipe.recompiled):
             if isinstance(part, Source | Overlay | Recompiled):
                 restore(Repository(part.repository), build.change)
-    return _environment(build.recipe, build.name, backend, log_path)
 
 
 def environment_key(recipe: Recipe, backend: Backend) -> str:
@@ -73,21 +78,16 @@ def _environment(recipe: Recipe, name: str, backend: Backend, log_path: Path) ->
 
 def _patched(key: str, recipe: Recipe, name: str, backend: Backend, log_path: Path) -> Environment:
     wheel = _environment(recipe.unpatched(), f"the wheel under {name}", backend, log_path)
-    library = (
-        PatchLibrary(recipe, backend, _patch_builder(recipe, backend, log_path), log_path)
-        if recipe.recompiled
-        else None
-    )
+    builder, library = wheel, PatchLibrary(recipe, backend, log_path) if recipe.recompiled else None
+    if recipe.recompiled and recipe.recompiled.with_system_compiler:
+        with_compiler = recipe.unpatched().model_copy(update={"toolchain": True})
+        backend.prepare_parent(with_compiler)
+        if backend.name == "docker":  # on the host, every environment has the host's
+            builder = _environment(with_compiler, "the wheel with a compiler", backend, log_path)
     with scratch_dir() as step:
-        write_step(step, recipe.overlay, library)
+        write_step(step, recipe.overlay, library, builder)
         with build_log(log_path, f"Patching the wheel for {name}", "overlay", backend.name) as log:
             return backend.derive(key, wheel, _summary(recipe), step, log)
-
-
-def _patch_builder(recipe: Recipe, backend: Backend, log_path: Path) -> Environment:
-    needs_compiler = recipe.toolchain or bool(recipe.recompiled and recipe.recompiled.with_system_compiler)
-    builder = recipe.unpatched().model_copy(update={"toolchain": needs_compiler})
-    return _environment(builder, "the wheel with a compiler", backend, log_path)
 
 
 def _installable(package: Package | None, recipe: Recipe, name: str, backend: Backend, log_path: Path) -> Installable:

@@ -23,9 +23,9 @@ _DEFAULTS = {
 _MAIN_BRANCHES = ("main", "master")
 
 
-def configured_repository(project: str) -> "Repository":
+def configured_repository(project: str, checkout: str = "") -> "Repository":
     name, default = _DEFAULTS[project]
-    location = setting(name, default)
+    location = setting(name, checkout or default)
     if location.startswith("-"):
         raise InputError(f"TORCH_AB_{name} is not a repository.", "Give a URL or the path of a checkout.")
     if not re.match(r"[\w+]+://|[^/]+:", location):
@@ -104,6 +104,17 @@ class Repository:
             # An annotated tag comes twice; the second line, ending in ^{}, has the commit.
             refs.update({ref.removesuffix("^{}"): commit for commit, ref in map(str.split, lines)})
         return refs
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        return self.has(older) and not self.git("rev-list", "-1", older, f"^{newer}")
+
+    def fetch_from(self, checkout: Path, commit: str) -> str:
+        """A commit that may be only in somebody's checkout."""
+        if not self.has(commit):
+            options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow")
+            with exclusive(f"fetch-{self._name}", self.location), Progress(f"Reading the commits of {checkout}"):
+                self.git("fetch", *options, str(checkout), f"+{commit}:refs/kept/{commit}")
+        return commit
 
     def fetch_commits(self, commits: list[str]) -> None:
         if missing := [commit for commit in commits if not self.has(commit)]:

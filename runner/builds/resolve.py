@@ -1,14 +1,19 @@
 """All the specs of a run to pinned builds that share as much as they can."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
-from runner.builds import given, published, refs
+from runner.builds import diff_file, given, published, refs, worktree
 from runner.builds.catalog import Catalog, DoesNotFit
-from runner.builds.commit import CommitOptions, resolve_commits
+from runner.builds.commit import CommitOptions, CommitRouter
 from runner.builds.extras import Companions, Extras, is_old_torch
 from runner.builds.model import BackendName, Build, Recipe
+from runner.builds.patch.scope import Limits
+from runner.builds.patch.wheel import with_source
 from runner.builds.platform import HOST_PYTHON, PYTHONS, Platform
+from runner.builds.refs import Revision
 from runner.builds.spec import Spec
 from runner.errors import InputError
 
@@ -30,6 +35,11 @@ class BuildOptions:
     python: str = ""
     from_source: bool = False
     flags: dict[str, str] = field(default_factory=dict)
+    exact: bool = False
+    # Why no C++ may be patched in, if it may not.
+    no_cpp_patches: str = ""
+    # From each C++ file that a compile has shown to be unpatchable to the reason.
+    refused_files: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -50,11 +60,15 @@ def check_sides(sides: Sequence[Side]) -> None:
                 f"{side.spec.text} is used as it is, so --with cannot add to it.",
                 "Install the package there yourself, or use --base-with or --head-with for the other side.",
             )
+        if side.spec.is_edit and position == 0 and len(sides) > 1:
+            raise InputError(f"{side.spec.text} can only be a --head.", "Give a nightly or a commit as the --base.")
+        if side.spec.kind == "worktree":
+            worktree.checkout_of(side.spec)
         if side.spec.kind == "merge-base":
             if position or len(sides) == 1:
                 raise InputError("merge-base can only be the --base of a comparison.", "Give a commit instead.")
-            if not all(head.spec.is_commit for head in sides[1:]):
-                raise InputError("merge-base needs heads that are commits.", "Use a SHA, git:REF or pr:N.")
+            if not all(head.spec.is_commit and head.spec.kind != "patch" for head in sides[1:]):
+                raise InputError("merge-base needs heads that are commits.", "Use a SHA, git:REF, pr:N or worktree.")
 
 
 def resolve(sides: Sequence[Side], catalog: Catalog, options: BuildOptions, target: Target) -> list[Build]:
@@ -84,10 +98,20 @@ class _Resolver:
         self._catalog, self._options, self._target = catalog, options, target
         self._extras = [Extras.parse([*(options.requires or ()), *side.extras]) for side in sides]
         self._wheels = {spec: given.adopt_wheel(spec) for spec in self._specs if spec.kind == "wheel"}
-        heads = {s: None for s in self._specs if s.is_commit and s.kind != "merge-base"}
-        self._commits = {spec: refs.commit_of(spec, catalog.torch_repository) for spec in heads}
-        if self._specs[0].kind == "merge-base":
-            self._commits[self._specs[0]] = refs.merge_base(list(self._commits.items()), catalog.torch_repository)
+        if checkouts := [spec for spec in self._specs if spec.kind == "worktree"]:
+            catalog.checkout = str(worktree.checkout_of(checkouts[0]))
+        # A diff needs its base's source first.
+        heads = [s for s in dict.fromkeys(self._specs) if s.is_commit and s.kind not in ("merge-base", "patch")]
+        self._revisions = {spec: self._revision_of(spec) for spec in heads}
+        if (base := self._specs[0]).kind == "merge-base":
+            point = refs.merge_base(list(self._revisions.values()), catalog.torch_repository)
+            self._revisions[base] = Revision(base, point)
+
+    def _revision_of(self, spec: Spec) -> Revision:
+        repository = self._catalog.torch_repository
+        if spec.kind == "worktree":
+            return worktree.snapshot(spec, repository)
+        return Revision(spec, refs.commit_of(spec, repository))
 
     def on_a_common_python(self) -> list[Build]:
         preferred = [HOST_PYTHON] if self._target.backend == "local" else []
@@ -117,17 +141,37 @@ class _Resolver:
         needs_vision = any(self._extras[side].needs_matching_vision for side in sides)
         specs = list(dict.fromkeys(self._specs[side] for side in sides))
         built = {spec: self._published_or_given(spec, platform, needs_vision) for spec in specs if not spec.is_commit}
-        if commits := [spec for spec in specs if spec.is_commit]:
-            shared = frozenset(b.pinned_spec for b in built.values() if b.route in ("release", "nightly"))
-            how = CommitOptions(options.from_source, options.flags, needs_vision, self._target.system_of, shared)
-            # Commits that are compared with each other take one route; beside a wheel, each takes its own.
-            for group in [commits] if self._specs[0].is_commit else [[spec] for spec in commits]:
-                shas = [self._commits[spec] for spec in group]
-                built.update(zip(group, resolve_commits(shas, catalog, platform, how), strict=True))
+        if any(spec.is_commit for spec in specs):
+            built.update(self._route_commits(specs, built, platform, needs_vision))
         any_old_torch = any(is_old_torch(build, catalog) for build in built.values())
         companions = Companions(catalog, platform, any_old_torch, options.flags, options.requires is None)
         builds = [(built[self._specs[side]], self._extras[side]) for side in sides]
         return [companions.add_to(build, extras) if build.recipe else build for build, extras in builds]
+
+    def _route_commits(
+        self, specs: list[Spec], built: dict[Spec, Build], platform: Platform, needs_vision: bool
+    ) -> dict[Spec, Build]:
+        """The base is among those returned where it gets files recompiled."""
+        catalog, options, base = self._catalog, self._options, self._specs[0]
+        is_supported = platform.architecture == "x86_64" and (platform.linux_architecture or sys.platform == "linux")
+        no_cpp = options.no_cpp_patches or ("" if is_supported else "C++ is patched in only on x86-64 Linux")
+        how = CommitOptions(
+            from_source=options.from_source,
+            exact=options.exact,
+            flags=options.flags,
+            needs_vision=needs_vision,
+            system_of=self._target.system_of,
+            preferred_wheels=frozenset(b.pinned_spec for b in built.values() if b.route in ("release", "nightly")),
+            limits=Limits(catalog.device, no_cpp, options.refused_files),
+        )
+        router, commits = CommitRouter(catalog, platform, how), [spec for spec in specs if spec.is_commit]
+        wheel = with_source(built[base], catalog, platform) if base in built else None
+        source = wheel.commit if wheel else self._revisions[base].commit if base in self._revisions else None
+        revisions = [self._revisions.get(s) or diff_file.applied(s, source, catalog.torch_repository) for s in commits]
+        if base not in built:
+            return dict(zip(commits, router.together(revisions), strict=True))
+        base_build, heads = router.beside(built[base], wheel, revisions)
+        return {base: base_build, **dict(zip(commits, heads, strict=True))}
 
     def _published_or_given(self, spec: Spec, platform: Platform, needs_vision: bool) -> Build:
         if spec.kind == "release":
@@ -154,6 +198,10 @@ def _distinct_names(sides: Sequence[Side], builds: Sequence[Build]) -> list[str]
 def _default_name(spec: Spec, build: Build, role: str) -> str:
     if spec.kind in ("python", "wheel", "image"):
         return role  # a path is too long for a heading, and is nobody else's business
+    if spec.is_edit:
+        return PurePath(spec.value).name if spec.kind == "patch" else "worktree"
+    if spec.kind == "merge-base" and build.pinned_spec.startswith("nightly"):
+        return build.pinned_spec
     if spec.kind == "pr":
         return f"pr:{spec.value}"
     if spec.kind == "sha":

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Literal
 
 from runner.errors import InputError
+from runner.settings import cache_root, setting
 from runner.text import without_credentials
 
-Kind = Literal["release", "nightly", "sha", "ref", "pr", "merge-base", "wheel", "image", "python"]
+Kind = Literal["release", "nightly", "sha", "ref", "pr", "merge-base", "worktree", "patch", "wheel", "image", "python"]
 _FORMS = (
     "A spec is 2.1.0, stable, nightly, nightly:2026-12-01, a commit SHA, git:REF, pr:N, a PR's URL, "
-    "merge-base, wheel:PATH-OR-URL, image:NAME or python:PATH."
+    "merge-base, worktree:PATH, patch:FILE, wheel:PATH-OR-URL, image:NAME or python:PATH."
 )
 _RELEASE = re.compile(r"(?:v|torch==)?([0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3})")
 _PR_URL = re.compile(r"https?://[^/\s]+/([\w.-]+/[\w.-]+)/pull/([1-9][0-9]{0,8})(?:[/?#]\S*)?")
@@ -34,7 +35,11 @@ class Spec:
 
     @property
     def is_commit(self) -> bool:
-        return self.kind in ("sha", "ref", "pr", "merge-base")
+        return self.kind in ("sha", "ref", "pr", "merge-base") or self.is_edit
+
+    @property
+    def is_edit(self) -> bool:
+        return self.kind in ("worktree", "patch")
 
 
 def parse_spec(typed: str) -> Spec:
@@ -43,13 +48,16 @@ def parse_spec(typed: str) -> Spec:
     prefix, colon, rest = raw.partition(":")
     if raw in ("stable", "nightly", "merge-base"):
         return Spec(text, "release" if raw == "stable" else "nightly" if raw == "nightly" else "merge-base")
+    if raw == "worktree":
+        configured = os.path.expanduser(setting("TORCH_REPO").removeprefix("file://"))
+        return _prefixed(text, "worktree", configured if os.path.exists(Path(configured, ".git")) else ".")
     if match := _RELEASE.fullmatch(raw):
         return Spec(text, "release", match[1])
     if re.fullmatch(r"[0-9a-fA-F]{7,40}", raw):
         return Spec(text, "sha", raw.lower())
     if match := _PR_URL.fullmatch(raw):
         return Spec(text, "pr", match[2], match[1])
-    if colon and prefix in ("nightly", "git", "pr", "wheel", "image", "python"):
+    if colon and prefix in ("nightly", "git", "pr", "worktree", "patch", "wheel", "image", "python"):
         return _prefixed(text, prefix, rest)
     if raw.endswith(".whl"):
         return _prefixed(text, "wheel", raw)
@@ -58,6 +66,10 @@ def parse_spec(typed: str) -> Spec:
         remedy = f"A release has three parts, as in {raw}.0."
     elif raw.lstrip("#").isdecimal():
         remedy = f"For a pull request, write pr:{raw.lstrip('#')}."
+    elif raw.endswith((".patch", ".diff")):
+        remedy = f"For a diff, write patch:{text}."
+    elif raw.startswith(("/", "~", ".")):
+        remedy = f"For a checkout, write worktree:{text}. {_FORMS}"
     elif _REF.fullmatch(raw):
         remedy = f"For a branch or a tag, write git:{raw}. {_FORMS}"
     raise InputError(f"'{text}' is not a build spec.", remedy)
@@ -91,9 +103,27 @@ def _prefixed(text: str, prefix: str, rest: str) -> Spec:
     if prefix == "python":
         return Spec(text, "python", _interpreter(rest))
     path = os.path.abspath(os.path.expanduser(rest.removeprefix("file://")))
+    if prefix == "worktree":
+        if not os.path.isdir(path):
+            raise InputError(f"The folder {rest} does not exist.", "Give your PyTorch checkout.")
+        return Spec(text, "worktree", path)
+    if prefix == "patch":
+        return Spec(text, "patch", _diff_file(rest, Path(path)))
     if not is_url(rest) and not os.path.isfile(path):
         raise InputError(f"The wheel {text.removeprefix('wheel:')} does not exist.", "Give a file or an http(s) URL.")
     return Spec(text, "wheel", rest if is_url(rest) else path)
+
+
+def _diff_file(typed: str, path: Path) -> str:
+    places = [path]
+    # A report names its change without a path, since it is published.
+    if re.fullmatch(r"change-[0-9a-f]+\.patch", typed):
+        places += [cache_root() / "changes" / typed, *Path.cwd().glob(f"*/{typed}"), *Path.cwd().glob(f"*/*/{typed}")]
+    found = next((place for place in places if place.is_file()), None)
+    if found is None:
+        remedy = "Make one with `git diff > FILE`. A run's own change is in its folder."
+        raise InputError(f"The file {without_credentials(typed)} does not exist.", remedy)
+    return str(found)
 
 
 def _date(text: str, typed: str) -> str:

@@ -2,11 +2,13 @@
 
 import email.parser
 import hashlib
+import io
+import re
 import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
@@ -20,6 +22,7 @@ from runner.console import Progress
 from runner.errors import BuildError, InputError, RunnerError, ServiceError
 from runner.frozen import content_key
 from runner.scratch import cache_dir, exclusive, scratch_dir
+from runner.services.remote_file import NoRanges, RemoteFile
 from runner.text import byte_size, without_credentials
 
 _CHUNK_BYTES = 1 << 20
@@ -55,6 +58,26 @@ def fetch(wheel: WheelFile) -> Path:
             if not zipfile.is_zipfile(path) or wheel.sha256 not in ("", sha256(path)):
                 raise ServiceError(f"The download of {wheel.url} is damaged.", "Try again.")
             return keep(path, wheel.key)
+
+
+@contextmanager
+def peek(wheel: WheelFile) -> Iterator[zipfile.ZipFile]:
+    """Downloads the whole wheel only from a server that cannot send pieces."""
+    remote = None
+    if not cached_wheel(wheel.key):
+        with suppress(NoRanges, requests.RequestException):
+            remote = RemoteFile(network.http(), network.with_credentials(wheel.url), network.TIMEOUT_SECONDS)
+    try:
+        with zipfile.ZipFile(io.BufferedReader(remote) if remote else fetch(wheel)) as archive:
+            yield archive
+    except (NoRanges, requests.RequestException, zipfile.BadZipFile) as error:
+        raise ServiceError(f"Cannot read {wheel.url}: {network.explain(error)}.", "Try again.") from None
+
+
+def stated_commit(version_file: str) -> str | None:
+    """From the text of `torch/version.py`. The last assignment counts."""
+    commits: list[str] = re.findall(r"git_version\b.*['\"]([0-9a-f]{40})['\"]", version_file)
+    return commits[-1] if commits else None
 
 
 def adopt(location: str) -> WheelFile:

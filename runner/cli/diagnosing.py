@@ -78,7 +78,7 @@ def bisect(good: str, bad: str, keep_builds: bool, as_json: bool, **given: Any) 
     from runner.builds.resolve import check_sides, resolve
     from runner.builds.spec import parse_spec
     from runner.cli.request import Request
-    from runner.diagnose.bisect import Bisection, Bisector
+    from runner.diagnose.bisect import Bisection, Bisector, for_bisecting
     from runner.diagnose.levels import History
     from runner.store.folder import refuse_occupied
 
@@ -90,7 +90,7 @@ def bisect(good: str, bad: str, keep_builds: bool, as_json: bool, **given: Any) 
         )
     sides = [request.side(parse_spec(text)) for text in (good, bad)]
     for side in sides:
-        if side.spec.kind in ("wheel", "image", "python", "merge-base"):
+        if side.spec.kind in ("wheel", "image", "python", "merge-base", "worktree", "patch"):
             raise InputError(
                 f"{side.spec.text} has no place in torch's history.", "Give a release, a nightly or a commit."
             )
@@ -99,7 +99,7 @@ def bisect(good: str, bad: str, keep_builds: bool, as_json: bool, **given: Any) 
         refuse_occupied(given["out"])
     backend = request.choose_backend(sides)
     request.check_machine(backend)
-    how = request.build_options
+    how = for_bisecting(request.build_options)
     ends = resolve(sides, request.catalog, how, target_of(backend))
     History(request.catalog).check_order(*(end.pinned_spec for end in ends))
     state = Bisection(

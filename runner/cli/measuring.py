@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from runner.cli import options
-from runner.errors import InputError
+from runner.errors import ExitCode, InputError
 
 
 def _start(given: dict[str, Any]) -> int:
@@ -34,6 +34,9 @@ def _start(given: dict[str, Any]) -> int:
         raise InputError("--slurm-option needs --slurm.", "Add --slurm N, the number of shards.")
     request = Request(given)
     request.check_input()
+    if given.get("dry_run"):
+        click.echo(request.preview())
+        return ExitCode.DONE
     if given["comment"]:
         more["comment"] = comment.comment_target(given["comment"], given["repo"])
         comment.check_access(GitHub.from_environment(), more["comment"])
@@ -41,10 +44,14 @@ def _start(given: dict[str, Any]) -> int:
     return conduct(RunFolder.create(request.out_folder(), manifest), request.backends)
 
 
-@click.command(epilog="SPEC: 2.1.0, stable, nightly[:DATE], a SHA, git:REF, pr:N, wheel:PATH, image:NAME, python:PATH.")
+@click.command(
+    epilog="SPEC: 2.1.0, stable, nightly[:DATE], a SHA, git:REF, pr:N, worktree[:PATH], patch:FILE, wheel:PATH, "
+    "image:NAME, python:PATH."
+)
 @options.stacked(
     options.two_sides, options.workload, options.building, options.running, options.judging, options.outcome
 )
+@click.option("--dry-run", is_flag=True, help="Print the routes, the cases and the expected time, and build nothing.")
 def ab(**given: Any) -> int:
     """Build two or more torches, measure them in turns, and report."""
     return _start(given)

@@ -97,7 +97,9 @@ def repeated(flag: str, *names: str, **attributes: Any) -> Decorator:
 
 two_sides = stacked(
     click.option("--base", metavar="SPEC", help="The build to compare against, such as nightly, 2.1.0 or merge-base."),
-    repeated("--head", "heads", metavar="SPEC", help="The build under test, such as a SHA or pr:N. May repeat."),
+    repeated(
+        "--head", "heads", metavar="SPEC", help="The build under test, such as a SHA, pr:N or worktree. May repeat."
+    ),
     click.option("--base-name", metavar="TEXT", help="What reports call the base."),
     repeated("--head-name", "head_names", metavar="TEXT", help="What reports call each head."),
     repeated("--base-env", type=ASSIGNMENT, help="An environment variable for the base."),
@@ -115,6 +117,9 @@ building = stacked(
         "--backend", type=click.Choice(["auto", "docker", "local"]), default="auto", help="Containers, or the host."
     ),
     setting("--python", type=PYTHON, help="The builds' Python. By default, one that all of them have wheels for."),
+    click.option(
+        "--exact", is_flag=True, help="Measure each commit's own tree; never carry its change onto a nightly."
+    ),
     click.option("--from-source", is_flag=True, help="Compile commits even where a wheel could stand in."),
     repeated("--build-env", type=ASSIGNMENT, help="A flag for compiling, such as USE_DISTRIBUTED=0."),
 )

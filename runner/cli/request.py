@@ -1,5 +1,6 @@
 """From a command's options to checked input, and from there to pinned builds."""
 
+import dataclasses
 import datetime
 import functools
 from pathlib import Path
@@ -13,7 +14,7 @@ from runner.builds.model import Build
 from runner.builds.resolve import BuildOptions, Side, check_sides, resolve
 from runner.builds.spec import Spec, parse_spec
 from runner.console import notice
-from runner.errors import InputError
+from runner.errors import EngineError, InputError
 from runner.matrix.expand import expand
 from runner.matrix.load import inline_matrix, load_matrix, with_distinct_names
 from runner.matrix.model import Case, Matrix
@@ -22,6 +23,9 @@ from runner.measure.stage import refuse_thread_variables
 from runner.store.folder import default_folder, refuse_occupied
 from runner.store.manifest import Manifest, Options, StoredMatrix
 from runner.store.pins import read_pins
+from runner.text import without_credentials
+from runner.workflows.preview import announce, describe_run
+from runner.workflows.routes import compile_patches, settle_routes
 
 
 class Request:
@@ -98,8 +102,9 @@ class Request:
         has_workload = self["matrices"] or self["stmt"]
         variants = {id(v): v for case in self.cases for v in case.variants}.values() if has_workload else ()
         requires = tuple(dict.fromkeys(text for variant in variants for text in variant.requires))
+        flags = dict(self["build_env"])
         return BuildOptions(
-            requires if has_workload else None, self["python"] or "", self["from_source"], dict(self["build_env"])
+            requires if has_workload else None, self["python"] or "", self["from_source"], flags, self["exact"]
         )
 
     def choose_backend(self, sides: list[Side]) -> Backend:
@@ -112,27 +117,37 @@ class Request:
         check_cpus(self.options.cpus, backend.machine())
 
     def pinned_builds(self, will_measure_here: bool = True) -> list[Build]:
-        pinned = self._from_pins() if self["pins"] else None
-        sides = (
-            [Side(Spec(b.spec, _KINDS.get(b.route, "release")), extras=b.extras) for b in pinned]
-            if pinned
-            else self.sides
-        )
-        backend = self.choose_backend(sides)
+        """With any C++ patches compiled, since only that shows whether their route holds."""
+        backend = self.choose_backend(self._sides_or_pinned)
         if will_measure_here:
             self.check_machine(backend)
-        if pinned:
-            return [build.model_copy(update={"backend": backend.name}) if build.recipe else build for build in pinned]
-        builds = resolve(sides, self.catalog, self.build_options, target_of(backend))
-        for build in builds:
-            if build.route in ("nightly", "overlay", "source"):
-                notice(
-                    f"{build.spec} is {build.pinned_spec}"
-                    + {"overlay": f", laid over torch {build.torch}.", "source": ", compiled from source."}.get(
-                        build.route, "."
-                    )
-                )
-        return builds
+        if self["pins"]:
+            builds = self._resolved(backend, {})
+            announce(builds, backend)
+            return compile_patches(builds, backend)
+        return settle_routes(functools.partial(self._resolved, backend), backend)
+
+    def preview(self) -> str:
+        """For --dry-run, which also works without an engine."""
+        try:
+            backend = self.choose_backend(self._sides_or_pinned)
+        except EngineError as error:
+            notice(f"{error}\nThis preview assumes an engine with an empty cache.")
+            builds = self._from_pins() if self["pins"] else self.builds_without_a_backend()
+            return describe_run(builds, None, self.cases, self.options)
+        return describe_run(self._resolved(backend, {}), backend, self.cases, self.options)
+
+    @property
+    def _sides_or_pinned(self) -> list[Side]:
+        if not self["pins"]:
+            return self.sides
+        return [Side(Spec(b.spec, _KINDS.get(b.route, "release")), extras=b.extras) for b in self._from_pins()]
+
+    def _resolved(self, backend: Backend, refused_files: dict[str, str]) -> list[Build]:
+        if self["pins"]:
+            return [b.model_copy(update={"backend": backend.name}) if b.recipe else b for b in self._from_pins()]
+        options = dataclasses.replace(self.build_options, refused_files=refused_files)
+        return resolve(self.sides, self.catalog, options, target_of(backend))
 
     def builds_without_a_backend(self) -> list[Build]:
         return resolve(self.sides, self.catalog, self.build_options, assumed_target(self["backend"]))
@@ -140,7 +155,7 @@ class Request:
     def _from_pins(self) -> list[Build]:
         pins = read_pins(self["pins"])
         typed = [spec for spec in (self["build"], self["base"], *(self["heads"] or ())) if spec]
-        if typed and [parse_spec(spec).text for spec in typed] != [build.spec for build in pins.builds]:
+        if typed and [without_credentials(spec.strip()) for spec in typed] != [build.spec for build in pins.builds]:
             raise InputError(f"{self['pins']} pins other builds than those given.", "With --pins, leave the specs out.")
         per_build = (
             "extras",
@@ -184,9 +199,10 @@ class Request:
             matrices=tuple(StoredMatrix.of(given, matrix.source) for given, matrix in self.matrices),
             options=self.options,
             build_env=dict(self["build_env"]),
+            exact=self["exact"],
             **more,
         )
 
 
 # For choosing a backend, a pinned build counts as the kind of spec that gives its route.
-_KINDS: dict[str, Any] = {"overlay": "sha", "source": "sha", "image": "image", "python": "python"}
+_KINDS: dict[str, Any] = {"overlay": "sha", "patch": "sha", "source": "sha", "image": "image", "python": "python"}

@@ -3,6 +3,7 @@
 import math
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -164,7 +165,7 @@ class Bisector:
     def _new_step(self, path: Path, base: str, head: str, longer_budget: float | None) -> RunFolder:
         state, first = self.state, self.state.template.builds[0]
         sides = [Side(parse_spec(spec), env=first.env, extras=first.extras) for spec in (base, head)]
-        how = BuildOptions(state.requires, state.python, state.from_source, state.template.build_env)
+        how = for_bisecting(BuildOptions(state.requires, state.python, state.from_source, state.template.build_env))
         try:
             builds = resolve(sides, self._catalog, how, target_of(self._backend))
         except InputError as error:  # no wheel, or no torchvision
@@ -188,6 +189,11 @@ class Bisector:
         for key in passed:
             shutil.rmtree(cache_dir("wheels") / key, ignore_errors=True)
         self.save(made={spec: keys for spec, keys in self.state.made.items() if spec in needed})
+
+
+def for_bisecting(options: BuildOptions) -> BuildOptions:
+    """Every step must measure a commit's own tree, against one and the same good build."""
+    return replace(options, exact=True, no_cpp_patches="a bisection compiles each C++ commit in full")
 
 
 def _describe(row: Row) -> str:

@@ -9,6 +9,7 @@ from runner.builds.summary import pins_of
 from runner.errors import InputError
 from runner.matrix.expand import Selection, expand
 from runner.matrix.load import inline_matrix
+from runner.measure.run import with_environments
 from runner.measure.stage import Group, open_stage
 from runner.scratch import cache_dir
 from runner.store.manifest import Options
@@ -33,7 +34,7 @@ def build_and_inspect(build: Build, backends: Backends, push: str | None) -> dic
         "backend": build.backend,
         "environment": environment.reference,
         "key": environment.key or None,
-        "from_cache": bool(environment.key) and not environment.is_new,
+        "from_cache": with_environments([build], [environment])[0].from_cache,
     }
     if registry and build.recipe:
         for key, source in compiled_sources(build.recipe, backend).items():

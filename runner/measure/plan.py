@@ -117,6 +117,12 @@ def default_budget(case_seconds: float, groups: int, startup_seconds: float) -> 
     return max(starting + case_seconds, generous)
 
 
+def expected_budget(cases: Sequence[Case], builds: int) -> float:
+    """Before anything has been timed, so for calls that are short."""
+    cells = builds * sum(not variant.reference for case in cases for variant in case.variants)
+    return default_budget(cells * _SECONDS_PER_CELL, len({(case.matrix.name, case.threads) for case in cases}), 0)
+
+
 def extended_budget(default_seconds: float) -> float:
     return max(default_seconds, min(_EXTENSION_FACTOR * default_seconds, _LONGEST_EXTENDED_SECONDS))
 

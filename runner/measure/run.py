@@ -79,6 +79,8 @@ def with_environments(builds: Sequence[Build], environments: Sequence[Environmen
 def _as_made(build: Build, environment: Environment) -> Build:
     # An image's name can move on; its id cannot.
     target = environment.reference if build.route == "image" else build.target
+    if build.recipe and build.recipe.recompiled:
+        return build  # it was made, and marked, while its route was being settled
     return build.model_copy(update={"target": target, "from_cache": bool(build.recipe) and not environment.is_new})
 
 

@@ -140,8 +140,7 @@ class Stage:
 
     def _check(self, group: Group, index: int, worker: Worker, seconds: float) -> None:
         build = self.builds[index]
-        overlay = build.recipe.overlay if build.recipe else None
-        files = list(overlay.files) if overlay else []
+        files = list(proof.expected_hashes(build))
         identity = worker.ask(
             "describe", Identity, _SECONDS_TO_START, hashed_files=files, can_change=build.route == "python"
         )
@@ -157,6 +156,8 @@ class Stage:
         if earlier is None:
             record = BuildRecord(build=index, threads=group.threads, startup_seconds=seconds, identity=identity)
             self.records[index, group.threads] = record
+            known = self.records.values()
+            proof.verify_one_compiler([self.builds[r.build] for r in known], [r.identity for r in known])
             self.on_first_start(record)
         elif not proof.is_same_build(earlier.identity, identity):
             raise InputError(f"{build.name} has changed since this run began.", "Start a new run.")

@@ -1,5 +1,6 @@
 """What a build with a change in it stores, so that it can be made again."""
 
+import base64
 from typing import Annotated
 
 from pydantic import Field, StringConstraints
@@ -33,6 +34,11 @@ class Change(Frozen):
     def file_name(self) -> str:
         return f"change-{self.commit[:12]}.patch"
 
+    @property
+    def file_content(self) -> bytes:
+        """For `patch:FILE`. The first line is as `git format-patch --base` writes it."""
+        return f"base-commit: {self.parent}\n\n".encode() + base64.b64decode(self.diff_base64)
+
 
 class PatchProof(Frozen):
     """What a live worker says of the recompiled code in it."""
@@ -46,6 +52,4 @@ class PatchProof(Frozen):
     functions_of_equal_size: int
     # The wheel's references and entry points that were seen to lead to the new code.
     replaced: int
-    # Whether the objects differ from those of the wheel's own source.
-    has_other_code: bool
     notes: Annotated[list[_Text], Field(max_length=20)]

@@ -10,7 +10,9 @@ import yaml
 from runner.backends.base import Machine
 from runner.backends.replies import Identity
 from runner.builds.model import Build, Source
+from runner.builds.summary import route_in_words
 from runner.errors import listing
+from runner.report import patches
 from runner.report.model import BuildSummary
 from runner.stats.verdict import FALSE_ALARM_RATE
 from runner.store.folder import RunFolder
@@ -41,6 +43,8 @@ def summarize_build(build: Build, identity: Identity | None) -> BuildSummary:
         packages=identity.packages if identity else {},
         env=shown_env(build.env),
         config=identity.config if identity else "",
+        carried_onto=build.carried_onto or None,
+        patch=patches.facts(build, identity),
     )
 
 
@@ -49,17 +53,7 @@ def shown_env(env: dict[str, str]) -> dict[str, str]:
 
 
 def _origin(build: Build) -> str:
-    overlay = build.recipe.overlay if build.recipe else None
-    laid_over = count(len(overlay.files) if overlay else 0, "Python file")
-    words = {
-        "release": "a release wheel",
-        "nightly": "a nightly wheel",
-        "wheel": "a given wheel",
-        "source": "compiled from source",
-        "overlay": f"the wheel of {build.torch} with {laid_over} laid over it",
-        "image": "a given image",
-        "python": "an existing interpreter",
-    }[build.route]
+    words = route_in_words(build)
     if build.recipe and isinstance(build.recipe.torchvision, Source):
         words += f", with torchvision compiled from {build.recipe.torchvision.commit[:10]}"
     return words + (", from the cache" if build.from_cache else "")
@@ -132,8 +126,11 @@ def repeat_command(manifest: Manifest) -> str:
         else:
             inline = yaml.safe_load(stored.text)
             words += [*(["--setup", inline["setup"]] if inline["setup"] else []), "--stmt", inline["stmt"]]
-    if any(build.route == "source" for build in builds):
+    routes = {build.route for build in builds}
+    if "source" in routes and "patch" not in routes:
         words.append("--from-source")
+    elif manifest.exact:
+        words.append("--exact")
     words += [
         word for name, value in shown_env(manifest.build_env).items() for word in ("--build-env", f"{name}={value}")
     ]

@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from runner.report import findings
+from runner.report import findings, patches
 from runner.report.model import Comparison, Row, by_contest
 from runner.text import byte_size, call_time
 
@@ -22,6 +22,8 @@ def render(comparison: Comparison) -> str:
         headlines=[
             (titles[contest], findings.tally(rows)) for contest, rows in by_contest(comparison.main_rows).items()
         ],
+        carried=[(b.name, patches.carried_remark(comparison, b.name)) for b in comparison.builds if b.carried_onto],
+        recompiled=patches.recompiled_summary(comparison),
         outputs=findings.outputs_summary(comparison),
         problems=findings.problems(comparison),
         patterns=findings.patterns(comparison, comparison.main_rows),

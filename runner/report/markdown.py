@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from runner.report import findings
+from runner.report import findings, patches
 from runner.report.escape import anonymous, code, code_block, prose
 from runner.report.model import CHANGED, BuildSummary, Comparison, Row, Time, by_contest, change_size, changed_rows
 from runner.text import byte_size, call_time, count
@@ -81,11 +81,15 @@ class _Page:
             return f"{self._build(head)} against {self._build(base)}"
         return f"{code(head, 80)} against {code(base, 80)} in {self._build(build)}"
 
+    def _carried(self, head: str) -> str:
+        remark = patches.carried_remark(self._comparison, head)
+        return f" ({prose(remark)})" if remark else ""
+
     def _headlines(self) -> str:
         comparison = self._comparison
         partial = " (partial)" if comparison.is_partial else ""
         lines = [
-            f"**{self._contest(*contest)}{partial}: {findings.tally(rows)}**"
+            f"**{self._contest(*contest)}{self._carried(contest[1])}{partial}: {findings.tally(rows)}**"
             for contest, rows in by_contest(comparison.main_rows).items()
         ]
         return (
@@ -98,6 +102,7 @@ class _Page:
         parts = [findings.outputs_summary(self._comparison), "\n".join(lines[:_UNFOLDED_ROWS])]
         if rest := lines[_UNFOLDED_ROWS:]:
             parts.append(_folded(f"{len(rest):,} more", "\n".join(rest)))
+        parts += [prose(line, 2000) for line in patches.recompiled_summary(self._comparison)]
         parts.append("\n".join(f"- ⚠ {prose(warning)}" for warning in self._comparison.warnings))
         return [part for part in parts if part]
 

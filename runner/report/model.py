@@ -27,6 +27,10 @@ class BuildSummary:
     packages: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     config: str = ""
+    # The nightly on top of which the commit's own change was measured.
+    carried_onto: str | None = None
+    # What was laid over the wheel or recompiled.
+    patch: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 
-from runner.report import findings
+from runner.report import findings, patches
 from runner.report.model import CHANGED, Comparison, Row, by_contest, changed_rows
 from runner.text import byte_size, call_time, one_line
 
@@ -15,7 +15,9 @@ _MOST_PROBLEMS = 8
 
 def render(comparison: Comparison) -> str:
     name = findings.Namer(comparison)
-    blocks = []
+    remarks = {build.name: patches.carried_remark(comparison, build.name) for build in comparison.builds}
+    carried = [f"{name}: {remark}." for name, remark in remarks.items() if remark]
+    blocks = [wrapped([*carried, *patches.recompiled_summary(comparison)])]
     for contest, rows in by_contest(comparison.main_rows).items():
         blocks.append(_contest_table(contest, [row for row in rows if row.verdict != "reference"] or rows, name))
     if not comparison.main_rows:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from runner.backends.replies import Identity
 from runner.builds.model import Build
+from runner.builds.summary import WHEEL_AGAINST_SOURCE, pairs_a_wheel_with_source
+from runner.report import patches
 from runner.report.model import Row
 from runner.stats.verdict import FIRST_LOOK
 from runner.store.folder import RunFolder
@@ -33,6 +35,7 @@ def warnings_for(
     warnings = _completeness(folder, ledger, rows)
     for head, identity in zip(builds[1:], identities[1:], strict=True):
         warnings += _between(builds[0], identities[0], head, identity, folder.manifest.options.device)
+    warnings += patches.warnings(builds, identities)
     for build, identity in zip(builds, identities, strict=True):
         if identity and identity.debug:
             warnings.append(f"{build.name} is a debug build.")
@@ -72,12 +75,8 @@ def _between(
         and (differences := describe_differences(facts(base, base_identity), facts(head, head_identity)))
     ):
         warnings.append(f"{base.name} and {head.name} also differ in: {differences}.")
-    routes = {base.route, head.route}
-    if "source" in routes and routes & {"release", "nightly", "overlay", "wheel"}:
-        warnings.append(
-            "A wheel is compared with a source build, so the compiler and its flags differ along with the code. "
-            "Use --base merge-base to build both the same way."
-        )
+    if pairs_a_wheel_with_source(base, head):
+        warnings.append(WHEEL_AGAINST_SOURCE)
     return warnings
 
 

@@ -82,6 +82,9 @@ class RunFolder:
         refuse_occupied(path)
         folder = cls(path, manifest)
         folder.logs.mkdir(parents=True, exist_ok=True)
+        for build in manifest.builds:
+            if build.change:
+                write_atomically(path / build.change.file_name, build.change.file_content)
         folder.journal.touch()
         folder.update()
         return folder

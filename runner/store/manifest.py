@@ -77,6 +77,7 @@ class Manifest(Frozen):
     options: Options
     # The flags that the user gave to source builds.
     build_env: dict[str, str] = {}
+    exact: bool = False
     # None until a machine has taken the run on.
     machine: Machine | None = None
     shard: Shard | None = None

@@ -8,6 +8,7 @@ import os
 import platform
 import re
 import subprocess
+import sys
 from importlib import metadata
 from typing import Any
 
@@ -41,6 +42,8 @@ def describe(device: str, hashed_files: list[str], can_change: bool) -> dict[str
         "cpus": current_cpus(),
         "cpu_model": _cpu_model(),
         "gpu": _gpu() if device == "cuda" else {},
+        # A patched build has this module. It raises if the wheel's old code could still be reached.
+        "patch": sys.modules["torch_ab_patch"].proof() if "torch_ab_patch" in sys.modules else None,
     }
 
 

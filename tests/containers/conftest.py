@@ -2,21 +2,16 @@
 
 import json
 import shutil
-import subprocess
-import sys
-import zipfile
 from types import SimpleNamespace
 
 import pytest
 
 from runner.backends.container import OWNER_LABEL
+from runner.backends.engine import LABEL
 from runner.backends.images import REPOSITORY
-from support import needs
+from support import needs, real_source
 from support.command import runner
-from support.git import Repo
 from support.index import WheelIndex
-
-RELEASE, NIGHTLY, DATE = "2.0.1", "2.0.1.dev20261201", "2026-12-01"
 
 
 @pytest.fixture(scope="session")
@@ -26,10 +21,15 @@ def api():
     def names():
         return {name for image in api.images(REPOSITORY) for name in image["RepoTags"]}
 
-    before = names()
+    def compilers():
+        return {volume["Name"] for volume in api.volumes(filters={"label": f"{LABEL}=compiler"})["Volumes"] or ()}
+
+    before, compilers_before = names(), compilers()
     yield api
     for name in names() - before:
         api.remove_image(name)
+    for name in compilers() - compilers_before:
+        api.remove_volume(name)
 
 
 @pytest.fixture
@@ -53,22 +53,9 @@ def _no_container_is_left(containers, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def real_nightly(api, tmp_path_factory):
-    """A real torch wheel served as a nightly, and a repository made of that wheel's Python files."""
     folder = tmp_path_factory.mktemp("real-nightly")
-    target = ("--python-version=3.11", "--only-binary=:all:", "--no-deps", "--no-cache-dir")
-    subprocess.run(
-        [sys.executable, "-m", "pip", "download", "--quiet", *target, f"--dest={folder}", f"torch=={RELEASE}"],
-        check=True,
-    )
-    (wheel,) = folder.glob("*.whl")
-    repo = Repo(folder / "pytorch")
-    with zipfile.ZipFile(wheel) as archive:
-        names = [name for name in archive.namelist() if name.startswith("torch/") and name.endswith(".py")]
-        archive.extractall(repo.path, set(names) - {"torch/version.py"})
-    repo.commit({"version.txt": RELEASE})
-    _stamp_as_nightly(wheel, repo.cut_nightly(DATE))
-    (folder / "index/nightly/cpu").mkdir(parents=True)
-    wheel.rename(folder / "index/nightly/cpu" / wheel.name.replace(RELEASE, NIGHTLY))
+    repo = real_source.source_repository(folder / "pytorch")
+    real_source.publish_as_nightly(repo, folder / "index/nightly/cpu")
     with WheelIndex(folder / "index") as index:
         settings = {
             "TORCH_AB_NIGHTLY_INDEX": f"{index.url}/nightly/cpu",
@@ -84,26 +71,3 @@ def real_nightly(api, tmp_path_factory):
 @pytest.fixture(scope="session")
 def spec(real_nightly):
     return f"image:{real_nightly.image}"
-
-
-def _stamp_as_nightly(wheel, commit):
-    """New members are appended and the old ones left out of the directory, which spares packing a gigabyte."""
-    with zipfile.ZipFile(wheel, "a") as archive:
-        old = [
-            member
-            for member in archive.filelist
-            if ".dist-info/" in member.filename or member.filename == "torch/version.py"
-        ]
-        contents = {member.filename: archive.read(member) for member in old}
-        for member in old:
-            archive.filelist.remove(member)
-            del archive.NameToInfo[member.filename]
-        contents["torch/version.py"] += f"__version__ = {NIGHTLY!r}\ngit_version = {commit!r}\n".encode()
-        for name, content in contents.items():
-            for prefix in ("torch-", "\nVersion: "):
-                content = content.replace(f"{prefix}{RELEASE}".encode(), f"{prefix}{NIGHTLY}".encode())
-            # triton 2.0 depends on torch in its turn, and on a gigabyte of build tools.
-            content = b"".join(
-                line for line in content.splitlines(True) if not line.startswith(b"Requires-Dist: triton")
-            )
-            archive.writestr(name.replace(RELEASE, NIGHTLY), content)

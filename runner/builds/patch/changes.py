@@ -13,7 +13,7 @@ from runner.builds.git import GitError
 from runner.builds.repository import Repository
 from runner.errors import BuildError
 from runner.model.patch import Change
-from runner.scratch import scratch_dir
+from runner.scratch import cache_dir, scratch_dir, write_atomically
 from runner.text import one_line
 
 _DIFF = ("diff-tree", "-r", "--binary", "--full-index", "--no-renames")
@@ -74,12 +74,9 @@ def apply(repository: Repository, parent: str, patch: bytes) -> str:
 def as_change(repository: Repository, commit: str, parent: str) -> Change:
     """The commit's tree as one step from `parent`."""
     made = commit_tree(repository, repository.git("rev-parse", f"{commit}^{{tree}}"), parent)
-    return Change(parent=parent, commit=made, diff_base64=base64.b64encode(diff(repository, parent, made)).decode())
-
-
-def patch_file(change: Change) -> bytes:
-    """For `patch:FILE`. The first line is as `git format-patch --base` writes it."""
-    return f"base-commit: {change.parent}\n\n".encode() + base64.b64decode(change.diff_base64)
+    change = Change(parent=parent, commit=made, diff_base64=base64.b64encode(diff(repository, parent, made)).decode())
+    write_atomically(cache_dir("changes") / change.file_name, change.file_content)
+    return change
 
 
 def restore(repository: Repository, change: Change) -> None:

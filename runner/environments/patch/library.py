@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from runner.backends.base import Backend, Environment
-from runner.builds.log import BuildLog, build_log
+from runner.builds.log import build_log
 from runner.builds.model import Recipe
 from runner.builds.patch.tree import SourceTree
 from runner.builds.repository import Repository
 from runner.builds.source import parallel_compiles
 from runner.environments.patch import compilers, tool
-from runner.environments.patch.flags import WheelFacts, flags_by_capability
+from runner.environments.patch.flags import WheelFacts, capabilities_of, flags_by_capability
 from runner.environments.patch.headers import write_headers
 from runner.environments.patch.objects import PlannedObject, plan_objects
 from runner.errors import BuildError
@@ -41,25 +41,35 @@ def tool_version() -> str:
 
 
 class PatchLibrary:
-    def __init__(self, recipe: Recipe, backend: Backend, builder: Environment, log_path: Path) -> None:
+    def __init__(self, recipe: Recipe, backend: Backend, log_path: Path | None = None) -> None:
         assert recipe.recompiled
-        self._patch, self._backend, self._builder, self._log_path = recipe.recompiled, backend, builder, log_path
+        self._patch, self._backend = recipe.recompiled, backend
         self._wheel_key = content_key(str(recipe.torch), recipe.python, recipe.index, backend.system_of(recipe))
+        self._log_path = log_path or cache_dir("logs") / f"{self._wheel_key}.log"
+        self._facts = cache_dir("indexes") / f"{self._wheel_key}.facts"
         repository = Repository(self._patch.repository)
         self._original = SourceTree(repository, repository.resolve(self._patch.wheel_commit))
         self._changed = SourceTree(repository, repository.resolve(self._patch.commit), self._original)
 
-    def write(self, folder: Path) -> None:
+    def objects_to_compile(self) -> int:
+        """This side's own. Before the wheel has been looked at, none can be in the cache."""
+        if not self._facts.exists():
+            return sum(len(capabilities_of(file)) for file in self._patch.files)
+        return sum(not planned.cached.exists() for planned in self._plan(self._changed))
+
+    def write(self, folder: Path, builder: Environment) -> None:
         """The library, and beside it what its loader needs."""
+        if not self._facts.exists():
+            self._describe_wheel(builder)
         if not self.wheel.has_library:
             raise PatchRefused("the wheel has no libtorch_cpu.so")
-        flags = self.flags()
-        tools = content_key(self._wheel_key, self._patch.with_system_compiler)
-        originals, changed = (plan_objects(self._patch.files, t, flags, tools) for t in (self._original, self._changed))
+        originals, changed = self._plan(self._original), self._plan(self._changed)
         key = content_key(tool_version(), [planned.key for planned in originals], [planned.key for planned in changed])
         memo, library = (cache_dir("patches") / f"{key}{suffix}" for suffix in (".json", ".so"))
         with exclusive(key, "this patch"):
-            result = json.loads(memo.read_bytes()) if memo.exists() else self._link(originals, changed, library)
+            result = (
+                json.loads(memo.read_bytes()) if memo.exists() else self._link(originals, changed, builder, library)
+            )
             if "refusal" in result:  # not kept, since a header that was out of reach may come back
                 raise PatchRefused(result["refusal"])
             write_atomically(memo, json.dumps(result).encode())
@@ -73,16 +83,23 @@ class PatchLibrary:
 
     @functools.cached_property
     def wheel(self) -> WheelFacts:
-        memo = cache_dir("indexes") / f"{self._wheel_key}.facts"
-        if not memo.exists():
-            title = "Reading how the wheel was compiled"
-            with scratch_dir() as folder, build_log(self._log_path, title, "wheel-facts", self._backend.name) as log:
-                if self._run({"task": "describe"}, folder, None, log):
-                    raise log.failure(title)
-                write_atomically(memo, (folder / "output/result.json").read_bytes())
-        return WheelFacts.model_validate_json(memo.read_bytes())
+        return WheelFacts.model_validate_json(self._facts.read_bytes())
 
-    def _link(self, originals: list[PlannedObject], changed: list[PlannedObject], library: Path) -> dict[str, Any]:
+    def _describe_wheel(self, builder: Environment) -> None:
+        title = "Reading how the wheel was compiled"
+        with scratch_dir() as folder, build_log(self._log_path, title, "wheel-facts", self._backend.name) as log:
+            _write_job({"task": "describe"}, folder)
+            if self._backend.run_job(builder, folder, None, log):
+                raise log.failure(title)
+            write_atomically(self._facts, (folder / "output/result.json").read_bytes())
+
+    def _plan(self, tree: SourceTree) -> list[PlannedObject]:
+        tools = content_key(self._wheel_key, self._patch.with_system_compiler)
+        return plan_objects(self._patch.files, tree, self.flags(), tools)
+
+    def _link(
+        self, originals: list[PlannedObject], changed: list[PlannedObject], builder: Environment, library: Path
+    ) -> dict[str, Any]:
         compiler = self._compiler()
         machine = self._backend.machine()
         parallel = parallel_compiles(len(machine.cpus), machine.memory_bytes, "cpu")
@@ -105,9 +122,10 @@ class PatchLibrary:
                 if planned not in missing:
                     link_or_copy(planned.cached, folder / "cached" / planned.cached.name)
             self._write_sources(set().union(*(planned.inputs for planned in missing)), folder)
+            _write_job(job, folder)
             with build_log(self._log_path, title, kind, self._backend.name, rounds) as log:
                 try:
-                    code = self._run(job, folder, compiler, log)
+                    code = self._backend.run_job(builder, folder, compiler, log)
                 finally:
                     for planned in missing:
                         if (made := folder / "output" / planned.cached.name).exists():
@@ -137,9 +155,9 @@ class PatchLibrary:
                 deleted.write_text('#error "the change deletes this file"\n')
         write_headers(included, self.wheel, self._original, folder / "third_party")
 
-    def _run(self, job: dict[str, Any], folder: Path, compiler: Path | None, log: BuildLog) -> int:
-        shutil.copytree(_TOOL, folder / "torch_ab_tool", ignore=shutil.ignore_patterns("__pycache__"))
-        (folder / "job.py").write_text(_ENTRY_POINT)
-        (folder / "job.json").write_text(json.dumps(job))
-        (folder / "output").mkdir()
-        return self._backend.run_job(self._builder, folder, compiler, log)
+
+def _write_job(job: dict[str, Any], folder: Path) -> None:
+    shutil.copytree(_TOOL, folder / "torch_ab_tool", ignore=shutil.ignore_patterns("__pycache__"))
+    (folder / "job.py").write_text(_ENTRY_POINT)
+    (folder / "job.json").write_text(json.dumps(job))
+    (folder / "output").mkdir()

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+from runner.backends.base import Environment
 from runner.builds.model import Overlay
 from runner.builds.patch.tree import SourceTree
 from runner.builds.repository import Repository
@@ -11,7 +12,7 @@ from runner.environments.patch.library import PatchLibrary
 from runner.settings import asset_dir
 
 
-def write_step(folder: Path, overlay: Overlay | None, library: PatchLibrary | None) -> None:
+def write_step(folder: Path, overlay: Overlay | None, library: PatchLibrary | None, builder: Environment) -> None:
     files = folder / "files"
     (files / "torch/lib").mkdir(parents=True)
     shutil.copy(asset_dir("docker") / "overlay.py", folder)
@@ -20,6 +21,6 @@ def write_step(folder: Path, overlay: Overlay | None, library: PatchLibrary | No
         repository = Repository(overlay.repository)
         SourceTree(repository, repository.resolve(overlay.commit)).write(overlay.files, files)
     if library:
-        library.write(files / "torch/lib")
+        library.write(files / "torch/lib", builder)
         shutil.copy(Path(__file__).with_name("loader.py"), files / "torch_ab_patch.py")
         (files / "torch_ab_patch.pth").write_text("import torch_ab_patch\n")

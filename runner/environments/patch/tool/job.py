@@ -114,17 +114,21 @@ def _link(job: dict[str, Any], compiler: str) -> dict[str, Any]:
     traps.check(takeover)
     equal, total = takeover.equal_sizes()
     version = subprocess.check_output([compiler, "--version"], errors="replace").splitlines()[0]
-    is_same = len(originals) == len(changed) and all(
-        filecmp.cmp(one.path, other.path, shallow=False) for one, other in zip(originals, changed)
-    )
     return {
         **link(takeover, compiler, _OUTPUT),
         "compiler": ("clang " if "clang" in version else "GCC ") + re.findall(r"\d+\.\d+\.\d+", version)[-1],
         "functions": total,
         "functions_of_equal_size": equal,
-        "has_other_code": not is_same,
-        "notes": [demangled(note, compiler)[:400] for note in _defined_twice(takeover)[:3]],
+        "notes": [demangled(note, compiler)[:400] for note in (*_same_code(takeover), *_defined_twice(takeover)[:3])],
     }
+
+
+def _same_code(takeover: Takeover) -> list[str]:
+    """An object is named after its inputs, so one of another name came from other source."""
+    old, new = ([file.path for file in side] for side in (takeover.originals, takeover.changed))
+    if old == new or len(old) != len(new) or not all(filecmp.cmp(*pair, shallow=False) for pair in zip(old, new)):
+        return []
+    return ["The changed C++ compiles to the same code as before. It may lie under an #if that is off in this wheel."]
 
 
 def _defined_twice(takeover: Takeover) -> list[str]:

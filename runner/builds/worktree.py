@@ -1,0 +1,72 @@
+"""`worktree:PATH`: a checkout as it is now, as a commit in the cache's clone. The checkout is only read."""
+
+import os
+import re
+from pathlib import Path
+
+from runner.builds.git import GitError, git, git_bytes
+from runner.builds.patch import paths
+from runner.builds.patch.changes import commit_index, index_of
+from runner.builds.refs import Revision
+from runner.builds.repository import Repository
+from runner.builds.spec import Spec
+from runner.errors import InputError, listing
+
+_READ_ONLY = {"core.fsmonitor": "false", "core.untrackedCache": "false"}
+
+
+def checkout_of(spec: Spec) -> Path:
+    try:
+        top = Path(git(Path(spec.value), "rev-parse", "--show-toplevel"))
+        git(top, "rev-parse", "--verify", "HEAD")
+    except GitError as error:
+        cause = f"{spec.value} is not a git checkout with a commit ({error.cause})."
+        raise InputError(cause, "Give your PyTorch checkout, as in worktree:~/pytorch.") from None
+    if not git(top, "ls-tree", "-d", "HEAD", "torch", "aten"):
+        raise InputError(f"{top} is not a checkout of PyTorch.", "Give yours, as in worktree:~/pytorch.")
+    return top
+
+
+def snapshot(spec: Spec, repository: Repository) -> Revision:
+    checkout = checkout_of(spec)
+    head = repository.fetch_from(checkout, git(checkout, "rev-parse", "HEAD"))
+    files, staged_submodules, other_submodules = _edits(checkout)
+    with index_of(repository, head, checkout) as indexed:
+        # An editor's CRLF would make every line a conflict, and an execute bit is no change to the code.
+        settings = ("-c", "core.autocrlf=input", "-c", "core.safecrlf=false", "-c", "core.fileMode=false")
+        options = ("--add", "--remove", "--replace", "-z", "--stdin")
+        indexed(*settings, "update-index", *options, stdin=b"".join(os.fsencode(file) + b"\0" for file in files))
+        for path, commit in staged_submodules.items():
+            indexed("update-index", "--add", "--cacheinfo", f"160000,{commit},{path}")
+        commit = commit_index(repository, indexed, head)
+    # After a rebase, submodules are out of date far more often than they are edited.
+    note = f"The submodules {listing(other_submodules, 3)} were measured as committed, not as they are checked out."
+    return Revision(spec, commit, checked_out=head, notes=(note,) if other_submodules else ())
+
+
+def _edits(checkout: Path) -> tuple[list[str], dict[str, str], list[str]]:
+    def records(*arguments: str) -> list[str]:
+        return os.fsdecode(git_bytes(checkout, *arguments, "-z", config=_READ_ONLY)).split("\0")[:-1]
+
+    files, staged, others = [], {}, []
+    options = ("--porcelain=v2", "--untracked-files=all", "--no-renames", "--ignore-submodules=untracked")
+    for record in records("status", *options):
+        if record.startswith("u "):
+            path = record.split(" ", 10)[10]
+            raise InputError(f"{checkout} has an unresolved conflict in {path}.", "Resolve it, and `git add` the file.")
+        if record.startswith("? "):
+            # Notes, scripts and results stay out of the run folder. A name that ends in / is another repository.
+            if not record.endswith("/") and not paths.is_irrelevant(record[2:], is_new=True):
+                files.append(record[2:])
+        elif record.startswith("1 "):
+            _, state, submodule, _, mode, _, _, indexed, path = record.split(" ", 8)
+            if submodule.startswith("N"):
+                files.append(path)
+                continue
+            if state[0] != "." and mode == "160000":
+                staged[path] = indexed
+            if state[1] != ".":
+                others.append(path)
+    # git has been told not to look at these, but a compiler would.
+    unwatched = [record[2:] for record in records("ls-files", "-v") if re.match("[a-zS] ", record)]
+    return [*files, *(path for path in unwatched if (checkout / path).is_file())], staged, others

@@ -1,0 +1,1 @@
+"""Talking to what is outside: servers and repositories. Internal."""

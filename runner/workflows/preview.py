@@ -1,0 +1,97 @@
+"""What a run is about to do: each side's route, why it takes it, and about how long that will be."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from runner.backends.base import Backend
+from runner.builds import wheels
+from runner.builds.log import expected_seconds
+from runner.builds.model import Build, Recipe, Source
+from runner.builds.provision import compiled_sources, environment_key, restore_change
+from runner.builds.source import parallel_compiles
+from runner.builds.summary import WHEEL_AGAINST_SOURCE, pairs_a_wheel_with_source, route_in_words
+from runner.console import notice
+from runner.environments.patch.flags import capabilities_of
+from runner.environments.patch.library import PatchLibrary
+from runner.errors import listing
+from runner.matrix.model import Case
+from runner.measure.plan import expected_budget
+from runner.store.manifest import Options
+from runner.text import count, duration
+
+
+def announce(builds: Sequence[Build], backend: Backend) -> None:
+    notice("\n".join(_describe_builds(builds, _build_seconds(builds, backend))))
+
+
+def describe_run(builds: Sequence[Build], backend: Backend | None, cases: Sequence[Case], options: Options) -> str:
+    seconds = _build_seconds(builds, backend)
+    lines = _describe_builds(builds, seconds)
+    if any(time and b.recipe and b.recipe.recompiled for b, time in zip(builds, seconds, strict=True)):
+        lines.append("If the compiled code shows that a patch would not be faithful, the run takes the next route.")
+    for matrix, number in Counter(case.matrix.name for case in cases).items():
+        lines.append(f"{matrix}: {count(number, 'case')}")
+        lines += [f"  {listing((case.label for case in cases if case.matrix.name == matrix), 3)}"]
+    budget = options.budget_seconds or expected_budget(cases, len(builds))
+    building = f"about {duration(sum(seconds))} to build" if any(seconds) else "nothing to build"
+    return "\n".join([*lines, f"Expected: {building}, and about {duration(budget)} to measure."])
+
+
+def _describe_builds(builds: Sequence[Build], seconds: list[float]) -> list[str]:
+    lines = []
+    for build, time in zip(builds, seconds, strict=True):
+        pinned = f" is {build.pinned_spec}," if build.recipe and build.pinned_spec != build.name else ":"
+        cost = f"About {duration(time)} to build." if time else "Ready."
+        lines.append(f"{build.name}{pinned} route {build.route}: {route_in_words(build)}. {cost}")
+        if build.carried_onto:
+            lines.append(
+                f"  Only its own change is measured, carried onto {build.carried_onto}. --exact turns this off."
+            )
+        if build.reason:
+            lines.append(f"  Why: {build.reason}.")
+        if build.recipe and build.recipe.recompiled and build is builds[-1]:
+            lines.append(f"  Recompiled: {listing(build.recipe.recompiled.files, 30)}")
+        lines += [f"  Warning: {note}" for note in build.notes]
+    if any(pairs_a_wheel_with_source(builds[0], head) for head in builds[1:]):
+        lines.append(f"Warning: {WHEEL_AGAINST_SOURCE}")
+    return lines
+
+
+def _build_seconds(builds: Sequence[Build], backend: Backend | None) -> list[float]:
+    """A wheel that several sides share counts once. Without a backend, nothing is taken to be in the cache."""
+    name, installed, seconds = backend.name if backend else "docker", list[Recipe](), []
+
+    def is_ready(recipe: Recipe) -> bool:
+        return recipe in installed or (backend is not None and backend.has(environment_key(recipe, backend)))
+
+    for build in builds:
+        recipe, time = build.recipe, 0.0
+        if recipe and not is_ready(recipe):
+            if not is_ready(recipe.unpatched()):
+                time += expected_seconds("install", name)
+                time += sum(expected_seconds(source.project, name) for source in _to_compile(recipe, backend))
+            if recipe.is_patched:
+                time += expected_seconds("overlay", name) + _patch_seconds(build, recipe, backend)
+            installed += [recipe, recipe.unpatched()]
+        seconds.append(time)
+    return seconds
+
+
+def _to_compile(recipe: Recipe, backend: Backend | None) -> list[Source]:
+    if backend is None:
+        return [package for package in (recipe.torch, recipe.torchvision) if isinstance(package, Source)]
+    return [source for key, source in compiled_sources(recipe, backend).items() if not wheels.cached_wheel(key)]
+
+
+def _patch_seconds(build: Build, recipe: Recipe, backend: Backend | None) -> float:
+    if recipe.recompiled is None:
+        return 0
+    if backend is None:
+        return expected_seconds("objects", "docker") * sum(len(capabilities_of(f)) for f in recipe.recompiled.files) / 2
+    restore_change(build)
+    machine = backend.machine()
+    parallel = parallel_compiles(len(machine.cpus), machine.memory_bytes, "cpu")
+    return expected_seconds("objects", backend.name) * math.ceil(
+        PatchLibrary(recipe, backend).objects_to_compile() / parallel
+    )

@@ -1,0 +1,55 @@
+"""Settles each side's route. Some traps show only in compiled code, and then the next route is taken."""
+
+from collections.abc import Callable
+
+from runner.backends.base import Backend
+from runner.builds.model import Build
+from runner.builds.provision import provision
+from runner.console import notice
+from runner.environments.patch.compilers import CompilerUnavailable
+from runner.environments.patch.library import PatchRefused
+from runner.errors import BuildError
+from runner.workflows.preview import announce
+
+
+def settle_routes(resolve: Callable[[dict[str, str]], list[Build]], backend: Backend) -> list[Build]:
+    """`resolve` takes the files that cannot be patched, each with its reason."""
+    refused: dict[str, str] = {}
+    while True:
+        builds = resolve(refused)
+        announce(builds, backend)
+        try:
+            return compile_patches(builds, backend)
+        except PatchRefused as refusal:
+            files = {file for b in builds if b.recipe and b.recipe.recompiled for file in b.recipe.recompiled.files}
+            refused.update(dict.fromkeys([file for file in files if file in refusal.reason] or files, refusal.reason))
+            notice(f"{refusal.cause} The next route is taken instead:")
+
+
+def compile_patches(builds: list[Build], backend: Backend) -> list[Build]:
+    try:
+        return _compiled(builds, backend)
+    except CompilerUnavailable as error:
+        notice(f"Warning: {error.cause}\nThe system's compiler takes its place on both sides.")
+        return _compiled(list(map(_with_system_compiler, builds)), backend)
+
+
+def _compiled(builds: list[Build], backend: Backend) -> list[Build]:
+    """Heads first: a head compiles the unchanged files too, beside its own, and a mistake in it shows sooner."""
+    made = list(builds)
+    for position, build in reversed(list(enumerate(builds))):
+        if build.recipe and build.recipe.recompiled:
+            try:
+                made[position] = build.model_copy(update={"from_cache": not provision(build, backend).is_new})
+            except BuildError as error:
+                if build.carried_onto and not isinstance(error, PatchRefused):
+                    error.remedy += f"\nIf the change needs more than {build.carried_onto} has, use --exact."
+                raise
+    return made
+
+
+def _with_system_compiler(build: Build) -> Build:
+    if not (build.recipe and build.recipe.recompiled):
+        return build
+    recompiled = build.recipe.recompiled.model_copy(update={"with_system_compiler": True})
+    return build.model_copy(update={"recipe": build.recipe.model_copy(update={"recompiled": recompiled})})
