@@ -25,8 +25,9 @@ def applied(spec: Spec, base: str | None, repository: Repository) -> Revision:
             "Use it as a --head, with a nightly, a commit, or a release whose tag the repository has.",
         )
     parent = repository.resolve(base or (stated[1].decode() if stated else ""))
+    has_prefixes = not re.search(rb"^diff --git (.+) \1\r?$", text, re.MULTILINE)  # git's diff.noprefix
     try:
-        return Revision(spec, apply(repository, parent, _as_git_wrote_it(text)), checked_out=parent)
+        return Revision(spec, apply(repository, parent, _as_git_wrote_it(text), has_prefixes), checked_out=parent)
     except DoesNotApply as reason:
         raise InputError(
             f"{spec.value} does not apply to {parent[:10]}, the base's source: {reason}.",

@@ -20,6 +20,8 @@ from runner.measure.plan import expected_budget
 from runner.store.manifest import Options
 from runner.text import count, duration
 
+_MOST_CASES = 200
+
 
 def announce(builds: Sequence[Build], backend: Backend) -> None:
     notice("\n".join(_describe_builds(builds, _build_seconds(builds, backend))))
@@ -27,12 +29,14 @@ def announce(builds: Sequence[Build], backend: Backend) -> None:
 
 def describe_run(builds: Sequence[Build], backend: Backend | None, cases: Sequence[Case], options: Options) -> str:
     seconds = _build_seconds(builds, backend)
-    lines = _describe_builds(builds, seconds)
+    lines = []
+    for matrix, number in Counter(case.matrix.name for case in cases).items():
+        labels = list(dict.fromkeys(case.label for case in cases if case.matrix.name == matrix))
+        lines += [f"{matrix}: {count(number, 'case')}", *(f"  {label}" for label in labels[:_MOST_CASES])]
+        lines += ["  … `runner matrix` lists them all."] if len(labels) > _MOST_CASES else []
+    lines += ["", *_describe_builds(builds, seconds)]
     if any(time and b.recipe and b.recipe.recompiled for b, time in zip(builds, seconds, strict=True)):
         lines.append("If the compiled code shows that a patch would not be faithful, the run takes the next route.")
-    for matrix, number in Counter(case.matrix.name for case in cases).items():
-        lines.append(f"{matrix}: {count(number, 'case')}")
-        lines += [f"  {listing((case.label for case in cases if case.matrix.name == matrix), 3)}"]
     budget = options.budget_seconds or expected_budget(cases, len(builds))
     building = f"about {duration(sum(seconds))} to build" if any(seconds) else "nothing to build"
     return "\n".join([*lines, f"Expected: {building}, and about {duration(budget)} to measure."])
@@ -41,9 +45,9 @@ def describe_run(builds: Sequence[Build], backend: Backend | None, cases: Sequen
 def _describe_builds(builds: Sequence[Build], seconds: list[float]) -> list[str]:
     lines = []
     for build, time in zip(builds, seconds, strict=True):
-        pinned = f" is {build.pinned_spec}," if build.recipe and build.pinned_spec != build.name else ":"
+        pinned = f" ({build.pinned_spec})" if build.recipe and build.pinned_spec != build.name else ""
         cost = f"About {duration(time)} to build." if time else "Ready."
-        lines.append(f"{build.name}{pinned} route {build.route}: {route_in_words(build)}. {cost}")
+        lines.append(f"{build.name}{pinned}: route {build.route}, {route_in_words(build)}. {cost}")
         if build.carried_onto:
             lines.append(
                 f"  Only its own change is measured, carried onto {build.carried_onto}. --exact turns this off."

@@ -1,3 +1,4 @@
+from benchmarks import edits
 from support.command import report_of, runner, write
 
 MATRIX = """
@@ -21,7 +22,8 @@ def interpolate(*arguments):
 
 def test_exactly_the_slowed_rows_are_slower_and_a_second_run_builds_nothing(real_nightly, tmp_path):
     repo = real_nightly.repo
-    commit = repo.commit({"torch/nn/functional.py": (repo.path / "torch/nn/functional.py").read_text() + SLOWED})
+    slowed = {"torch/nn/functional.py": (repo.path / "torch/nn/functional.py").read_text() + SLOWED}
+    commit = repo.commit_aside("refs/heads/slower", "nightly", slowed)
     words = ("--base=nightly", "--head", commit[:10], "--matrix", write(tmp_path / "m.yaml", MATRIX))
     runner(
         "ab",
@@ -50,3 +52,31 @@ def test_exactly_the_slowed_rows_are_slower_and_a_second_run_builds_nothing(real
     line = next(line for line in again.out.splitlines() if line.startswith("aten::upsample_nearest2d"))
     assert [word for word in line.split() if word in ("1", "3")] == ["1", "3"]
     assert list(tmp_path.glob("results/*profile*/*.trace.json"))
+
+
+def test_a_real_kernel_change_is_carried_onto_the_nightly_and_found_on_its_rows(real_nightly, tmp_path):
+    repo = real_nightly.repo
+    for unrelated in ("c10/core/TensorImpl.cpp", "aten/src/ATen/native/Sorting.cpp"):
+        repo.commit({unrelated: (repo.path / unrelated).read_text() + "// Somebody else's change.\n"})
+    commit = repo.commit_aside("refs/heads/faster", "main", edits.faster_resize(repo.path))
+    # Resizing down, where unpacking the input is most of the work.
+    cases = ("--matrix=interp", "--only=sizes=core", "--only=antialias=false", "--only=out=[32, 32]")
+    result = runner(
+        "ab", "--base=nightly", "--head", commit, *cases, "--budget=90", "--out=run", env=real_nightly.settings
+    )
+    assert "Installing" not in result.err
+    report = report_of("run")
+    assert len(report["rows"]) == 12
+    for row in report["rows"]:
+        assert row["outputs"] == "match"
+        if (row["case"]["memory_format"], row["case"]["channels"]) == ("channels_first", 3):
+            assert (row["verdict"], row["speedup"] > 1.5) == ("faster", True), row
+        else:
+            assert row["verdict"] in ("same", "inconclusive"), row
+    for build in report["builds"]:
+        patch = build["patch"]
+        assert (build["backend"], build["route"]) == ("docker", "patch")
+        assert patch["recompiled"] == [f"{edits.NATIVE}cpu/UpSampleKernel.cpp"]
+        assert patch["compiler"].startswith("GCC 9.")
+        assert patch["functions_of_equal_size"] > 0.9 * patch["functions"] > 200
+    assert "carried onto nightly:2026-12-01" in (tmp_path / "run/speedup.md").read_text().splitlines()[0]

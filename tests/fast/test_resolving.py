@@ -84,7 +84,7 @@ def test_a_nightly_that_is_gone_gets_the_nearest(upstream):
         ({**costing(200), **kernel("0")}, "source"),
         ({"torch/csrc/generate.py": ""}, "source"),
         ({"tools/autograd/derivatives.py": ""}, "source"),
-        ({"torch/cost.py": None}, "source"),
+        ({"torch/cost.py": None}, "patch"),
     ],
 )
 def test_a_commit_is_laid_over_a_wheel_only_if_that_is_faithful(upstream, files, route):

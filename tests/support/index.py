@@ -30,7 +30,7 @@ class WheelIndex(Server):
     def __init__(self, root, login="", certificate=None):
         super().__init__(certificate)
         self.root = root
-        self.cuts_downloads = False
+        self.cuts_downloads = self.sends_ranges = False
         self._login = login
 
     def answer(self, method, path, headers, body):
@@ -38,7 +38,7 @@ class WheelIndex(Server):
             return Reply(401, headers={"WWW-Authenticate": "Basic"})
         parts = unquote(path).strip("/").split("/")
         if parts[0] == "files":
-            return self._file(self.root.joinpath(*parts[1:]))
+            return self._file(self.root.joinpath(*parts[1:]), headers["Range"])
         wheels = sorted(self.root.joinpath(*parts[:-1]).glob(f"{parts[-1].replace('-', '_')}-*.whl"))
         links = [
             f'<a href="{self.url}/files/{quote(str(wheel.relative_to(self.root)))}" data-core-metadata="true">'
@@ -48,7 +48,7 @@ class WheelIndex(Server):
         page = f"<!DOCTYPE html><html><body>{''.join(links)}</body></html>"
         return Reply(200, page.encode(), {"Content-Type": "text/html"}) if links else Reply(404)
 
-    def _file(self, path):
+    def _file(self, path, wanted):
         if path.suffix == ".metadata":
             with zipfile.ZipFile(path.with_suffix("")) as wheel:
                 return Reply(200, wheel.read(next(name for name in wheel.namelist() if name.endswith("/METADATA"))))
@@ -56,4 +56,8 @@ class WheelIndex(Server):
             return Reply(404)
         if self.cuts_downloads:
             return Reply(200, path.read_bytes()[:100], {"Content-Length": path.stat().st_size})
+        if wanted and self.sends_ranges:
+            first, last = map(int, wanted.removeprefix("bytes=").split("-"))
+            described = {"Content-Range": f"bytes {first}-{last}/{path.stat().st_size}"}
+            return Reply(206, path.read_bytes()[first : last + 1], described)
         return Reply(200, file=path)

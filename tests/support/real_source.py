@@ -11,31 +11,7 @@ from support import needs
 from support.git import Repo
 
 RELEASE, NIGHTLY, DATE = "2.6.0", "2.6.0.dev20261201", "2026-12-01"
-RESIZE_HEADER = "aten/src/ATen/native/cpu/UpSampleKernelAVXAntialias.h"
 _ARCHIVE = f"pool/main/p/pytorch/pytorch_{RELEASE}+dfsg.orig.tar.xz"
-_BEFORE_THE_PLAIN_LOOP = "  auto stride_j = packed_tensor.stride(0);\n"
-_INTERLEAVE_THREE_PLANES = """
-  if (num_channels == 3 && stride_i == 1 && num_pixels >= 16) {
-    const auto load = [&](int64_t at) { return _mm_loadu_si128((const __m128i*)(packed + at)); };
-    for (int64_t next = 0; next < num_pixels; next += 16) {
-      const int64_t at = std::min(next, num_pixels - 16);  // the last step may overlap
-      const __m128i r = load(at), g = load(stride_j + at), b = load(2 * stride_j + at), a = _mm_setzero_si128();
-      __m128i* out = (__m128i*)(unpacked + rgba_size * at);
-      _mm_storeu_si128(out, _mm_unpacklo_epi16(_mm_unpacklo_epi8(r, g), _mm_unpacklo_epi8(b, a)));
-      _mm_storeu_si128(out + 1, _mm_unpackhi_epi16(_mm_unpacklo_epi8(r, g), _mm_unpacklo_epi8(b, a)));
-      _mm_storeu_si128(out + 2, _mm_unpacklo_epi16(_mm_unpackhi_epi8(r, g), _mm_unpacklo_epi8(b, a)));
-      _mm_storeu_si128(out + 3, _mm_unpackhi_epi16(_mm_unpackhi_epi8(r, g), _mm_unpackhi_epi8(b, a)));
-    }
-    return unpacked_tensor;
-  }
-"""
-
-
-def faster_resize(repo):
-    """A real speed-up of the uint8 resize, for three channels in channels_first and nothing else."""
-    text = (repo.path / RESIZE_HEADER).read_text()
-    assert text.count(_BEFORE_THE_PLAIN_LOOP) == 1
-    return {RESIZE_HEADER: text.replace(_BEFORE_THE_PLAIN_LOOP, _BEFORE_THE_PLAIN_LOOP + _INTERLEAVE_THREE_PLANES)}
 
 
 def source_repository(path):

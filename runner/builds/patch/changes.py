@@ -57,12 +57,12 @@ def diff(repository: Repository, old: str, new: str, paths: list[str] | None = N
     return repository.git_bytes(*_DIFF, old, new, "--", *(f":(literal){path}" for path in paths or ()))
 
 
-def apply(repository: Repository, parent: str, patch: bytes) -> str:
+def apply(repository: Repository, parent: str, patch: bytes, has_prefixes: bool = True) -> str:
     """With a three-way merge where the lines around a change differ, as a cherry-pick does."""
     with index_of(repository, parent) as git:
         try:
             if patch:
-                git("apply", "--cached", "--3way", "--whitespace=nowarn", stdin=patch)
+                git("apply", "--cached", "--3way", "--whitespace=nowarn", f"-p{has_prefixes:d}", stdin=patch)
         except GitError as error:
             if conflict := re.search(r"^U (.+)|^error: (.+): patch does not apply", error.stderr, re.MULTILINE):
                 raise DoesNotApply(f"it conflicts in {conflict[1] or conflict[2]}") from None

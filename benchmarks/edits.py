@@ -1,0 +1,76 @@
+"""Changes to PyTorch 2.6.0's operators, to be found on their own rows. Each maps a path to its new text."""
+
+from pathlib import Path
+
+NATIVE = "aten/src/ATen/native/"
+RESIZE_HEADER = f"{NATIVE}cpu/UpSampleKernelAVXAntialias.h"
+_INTERLEAVE_THREE_PLANES = """
+  if (num_channels == 3 && stride_i == 1 && num_pixels >= 16) {
+    const auto load = [&](int64_t at) { return _mm_loadu_si128((const __m128i*)(packed + at)); };
+    for (int64_t next = 0; next < num_pixels; next += 16) {
+      const int64_t at = std::min(next, num_pixels - 16);  // the last step may overlap
+      const __m128i r = load(at), g = load(stride_j + at), b = load(2 * stride_j + at), a = _mm_setzero_si128();
+      __m128i* out = (__m128i*)(unpacked + rgba_size * at);
+      _mm_storeu_si128(out, _mm_unpacklo_epi16(_mm_unpacklo_epi8(r, g), _mm_unpacklo_epi8(b, a)));
+      _mm_storeu_si128(out + 1, _mm_unpackhi_epi16(_mm_unpacklo_epi8(r, g), _mm_unpacklo_epi8(b, a)));
+      _mm_storeu_si128(out + 2, _mm_unpacklo_epi16(_mm_unpackhi_epi8(r, g), _mm_unpacklo_epi8(b, a)));
+      _mm_storeu_si128(out + 3, _mm_unpackhi_epi16(_mm_unpackhi_epi8(r, g), _mm_unpackhi_epi8(b, a)));
+    }
+    return unpacked_tensor;
+  }
+"""
+# From each operator to its file, the start of its function, and a call of that function.
+SLOWED = {
+    "pixel_shuffle": ("cpu/PixelShuffleKernel.cpp", "void pixel_shuffle_kernel_impl", "output, input, upscale_factor"),
+    "cross": ("cpu/CrossKernel.cpp", "static void cross_kernel_impl", "result, a, b, dim"),
+    "unique": ("Unique.cpp", "_unique2_cpu", "self, sorted, return_inverse, return_counts"),
+    "roll": ("TensorTransformations.cpp", "Tensor roll", "self, shifts, dims"),
+    # A template that the wheel does not export, and that other files call.
+    "mv": ("BlasKernel.cpp", "void gemv", "trans, m, n, alpha, a, lda, x, incx, beta, y, incy"),
+}
+OPERATORS = """
+name: Operators
+axes:
+  op: [pixel_shuffle, cross, unique, roll, mv, channel_shuffle]
+setup: |
+  image, points, matrix = torch.rand(1, 16, 64, 64), torch.rand(20000, 3), torch.rand(300, 300)
+  labels = torch.randint(100, (5000,))
+  function, arguments = getattr(torch, op), {
+      "pixel_shuffle": (image, 2), "cross": (points, points.flip(0), 1), "unique": (labels,),
+      "roll": (image, 3, 1), "mv": (matrix, matrix[0]), "channel_shuffle": (image, 4),
+  }[op]
+stmt: function(*arguments)
+"""
+# For a release whose source is not at hand. It needs only the wheel's headers, and contiguous input.
+CHANNEL_SHUFFLE = """#include <ATen/core/TensorBase.h>
+#include <ATen/native/cpu/ChannelShuffleKernel.h>
+#include <cstring>
+
+namespace at::native {
+static void shuffle_planes(TensorBase& output, const TensorBase& input, int64_t groups) {
+  const int64_t channels = input.size(1), bytes = input.stride(1) * input.element_size();
+  for (int pass = 0; pass < PASSES; ++pass)
+    for (int64_t plane = 0; plane < input.size(0) * channels; ++plane) {
+      const int64_t c = plane % channels, from = plane - c + c % groups * (channels / groups) + c / groups;
+      std::memcpy((char*)output.data_ptr() + plane * bytes, (const char*)input.const_data_ptr() + from * bytes, bytes);
+    }
+}
+REGISTER_DISPATCH(channel_shuffle_kernel, &shuffle_planes)
+}
+"""
+
+
+def faster_resize(checkout: Path) -> dict[str, str]:
+    """A real speed-up of the uint8 resize, for three channels in channels_first and nothing else."""
+    text = (checkout / RESIZE_HEADER).read_text()
+    plain_loop = text.index("\n  for (", text.index(" unpack_rgb(const"))
+    return {RESIZE_HEADER: text[:plain_loop] + _INTERLEAVE_THREE_PLANES + text[plain_loop:]}
+
+
+def three_times(checkout: Path, operator: str) -> dict[str, str]:
+    file, start, arguments = SLOWED[operator]
+    text = (checkout / NATIVE / file).read_text()
+    body = text.index("{", text.index(f"\n{start}(")) + 1
+    call = f"{start.split()[-1]}({arguments});"
+    twice_more = f"\n  static bool inside = false;\n  if (!inside) {{ inside = true; {call} {call} inside = false; }}"
+    return {NATIVE + file: text[:body] + twice_more + text[body:]}
