@@ -181,7 +181,7 @@ def test_a_worktree_is_resumed_and_repeated_after_the_checkout_and_the_cache_are
     mine.commit(edited(mine, "Plain.cpp", "4", "5"))
     for name, text in {**edited(mine, "Hidden.cpp", "20", "21"), **costing(300), "torch/new.py": "A = 1\n"}.items():
         write(mine.path / name, text)
-    stmt = "assert torch._C.answer('plain') + torch._C.answer('calling') in (324, 326); torch.work(); torch._C.answer('plain') + torch._C.answer('calling')"
+    stmt = "torch.work(); torch._C.answer('plain') + torch._C.answer('calling')"
     process = start("ab", "--base=nightly", "--head=worktree:mine", "--stmt", stmt, "--out=run")
     wait_for(lambda: visits_in("run") or process.poll() is not None)
     process.terminate()

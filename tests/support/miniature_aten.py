@@ -1,4 +1,4 @@
-"""A `libtorch_cpu.so` in miniature, linked as PyTorch's is, with one instance of each thing that a patch can get wrong."""
+"""A `libtorch_cpu.so` in miniature, linked as PyTorch's is, with each thing that a patch can get wrong."""
 
 import subprocess
 
@@ -14,7 +14,8 @@ using Kernel = int (*)();
 template <class Tag> struct DispatchStub { static API Kernel DEFAULT, AVX2, AVX512; };
 struct API scale_stub;
 }
-#define REGISTER(stub, kernel) template <> at::native::Kernel API at::native::DispatchStub<at::native::stub>::CPU_CAPABILITY = kernel;
+#define REGISTER(stub, kernel) \\
+  template <> at::native::Kernel API at::native::DispatchStub<at::native::stub>::CPU_CAPABILITY = kernel;
 """,
     "cpu/Width.h": """#pragma once
 #if defined(CPU_CAPABILITY_AVX512)

@@ -78,8 +78,8 @@ class WheelLibrary:
         positions = [position for position, symbol in enumerate(self._dynamic) if symbol.name in names]
         return [(self._dynamic[r.symbol].name, r) for r in self._elf.relocations_against(positions)]
 
-    def users_of(self, variable: Symbol) -> list[int]:
-        """The addresses of the instructions that reach a hidden variable, all of which are relative to RIP."""
+    def users_of(self, variable: Symbol) -> set[int]:
+        """The addresses of the functions that reach a hidden variable, which they do relative to RIP."""
         text = self._elf.section(".text")
         assert text
         code, users = self._elf.content(text), []
@@ -93,7 +93,7 @@ class WheelLibrary:
             has_immediate = numpy.isin(piece[operands - 2], (0x80, 0x81, 0x83, 0xC6, 0xC7, 0xF6, 0xF7))
             inside += has_immediate * numpy.where(numpy.isin(piece[operands - 2], (0x81, 0xC7, 0xF7)), 4, 1)
             users += places[(inside >= 0) & (inside < max(variable.size, 1))].tolist()
-        return users
+        return {self._starts[bisect.bisect_right(self._starts, place) - 1] for place in users}
 
     def _refuse_symbolic_binding(self) -> None:
         section = self._elf.section(".dynamic")

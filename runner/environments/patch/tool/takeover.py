@@ -30,7 +30,7 @@ class Takeover:
         self.removed = {name: pair for name, pair in self.old.items() if self._is_removed(name)}
         self.needed = {name for file in changed for name in file.needed} - self.new.keys()
 
-    def is_in_replaced_code(self, address: int) -> bool:
+    def _lies_with_these_files(self, address: int) -> bool:
         return any(address in linked.addresses for linked in self.counterparts.values() if linked)
 
     def replaced_functions(self) -> list[str]:
@@ -40,8 +40,14 @@ class Takeover:
             for name, (_, symbol) in self.new.items()
             if symbol.kind == FUNCTION
             and name in self.wheel.shared
-            and (self.is_strong(name) or self.is_in_replaced_code(self.wheel.shared[name].address))
+            and (self.is_strong(name) or self._lies_with_these_files(self.wheel.shared[name].address))
         ]
+
+    def retired_functions(self) -> set[int]:
+        """The addresses of the wheel's functions that will no longer run."""
+        local = [s for linked in self.counterparts.values() if linked for s in linked.local_functions.values()]
+        shared = [self.wheel.shared[name] for name in (*self.replaced_functions(), *self.removed)]
+        return {symbol.address for symbol in (*local, *shared)}
 
     def is_strong(self, name: str) -> bool:
         return any(name in side and side[name][1].binding == STRONG for side in (self.old, self.new))

@@ -88,6 +88,5 @@ def _hidden_state(takeover: Takeover) -> None:
         # Outside at::native, an inline function's variables are made to exist once in each library.
         is_inline_state = file.is_mutable(symbol) and name.startswith(("_ZN2at6native", "_ZZN2at6native"))
         if symbol.binding == STRONG or is_inline_state:
-            users = None if symbol.kind == THREAD_LOCAL else wheel.users_of(wheel.shared[name])
-            if users is None or any(a >= wheel.ordinary_code and not takeover.is_in_replaced_code(a) for a in users):
+            if symbol.kind == THREAD_LOCAL or wheel.users_of(wheel.shared[name]) - takeover.retired_functions():
                 raise Refusal(f"{file.source} shares the variable {name} with other files, and the wheel hides it")
