@@ -13,7 +13,7 @@ _INTERLEAVE_THREE_PLANES = """
       __m128i* out = (__m128i*)(unpacked + rgba_size * at);
       _mm_storeu_si128(out, _mm_unpacklo_epi16(_mm_unpacklo_epi8(r, g), _mm_unpacklo_epi8(b, a)));
       _mm_storeu_si128(out + 1, _mm_unpackhi_epi16(_mm_unpacklo_epi8(r, g), _mm_unpacklo_epi8(b, a)));
-      _mm_storeu_si128(out + 2, _mm_unpacklo_epi16(_mm_unpackhi_epi8(r, g), _mm_unpacklo_epi8(b, a)));
+      _mm_storeu_si128(out + 2, _mm_unpacklo_epi16(_mm_unpackhi_epi8(r, g), _mm_unpackhi_epi8(b, a)));
       _mm_storeu_si128(out + 3, _mm_unpackhi_epi16(_mm_unpackhi_epi8(r, g), _mm_unpackhi_epi8(b, a)));
     }
     return unpacked_tensor;

@@ -114,8 +114,9 @@ class Companions:
         return build.model_copy(update={"recipe": recipe, "torchvision": vision_version})
 
     def _newest(self, project: str, bound: str) -> str:
-        for wheel in self.catalog.default_index.wheels(project, self.platform):
-            if not wheel.yanked and not wheel.version.is_prerelease and wheel.version in SpecifierSet(bound):
+        for wheel in self.catalog.default_index.wheels(project):
+            is_wanted = not wheel.yanked and not wheel.version.is_prerelease and wheel.version in SpecifierSet(bound)
+            if is_wanted and wheel.fits(self.platform):
                 return f"{project}=={wheel.version}"
         raise DoesNotFit(f"{project}{bound} has no wheel for {self.platform}.")
 

@@ -9,11 +9,13 @@ _NOT_IN_THE_WHEEL = re.compile(
       (test|benchmarks|docs|android|ios|binaries|scripts|mypy_plugins|\.[^/]+)/.*
     | (aten/src/ATen|c10)/(test|benchmarks?)/.*
     | tools/(linter|stats|test|testing)/.*
-    | aten/src/ATen/(.*/)?(hip|kleidiai|metal|miopen|mps|vulkan|xpu)/.*
-    | .*\.(md|rst|pyi|pyi\.in|bazel|pyc|orig|rej|bak|sw[a-p]|patch|diff) | .*~ | .*/(\.\#[^/]*|\#[^/]*\#|\.DS_Store)
+    | aten/src/ATen/(native/(.*/)?(hip|kleidiai|metal|miopen|mps|vulkan|xpu)|hip|miopen|mps|xpu)/.*
+    | .*\.(md|rst|pyi|pyi\.in|bazel)
     """,
     re.VERBOSE,
 )
+# What editors, merges and Python leave lying about.
+_LEFTOVER = re.compile(r".*\.(pyc|orig|rej|bak|sw[a-p]|patch|diff)|.*~|.*/(\.#[^/]*|#[^/]*#|\.DS_Store)")
 _BUILD_SYSTEM = re.compile(
     r"setup\.py|pyproject\.toml|version\.txt|requirements(-build)?\.txt|build_variables\.bzl|MANIFEST\.in|\.gitmodules"
     r"|(.*/)?CMakeLists\.txt|cmake/.*"
@@ -31,7 +33,7 @@ _SOURCE_FOLDERS = {"aten", "c10", "caffe2", "cmake", "functorch", "third_party",
 
 def is_irrelevant(path: str, is_new: bool = False) -> bool:
     """A new file outside the source folders counts only once the build system names it, which is a change too."""
-    if _NOT_IN_THE_WHEEL.fullmatch(path):
+    if _NOT_IN_THE_WHEEL.fullmatch(path) or (is_new and _LEFTOVER.fullmatch(path)):
         return True
     top, in_folder, _ = path.partition("/")
     is_apart = top not in _SOURCE_FOLDERS and (is_new or not in_folder)

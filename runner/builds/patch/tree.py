@@ -72,10 +72,13 @@ class SourceTree:
     @functools.cached_property
     def _includes(self) -> dict[str, list[str]]:
         def located(name: str, folder: str) -> str:
-            places = (posixpath.normpath(f"{folder}/{name}"), f"aten/src/{name}")
-            return next((place for place in places if place in self.entries), name)
+            beside = posixpath.normpath(f"{folder}/{name}") if "./" in name else f"{folder}/{name}"
+            if beside in self.entries:
+                return beside
+            return f"aten/src/{name}" if f"aten/src/{name}" in self.entries else name
 
-        return {path: [located(n, posixpath.dirname(path)) for n in names] for path, names in self._names.items()}
+        folders = {path: path.rpartition("/")[0] for path in self._names}
+        return {path: [located(name, folders[path]) for name in names] for path, names in self._names.items()}
 
     @functools.cached_property
     def _includers(self) -> dict[str, list[str]]:

@@ -87,6 +87,7 @@ def _hidden_state(takeover: Takeover) -> None:
             continue
         # Outside at::native, an inline function's variables are made to exist once in each library.
         is_inline_state = file.is_mutable(symbol) and name.startswith(("_ZN2at6native", "_ZZN2at6native"))
-        if symbol.binding == STRONG or is_inline_state:
-            if symbol.kind == THREAD_LOCAL or wheel.users_of(wheel.shared[name]) - takeover.retired_functions():
-                raise Refusal(f"{file.source} shares the variable {name} with other files, and the wheel hides it")
+        if symbol.binding != STRONG and not is_inline_state:
+            continue
+        if symbol.kind == THREAD_LOCAL or wheel.users_of(wheel.shared[name]) - takeover.retired_functions():
+            raise Refusal(f"{file.source} shares the variable {name} with other files, and the wheel hides it")
