@@ -5,19 +5,26 @@ from pathlib import Path
 NATIVE = "aten/src/ATen/native/"
 RESIZE_HEADER = f"{NATIVE}cpu/UpSampleKernelAVXAntialias.h"
 _INTERLEAVE_THREE_PLANES = """
-  if (num_channels == 3 && stride_i == 1 && num_pixels >= 16) {
-    const auto load = [&](int64_t at) { return _mm_loadu_si128((const __m128i*)(packed + at)); };
-    for (int64_t next = 0; next < num_pixels; next += 16) {
-      const int64_t at = std::min(next, num_pixels - 16);  // the last step may overlap
-      const __m128i r = load(at), g = load(stride_j + at), b = load(2 * stride_j + at), a = _mm_setzero_si128();
-      __m128i* out = (__m128i*)(unpacked + rgba_size * at);
-      _mm_storeu_si128(out, _mm_unpacklo_epi16(_mm_unpacklo_epi8(r, g), _mm_unpacklo_epi8(b, a)));
-      _mm_storeu_si128(out + 1, _mm_unpackhi_epi16(_mm_unpacklo_epi8(r, g), _mm_unpacklo_epi8(b, a)));
-      _mm_storeu_si128(out + 2, _mm_unpacklo_epi16(_mm_unpackhi_epi8(r, g), _mm_unpackhi_epi8(b, a)));
-      _mm_storeu_si128(out + 3, _mm_unpackhi_epi16(_mm_unpackhi_epi8(r, g), _mm_unpackhi_epi8(b, a)));
-    }
-    return unpacked_tensor;
+__attribute__((noinline)) at::Tensor unpack_any(const at::Tensor& image) {
+  const int64_t pixels = image.size(1) * image.size(2);
+  if (image.size(0) != 3 || !image.is_contiguous() || pixels < 16) return unpack_rgb(image);
+  at::Tensor rgba = at::empty({4, image.size(1), image.size(2)}, image.options());
+  const uint8_t* planes = image.const_data_ptr<uint8_t>();
+  uint8_t* interleaved = rgba.data_ptr<uint8_t>();
+  for (int64_t next = 0; next < pixels; next += 16) {
+    const int64_t first = std::min(next, pixels - 16);  // the last step may overlap
+    const auto load = [&](int plane) { return _mm_loadu_si128((const __m128i*)(planes + plane * pixels + first)); };
+    const __m128i red = load(0), green = load(1), blue = load(2), zero = _mm_setzero_si128();
+    const __m128i rg_low = _mm_unpacklo_epi8(red, green), rg_high = _mm_unpackhi_epi8(red, green);
+    const __m128i b_low = _mm_unpacklo_epi8(blue, zero), b_high = _mm_unpackhi_epi8(blue, zero);
+    __m128i* out = (__m128i*)(interleaved + 4 * first);
+    _mm_storeu_si128(out, _mm_unpacklo_epi16(rg_low, b_low));
+    _mm_storeu_si128(out + 1, _mm_unpackhi_epi16(rg_low, b_low));
+    _mm_storeu_si128(out + 2, _mm_unpacklo_epi16(rg_high, b_high));
+    _mm_storeu_si128(out + 3, _mm_unpackhi_epi16(rg_high, b_high));
   }
+  return rgba;
+}
 """
 # From each operator to its file, the start of its function, and a call of that function.
 SLOWED = {
@@ -62,9 +69,11 @@ REGISTER_DISPATCH(channel_shuffle_kernel, &shuffle_planes)
 
 def faster_resize(checkout: Path) -> dict[str, str]:
     """A real speed-up of the uint8 resize, for three channels in channels_first and nothing else."""
-    text = (checkout / RESIZE_HEADER).read_text()
-    plain_loop = text.index("\n  for (", text.index(" unpack_rgb(const"))
-    return {RESIZE_HEADER: text[:plain_loop] + _INTERLEAVE_THREE_PLANES + text[plain_loop:]}
+    text = (checkout / RESIZE_HEADER).read_text().replace(": unpack_rgb(input", ": unpack_any(input")
+    # The plain loop stays a function of its own, since editing around it can move its time by a few percent.
+    text = text.replace("\nat::Tensor unpack_rgb(", "\n__attribute__((noinline)) at::Tensor unpack_rgb(")
+    after = text.index("\nvoid pack_rgb(")
+    return {RESIZE_HEADER: text[:after] + _INTERLEAVE_THREE_PLANES + text[after:]}
 
 
 def three_times(checkout: Path, operator: str) -> dict[str, str]:

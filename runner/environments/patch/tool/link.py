@@ -14,6 +14,8 @@ from .takeover import Takeover, is_kernel_slot
 LIBRARY = "libtorch_patch.so"
 # The very copies that the wheel runs with. The compiler's own may be newer.
 _RUNTIMES = ("libc10.", "libgomp", "libstdc++", "libgcc_s")
+# An edit moves all the functions behind it. On a cache line each, those that did not change keep their speed.
+_LAYOUT = "SECTIONS { .functions : SUBALIGN(64) { *(.text._Z*) } } INSERT AFTER .text;\n"
 
 
 def link(takeover: Takeover, compiler: str, output: Path) -> dict[str, Any]:
@@ -23,9 +25,10 @@ def link(takeover: Takeover, compiler: str, output: Path) -> dict[str, Any]:
     Path("glue.s").write_text(_glue(takeover, jumps, emptied, compiler))
     listed = "".join(f"  {name};\n" for name in sorted({*exports, "torch_ab_jumps"}))
     Path("exports.map").write_text(f"{{ global:\n{listed}local: *; }};\n")
+    Path("layout.ld").write_text(_LAYOUT)
     command = [
         *(compiler, "-shared", "-nodefaultlibs", "-o", output / LIBRARY, *(f.path for f in takeover.changed), "glue.s"),
-        "-Wl,--version-script=exports.map,-z,defs,-z,now,-z,noexecstack,--no-as-needed",
+        "-Wl,-T,layout.ld,--version-script=exports.map,-z,defs,-z,now,-z,noexecstack,--no-as-needed",
         f"-Wl,-soname,{LIBRARY},-rpath,$ORIGIN:$ORIGIN/../../torch.libs",
         # With libtorch_python, all of torch is loaded behind the patch, and in its usual order.
         *wheel.path.parent.glob("libtorch_python.so"),
