@@ -13,6 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import edits
+from runner.builds import published, wheels
+from runner.builds.catalog import Catalog
+from runner.builds.platform import Platform
 
 _RUNNER = (sys.executable, "-m", "runner")
 
@@ -22,6 +25,8 @@ class Trials:
         """Works in a clone of the checkout."""
         self._base, self._out, self._clone = base, out, out / "pytorch"
         subprocess.run(["git", "clone", "--quiet", checkout, self._clone], check=True)
+        self._operators = str(out / "operators.yaml")
+        Path(self._operators).write_text(edits.OPERATORS)
         os.environ["TORCH_AB_TORCH_REPO"] = str(self._clone)
 
     def resize(self) -> None:
@@ -51,16 +56,27 @@ class Trials:
             print(f"After an edit to {path}: {self._seconds_to_build(*words):.1f} s until measuring starts")
 
     def operators(self) -> None:
-        (matrix := self._out / "operators.yaml").write_text(edits.OPERATORS)
-        words = ["--base", self._base, "--matrix", str(matrix)]
+        words = ["--base", self._base, "--matrix", self._operators]
         for operator in edits.SLOWED:
             self._git("checkout", "--quiet", "--force", "--detach", "origin/HEAD")
             words += ["--head", self._commit(edits.three_times(self._clone, operator)), "--head-name", operator]
         rows = self._compare("operators", *words)
         for operator in edits.SLOWED:
-            own = [row for row in rows if row["head"] == operator]
-            _summarise(f"{operator}, its own row", [row for row in own if row["case"]["op"] == operator])
-            _summarise(f"{operator}, the other rows", [row for row in own if row["case"]["op"] != operator])
+            _summarise_operator(operator, [row for row in rows if row["head"] == operator])
+
+    def newest(self) -> None:
+        """Its source is not at hand, so a repository of one header and our own kernel stands in for it."""
+        version, wheel = next(iter(published.releases(Catalog(), Platform("3.11", "x86_64")).items()))
+        kernel = f"{edits.NATIVE}cpu/ChannelShuffleKernel"
+        with wheels.peek(wheel.file) as archive:
+            header = archive.read(f"torch/include/{kernel.removeprefix('aten/src/')}.h").decode()
+        self._git("switch", "--quiet", "--orphan", "newest")
+        (self._clone / kernel).parent.mkdir(parents=True, exist_ok=True)
+        self._commit({f"{kernel}.h": header, f"{kernel}.cpp": edits.CHANNEL_SHUFFLE.replace("PASSES", "3")})
+        self._git("tag", f"v{version}")
+        head = self._commit({f"{kernel}.cpp": edits.CHANNEL_SHUFFLE.replace("PASSES", "1")})
+        rows = self._compare("newest", "--base", version, "--head", head, "--matrix", self._operators)
+        _summarise_operator("channel_shuffle", rows)
 
     def _git(self, *words: str) -> str:
         identity = ("-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid")
@@ -69,7 +85,8 @@ class Trials:
     def _commit(self, files: dict[str, str]) -> str:
         for path, text in files.items():
             (self._clone / path).write_text(text)
-        self._git("commit", "--all", "--message", "A change to measure")
+        self._git("add", *files)
+        self._git("commit", "--message", "A change to measure")
         return self._git("rev-parse", "HEAD")
 
     def _compare(self, name: str, *words: str) -> list[dict[str, Any]]:
@@ -105,8 +122,13 @@ def _summarise(title: str, rows: list[dict[str, Any]]) -> None:
     print(f"{title}: {verdicts}, {min(speedups):.2f}× to {max(speedups):.2f}×, outputs {outputs}", flush=True)
 
 
+def _summarise_operator(operator: str, rows: list[dict[str, Any]]) -> None:
+    _summarise(f"{operator}, its own row", [row for row in rows if row["case"]["op"] == operator])
+    _summarise(f"{operator}, the other rows", [row for row in rows if row["case"]["op"] != operator])
+
+
 def main() -> None:
-    trials = ["resize", "unchanged", "editing", "operators"]
+    trials = ["resize", "unchanged", "editing", "operators", "newest"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path, help="a git repository of PyTorch 2.6.0, with the tag v2.6.0")
     parser.add_argument("--base", default="2.6.0")

@@ -1,5 +1,13 @@
+import json
+
+import docker
+import pytest
+
 from benchmarks import edits
-from support.command import report_of, runner, write
+from runner.backends.base import Environment
+from runner.backends.choose import Backends
+from runner.builds.log import build_log
+from support.command import report_of, runner, runner_here, write
 
 MATRIX = """
 axes:
@@ -80,3 +88,30 @@ def test_a_real_kernel_change_is_carried_onto_the_nightly_and_found_on_its_rows(
         assert patch["compiler"].startswith("GCC 9.")
         assert patch["functions_of_equal_size"] > 0.9 * patch["functions"] > 200
     assert "carried onto nightly:2026-12-01" in (tmp_path / "run/speedup.md").read_text().splitlines()[0]
+
+
+@pytest.mark.parametrize("engine_loads_layers", [True, False])
+def test_a_patched_image_stands_by_itself(real_nightly, api, monkeypatch, engine_loads_layers):
+    for name, value in real_nightly.settings.items():
+        monkeypatch.setenv(name, str(value))
+    if not engine_loads_layers:
+        monkeypatch.setattr("runner.environments.docker.patching._load_with_layer", lambda *arguments: False)
+    files = {"torch/new/module.py": f"VALUE = {engine_loads_layers}\n", "torch/utils/bottleneck/__main__.py": None}
+    commit = real_nightly.repo.commit_aside("refs/heads/files", "nightly", files)
+    image = json.loads(runner_here("build", commit, "--json").out)["environment"]
+    code = (
+        "import importlib.util, torch.new.module as new; "
+        "print(new.VALUE, importlib.util.find_spec('torch.utils.bottleneck.__main__'))"
+    )
+    printed = docker.from_env().containers.run(image, ["python", "-c", code], remove=True)
+    assert printed.split() == [str(engine_loads_layers).encode(), b"None"]
+
+
+def test_a_patch_is_compiled_without_a_network_or_root(real_nightly, tmp_path, empty_cache):
+    probe = "import os; open('output/seen', 'w').write(f'{os.getuid()} {sorted(os.listdir(\"/sys/class/net\"))}')"
+    write(tmp_path / "job/job.py", probe)
+    (tmp_path / "job/output").mkdir()
+    with build_log(tmp_path / "log", "Looking around", "link", "docker") as log:
+        assert Backends().docker.run_job(Environment(real_nightly.image), tmp_path / "job", None, log) == 0
+    user, interfaces = (tmp_path / "job/output/seen").read_text().split(" ", 1)
+    assert (user, "eth" in interfaces, "lo" in interfaces) == ("65534", False, True)

@@ -217,3 +217,14 @@ def test_a_deleted_python_file_cannot_be_imported(upstream):
     python = build(upstream, {"torch/old.py": None})["environment"]
     result = subprocess.run([python, "-c", "import torch.old"], capture_output=True, text=True, check=False)
     assert "No module named 'torch.old'" in result.stderr
+
+
+def test_fbgemms_headers_come_from_the_submodule_of_the_wheels_commit(aten, tmp_path):
+    fbgemm = Repo(tmp_path / "fbgemm")
+    fbgemm.commit({"include/fbgemm/Fbgemm.h": "namespace fbgemm { constexpr int pinned = 41; }\n"})
+    aten.git("submodule", "add", f"file://{fbgemm.path}", "third_party/fbgemm")
+    aten.commit()
+    aten.nightly(DATE, more=miniature_aten.library(aten, tmp_path / "objects"))
+    fbgemm.commit({"include/fbgemm/Fbgemm.h": "#error a later version\n"})
+    ((path, text),) = edited(aten, "Plain.cpp", "return 4", "return fbgemm::pinned").items()
+    assert changed_answers(aten, {path: f"#include <fbgemm/Fbgemm.h>\n{text}"}) == {"plain": 41}
