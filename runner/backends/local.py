@@ -71,36 +71,25 @@ class LocalBackend:
     def install(self, key: str, recipe: Recipe, summary: str, context: Path, log: BuildLog) -> Environment:
         from uv import find_uv_bin
 
-        folder = cache_dir("environments") / key
-        shutil.rmtree(folder, ignore_errors=True)
         env = {"UV_CACHE_DIR": str(cache_dir("uv")), **os.environ, **network.index_environment(recipe.index)}
         env.pop("UV_INDEX_URL", None)
         if bundle := network.ca_bundle():
             env["SSL_CERT_FILE"] = bundle
-        installer = [sys.executable, str(context / "tools/install.py"), "--uv", find_uv_bin(), str(folder)]
-        try:
+        with _whole_or_absent(key, summary) as folder:
+            installer = [sys.executable, str(context / "tools/install.py"), "--uv", find_uv_bin(), str(folder)]
             for step in STEPS:
                 if _run_logged([*installer, str(context / step)], context, env, log):
                     raise log.failure(f"Installing {summary}")
-            (folder / _READY).write_text(summary)
-        except BaseException:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
         return Environment(str(folder / "bin/python"), key, is_new=True)
 
     def derive(self, key: str, wheel: Environment, summary: str, step: Path, log: BuildLog) -> Environment:
-        original, folder = Path(wheel.reference).parents[1], cache_dir("environments") / key
-        shutil.rmtree(folder, ignore_errors=True)
-        try:
+        original = Path(wheel.reference).parents[1]
+        with _whole_or_absent(key, summary) as folder:
             shutil.copytree(original, folder, True, shutil.ignore_patterns(_READY), link_or_copy)
             _repoint_scripts(original, folder)
             command = [str(folder / "bin/python"), str(step / "overlay.py")]
             if _run_logged(command, step, _environment_without_secrets(isolated=True), log):
                 raise log.failure(f"Making {summary}")
-            (folder / _READY).write_text(summary)
-        except BaseException:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
         return Environment(str(folder / "bin/python"), key, is_new=True)
 
     def run_job(self, environment: Environment, folder: Path, compilers: Path | None, log: BuildLog) -> int:
@@ -144,6 +133,18 @@ class LocalBackend:
         shutil.rmtree(folder)
         # uv's cache holds the same files by hard link, so nothing is freed while it does.
         shutil.rmtree(cache_dir("uv"), ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _whole_or_absent(key: str, summary: str) -> Iterator[Path]:
+    folder = cache_dir("environments") / key
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        yield folder
+        (folder / _READY).write_text(summary)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
 
 
 def _repoint_scripts(original: Path, folder: Path) -> None:

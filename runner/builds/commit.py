@@ -5,7 +5,6 @@
 3. Its tree is compiled.
 """
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -15,8 +14,9 @@ from runner.builds import published, refs, source, wheels
 from runner.builds.catalog import Catalog
 from runner.builds.model import Build, Recipe, Source
 from runner.builds.patch import changes
-from runner.builds.patch.scope import Limits, Scope, Unpatchable, check_paths, relevant_changes, scope_of
-from runner.builds.patch.wheel import KnownWheel, known_wheels, patched
+from runner.builds.patch.routes import CommitRoute, PatchRoutes
+from runner.builds.patch.scope import Limits, Scope, Unpatchable
+from runner.builds.patch.wheel import KnownWheel, patched
 from runner.builds.platform import Platform
 from runner.builds.refs import Revision
 from runner.model.patch import Change
@@ -35,20 +35,7 @@ class CommitOptions:
     limits: Limits
 
 
-@dataclass(frozen=True)
-class _Route:
-    revision: Revision
-    # The commit whose tree is measured.
-    commit: str
-    reason: str
-    # None for a compile.
-    wheel: KnownWheel | None = None
-    scope: Scope = Scope()  # noqa: RUF009  # it is frozen
-    # Where a carried change starts.
-    since: str = ""
-
-
-def _recompiled(routes: list[_Route]) -> set[str]:
+def _recompiled(routes: list[CommitRoute]) -> set[str]:
     return {file for route in routes for file in route.scope.recompiled}
 
 
@@ -56,6 +43,7 @@ class CommitRouter:
     def __init__(self, catalog: Catalog, platform: Platform, options: CommitOptions) -> None:
         self._catalog, self._platform, self._options = catalog, platform, options
         self._repository = catalog.torch_repository
+        self._patches = PatchRoutes(catalog, platform, options.limits, self._has_vision)
 
     def beside(self, base: Build, wheel: KnownWheel | None, heads: list[Revision]) -> tuple[Build, list[Build]]:
         """Against a base that is no commit, each head takes its own route. The base gets their files recompiled."""
@@ -70,15 +58,15 @@ class CommitRouter:
     def together(self, revisions: list[Revision]) -> list[Build]:
         """One route for all of them, on one wheel if any, so that only their code differs."""
         base, *heads = revisions
-        routes = self._own_trees(revisions, self._options.limits)
+        routes = self._own_trees(revisions, self._patches)
         files = _recompiled(routes)
         is_ready = not files if routes[0].wheel else all(self._is_compiled(route.commit) for route in routes)
         if base.spec.kind == "merge-base" and not (is_ready or self._options.exact or self._must_compile):
             try:
-                nightly, carried = self._carried_onto_a_nightly(base, heads)
+                carried = self._patches.carried_onto_any_nightly(base, heads)
                 # The commits' own trees win unless they compile more.
                 if not routes[0].wheel or len(_recompiled(carried)) < len(files):
-                    return self._against_a_stand_in(nightly, carried)
+                    return self._against_a_stand_in(carried)
             except Unpatchable as obstacle:
                 if not routes[0].wheel:
                     reason = f"the change cannot be carried onto a nightly, as {obstacle}"
@@ -89,104 +77,47 @@ class CommitRouter:
     def _must_compile(self) -> bool:
         return bool(self._options.from_source or self._options.flags)
 
-    def _route_beside(self, wheel: KnownWheel | None, head: Revision) -> _Route:
-        limits, why_not = self._options.limits, ""
+    def _route_beside(self, wheel: KnownWheel | None, head: Revision) -> CommitRoute:
+        why_not = ""
         if wheel and not self._must_compile:
-            name = wheel.build.pinned_spec
+            name, is_nightly = wheel.build.pinned_spec, wheel.build.route == "nightly"
+            has_a_branch = is_nightly and head.spec.kind != "patch"
             try:
-                scope = scope_of(self._repository, wheel.commit, head.commit, limits)
-                return _Route(head, head.commit, f"its whole difference from {name} can be patched in", wheel, scope)
+                route = self._patches.whole(wheel, head)
+                return self._patches.with_mains_share(route) if has_a_branch else route
             except Unpatchable as whole:
                 why_not = f"its difference from {name} cannot be patched in, as {whole}"
-            if wheel.build.route == "nightly" and head.spec.kind != "patch" and not self._options.exact:
+            if has_a_branch and not self._options.exact:
                 try:
-                    carried = self._carried(wheel, head)
+                    carried = self._patches.carried(wheel, head)
                     return replace(carried, reason=f"{why_not}; its own change can")
                 except Unpatchable as own:
                     is_repeated = why_not.endswith(str(own))
                     why_not += "" if is_repeated else f"; nor can its own change be carried onto it, as {own}"
-        other_wheel = replace(limits, no_cpp=limits.no_cpp or "the base is not a wheel that can get the same files")
-        (route,) = self._own_trees([head], other_wheel)
+        limits = self._options.limits
+        no_cpp = limits.no_cpp or "the base is not a wheel that can get the same files"
+        (route,) = self._own_trees([head], replace(self._patches, limits=replace(limits, no_cpp=no_cpp)))
         return replace(route, reason=why_not) if why_not and not route.wheel else route
 
-    def _carried(self, wheel: KnownWheel, head: Revision) -> _Route:
-        repository, limits = self._repository, self._options.limits
-        since = refs.branch_point(head, repository, wheel.commit)
-        if since == head.commit:
-            raise Unpatchable("it is on main, with no change of its own")
-        own = relevant_changes(repository, since, head.commit)
-        check_paths(own, limits)
-        try:
-            commit = changes.apply(repository, wheel.commit, changes.diff(repository, since, head.commit, list(own)))
-        except changes.DoesNotApply as conflict:
-            raise Unpatchable(str(conflict)) from None
-        if own and commit == wheel.commit:
-            raise Unpatchable("the nightly has that change already")
-        reason = "its own change can be patched into that nightly"
-        return _Route(head, commit, reason, wheel, scope_of(repository, wheel.commit, commit, limits), since)
-
-    def _carried_onto_a_nightly(self, base: Revision, heads: list[Revision]) -> tuple[KnownWheel, list[_Route]]:
-        """The newest is nearest to what will ship. The last before the branch is likeliest to take the change."""
-        nightlies = next(known_wheels(self._catalog, self._platform))
-        newest = next(filter(self._has_vision, nightlies), None)
-        if newest is None:
-            raise Unpatchable("none is known")
-        try:
-            return newest, [self._carried(newest, head) for head in heads]
-        except Unpatchable:
-            before = (wheel for wheel in nightlies if self._repository.is_ancestor(wheel.commit, base.commit))
-            older = next(filter(self._has_vision, before), None)
-            if older in (None, newest):
-                raise
-        assert older
-        return older, [self._carried(older, head) for head in heads]
-
-    def _against_a_stand_in(self, nightly: KnownWheel, heads: list[_Route]) -> list[Build]:
-        files = _recompiled(heads)
+    def _against_a_stand_in(self, heads: list[CommitRoute]) -> list[Build]:
+        nightly, files = heads[0].wheel, _recompiled(heads)
+        assert nightly
         base = self._recompiled_base(nightly, files) if files else nightly.build
         reason = "it stands in for the merge base, with the head's own change carried onto it"
         built = [self._build(route, files, nightly.commit, by_sha=False) for route in heads]
         return [base.model_copy(update={"reason": reason}), *built]
 
-    def _own_trees(self, revisions: list[Revision], limits: Limits) -> list[_Route]:
+    def _own_trees(self, revisions: list[Revision], patches: PatchRoutes) -> list[CommitRoute]:
         if self._must_compile:
             reason = "that was asked for"
         elif all(self._is_compiled(revision.commit) for revision in revisions):
             reason = "it has been compiled before"
         else:
             try:
-                return self._on_the_nearest_wheel(revisions, limits)
+                return patches.on_the_nearest_wheel(revisions, self._options.preferred_wheels)
             except Unpatchable as obstacle:
                 reason = str(obstacle)
-        return [_Route(revision, revision.commit, reason) for revision in revisions]
-
-    def _on_the_nearest_wheel(self, revisions: list[Revision], limits: Limits) -> list[_Route]:
-        repository, preferred = self._repository, self._options.preferred_wheels
-        candidates: list[tuple[tuple[bool, int], KnownWheel]] = []
-        obstacles: dict[str, str] = {}
-        for is_last, group in enumerate(known_wheels(self._catalog, self._platform)):
-            for wheel in group:
-                with contextlib.suppress(Unpatchable):
-                    distance = sum(len(relevant_changes(repository, wheel.commit, r.commit)) for r in revisions)
-                    candidates.append(((wheel.build.pinned_spec not in preferred, distance), wheel))
-            if not is_last and not all(spec.startswith("nightly") for spec in preferred):
-                continue  # a release of this run may be among the next
-            candidates.sort(key=lambda candidate: candidate[0])
-            for _, wheel in candidates:
-                name = wheel.build.pinned_spec
-                try:
-                    if name not in obstacles:
-                        scopes = [scope_of(repository, wheel.commit, revision.commit, limits) for revision in revisions]
-                        if not self._has_vision(wheel):
-                            raise Unpatchable("that wheel has no torchvision")
-                        reason = f"its whole difference from {name} can be patched in"
-                        return [_Route(r, r.commit, reason, wheel, s) for r, s in zip(revisions, scopes, strict=True)]
-                except Unpatchable as obstacle:
-                    obstacles[name] = str(obstacle)
-        if not candidates:
-            raise Unpatchable("the repository has the source of no published wheel")
-        name = candidates[0][1].build.pinned_spec
-        raise Unpatchable(f"its difference from {name}, the nearest wheel, cannot be patched in, as {obstacles[name]}")
+        return [CommitRoute(revision, revision.commit, reason) for revision in revisions]
 
     def _has_vision(self, wheel: KnownWheel) -> bool:
         version = Version(wheel.build.torch or "")
@@ -196,7 +127,7 @@ class CommitRouter:
         build = patched(self._repository, wheel, wheel.commit, Scope(), files)
         return build.model_copy(update={"reason": "both sides must get the same files from the same compiler"})
 
-    def _build(self, route: _Route, recompiled: set[str], base_source: str, by_sha: bool = True) -> Build:
+    def _build(self, route: CommitRoute, recompiled: set[str], base_source: str, by_sha: bool = True) -> Build:
         repository, revision = self._repository, route.revision
         change = self._change_of(route, base_source)
         commit = change.commit if change else route.commit
@@ -221,7 +152,7 @@ class CommitRouter:
             }
         )
 
-    def _change_of(self, route: _Route, base_source: str) -> Change | None:
+    def _change_of(self, route: CommitRoute, base_source: str) -> Change | None:
         """Against the base's source, as `patch:FILE` takes it."""
         if route.revision.is_public and not route.since:
             return None

@@ -60,6 +60,7 @@ def test_a_whole_difference_that_can_be_patched_is_the_commit_itself_and_both_si
     commit = branch(aten, faster(aten))
     base, head = pinned("nightly", commit)
     assert recompiled(base) == recompiled(head) == [PLAIN, f"{NATIVE}cpu/ScaleKernel.cpp"]
+    assert f"measured too. They change {NATIVE}cpu/Width.h" in head["notes"][0]
     assert [b["recipe"]["recompiled"]["commit"] for b in (base, head)] == [aten.cut, commit]
     assert (base["route"], base["pinned_spec"], head["route"], head["carried_onto"]) == (
         "patch",

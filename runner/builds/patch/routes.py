@@ -1,0 +1,112 @@
+"""The ways to patch a commit into a wheel. Each returns its route, or raises Unpatchable with the reason."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from runner.builds import refs
+from runner.builds.catalog import Catalog
+from runner.builds.patch import changes
+from runner.builds.patch.scope import Limits, Scope, Unpatchable, check_paths, relevant_changes, scope_of
+from runner.builds.patch.wheel import KnownWheel, known_wheels
+from runner.builds.platform import Platform
+from runner.builds.refs import Revision
+from runner.errors import InputError, listing
+
+
+@dataclass(frozen=True)
+class CommitRoute:
+    revision: Revision
+    # The commit whose tree is measured.
+    commit: str
+    reason: str
+    # None for a compile.
+    wheel: KnownWheel | None = None
+    scope: Scope = field(default_factory=Scope)
+    # Where a carried change starts.
+    since: str = ""
+
+
+@dataclass(frozen=True)
+class PatchRoutes:
+    catalog: Catalog
+    platform: Platform
+    limits: Limits
+    # Whether a wheel has what the matrix needs beside it.
+    is_usable: Callable[[KnownWheel], bool]
+
+    def whole(self, wheel: KnownWheel, revision: Revision) -> CommitRoute:
+        scope = scope_of(self.catalog.torch_repository, wheel.commit, revision.commit, self.limits)
+        reason = f"its whole difference from {wheel.build.pinned_spec} can be patched in"
+        return CommitRoute(revision, revision.commit, reason, wheel, scope)
+
+    def with_mains_share(self, route: CommitRoute) -> CommitRoute:
+        """Against a nightly, other people's commits would pass for the branch's own work."""
+        repository, wheel = self.catalog.torch_repository, route.wheel
+        assert wheel
+        with contextlib.suppress(InputError):  # no common history
+            since = refs.branch_point(route.revision, repository, wheel.commit)
+            if since != route.commit and (others := relevant_changes(repository, wheel.commit, since)):
+                note = (
+                    f"The branch does not start at the nightly, so the commits between the two are measured too. They "
+                    f"change {listing(others, 3)}. Use --base merge-base to leave them out."
+                )
+                return replace(route, scope=replace(route.scope, notes=(*route.scope.notes, note)))
+        return route
+
+    def carried(self, wheel: KnownWheel, head: Revision) -> CommitRoute:
+        repository = self.catalog.torch_repository
+        since = refs.branch_point(head, repository, wheel.commit)
+        if since == head.commit:
+            raise Unpatchable("it is on main, with no change of its own")
+        own = relevant_changes(repository, since, head.commit)
+        check_paths(own, self.limits)
+        try:
+            commit = changes.apply(repository, wheel.commit, changes.diff(repository, since, head.commit, list(own)))
+        except changes.DoesNotApply as conflict:
+            raise Unpatchable(str(conflict)) from None
+        if own and commit == wheel.commit:
+            raise Unpatchable("the nightly has that change already")
+        scope = scope_of(repository, wheel.commit, commit, self.limits)
+        return CommitRoute(head, commit, "its own change can be patched into that nightly", wheel, scope, since)
+
+    def carried_onto_any_nightly(self, base: Revision, heads: list[Revision]) -> list[CommitRoute]:
+        """The newest is nearest to what will ship. The last before the branch is likeliest to take the change."""
+        nightlies = next(known_wheels(self.catalog, self.platform))
+        newest = next(filter(self.is_usable, nightlies), None)
+        if newest is None:
+            raise Unpatchable("none is known")
+        try:
+            return [self.carried(newest, head) for head in heads]
+        except Unpatchable:
+            before = (w for w in nightlies if self.catalog.torch_repository.is_ancestor(w.commit, base.commit))
+            older = next(filter(self.is_usable, before), newest)
+            if older is newest:
+                raise
+        return [self.carried(older, head) for head in heads]
+
+    def on_the_nearest_wheel(self, revisions: list[Revision], preferred: frozenset[str]) -> list[CommitRoute]:
+        """One for all of them. `preferred` has the pinned specs of the wheels that come first."""
+        repository = self.catalog.torch_repository
+        candidates: list[tuple[tuple[bool, int], KnownWheel]] = []
+        obstacles: dict[str, str] = {}
+        for are_releases, group in enumerate(known_wheels(self.catalog, self.platform)):
+            for wheel in group:
+                with contextlib.suppress(Unpatchable):
+                    distance = sum(len(relevant_changes(repository, wheel.commit, r.commit)) for r in revisions)
+                    candidates.append(((wheel.build.pinned_spec not in preferred, distance), wheel))
+            if not are_releases and not all(spec.startswith("nightly") for spec in preferred):
+                continue
+            candidates.sort(key=lambda candidate: candidate[0])
+            for wheel in (wheel for _, wheel in candidates if wheel.build.pinned_spec not in obstacles):
+                try:
+                    routes = [self.whole(wheel, revision) for revision in revisions]
+                    if self.is_usable(wheel):
+                        return routes
+                    obstacles[wheel.build.pinned_spec] = "that wheel has no torchvision"
+                except Unpatchable as obstacle:
+                    obstacles[wheel.build.pinned_spec] = str(obstacle)
+        if not candidates:
+            raise Unpatchable("the repository has the source of no published wheel")
+        name = candidates[0][1].build.pinned_spec
+        raise Unpatchable(f"its difference from {name}, the nearest wheel, cannot be patched in, as {obstacles[name]}")
