@@ -1,22 +1,28 @@
 """`patch:FILE`: a diff, applied to the base's source."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
-from runner.builds.patch.changes import DoesNotApply, apply
+from runner.builds.patch import paths
+from runner.builds.patch.changes import DoesNotApply, apply, commit_tree
 from runner.builds.refs import Revision
 from runner.builds.repository import Repository
 from runner.builds.spec import Spec
-from runner.errors import InputError
+from runner.errors import InputError, listing
 
 _MAKE_ONE = "Make one in the checkout's top folder with `git diff > FILE`."
+_START = re.compile(rb"^(diff --git|\+\+\+) ", re.MULTILINE)
+_SOURCE_SUFFIXES = (".cpp", ".h", ".cu", ".cuh", ".py")
 
 
 def applied(spec: Spec, base: str | None, repository: Repository) -> Revision:
     """Where the base has no known source, the diff's own `base-commit:` line stands in."""
     text = Path(spec.value).read_bytes().removeprefix(b"\xef\xbb\xbf")
     stated = re.search(rb"^base-commit: ([0-9a-f]{40})\s*$", text, re.MULTILINE)
-    if not (stated or re.search(rb"^(diff --git|\+\+\+) ", text, re.MULTILINE)):
+    if re.search(rb"^\x1b\[[\d;]*mdiff --git", text, re.MULTILINE):
+        raise InputError(f"{spec.value} has colour codes.", "Make it again with `git diff --no-color > FILE`.")
+    if not (stated or _START.search(text)):
         problem = "is not a diff in plain UTF-8 text" if text.strip() else "is empty"
         raise InputError(f"{spec.value} {problem}.", _MAKE_ONE)
     if base is None and stated is None:
@@ -26,18 +32,50 @@ def applied(spec: Spec, base: str | None, repository: Repository) -> Revision:
         )
     parent = repository.resolve(base or (stated[1].decode() if stated else ""))
     has_prefixes = not re.search(rb"^diff --git (.+) \1\r?$", text, re.MULTILINE)  # git's diff.noprefix
+    commit = parent
     try:
-        return Revision(spec, apply(repository, parent, _as_git_wrote_it(text), has_prefixes), checked_out=parent)
+        for step in _steps(_as_git_wrote_it(text)):
+            commit = apply(repository, commit, step, has_prefixes)
     except DoesNotApply as reason:
         raise InputError(
             f"{spec.value} does not apply to {parent[:10]}, the base's source: {reason}.",
             "Rebase the change, or give the commit that it was made from as --base. " + _MAKE_ONE,
         ) from None
+    commit = commit_tree(repository, repository.git("rev-parse", f"{commit}^{{tree}}"), parent)
+    if commit == parent and _START.search(text):
+        raise InputError(
+            f"{spec.value} changes nothing in {parent[:10]}, the base's source, which may have it already.",
+            "Give a --base from before the change.",
+        )
+    return Revision(spec, commit, checked_out=parent, notes=_misplaced_files(repository, parent, commit))
 
 
 def _as_git_wrote_it(text: bytes) -> bytes:
     """Saved from a browser or an editor, a diff may get CRLF on every line, or lose its last newline."""
     if re.search(rb"^(diff --git|@@ ).*\r$", text, re.MULTILINE):
         text = text.replace(b"\r\n", b"\n")
-    start = re.search(rb"^(diff --git|---) ", text, re.MULTILINE)
-    return text.removesuffix(b"\n") + b"\n" if start else b""
+    return text.removesuffix(b"\n") + b"\n"
+
+
+def _steps(text: bytes) -> Iterator[bytes]:
+    """A series, one diff at a time. Given all at once, git would move or delete a file as it was before the first."""
+    for mail in re.split(rb"(?m)^From [0-9a-f]{40} Mon Sep 17 00:00:00 2001$", text):
+        step = b""
+        for file in re.split(rb"(?m)^(?=diff --git )", mail):
+            # Diffs that were joined by `cat` have no line between them.
+            moved = re.search(rb"(?m)^rename from (.+)$|^--- (?:a/)?(.+?)\t?\n\+\+\+ /dev/null$", file)
+            if moved and re.search(rb"(?m)^(\+\+\+ (b/)?|rename to )%b\t?$" % re.escape(moved[1] or moved[2]), step):
+                yield step
+                step = b""
+            step += file
+        if _START.search(step):
+            yield step
+
+
+def _misplaced_files(repository: Repository, parent: str, commit: str) -> tuple[str, ...]:
+    """A diff from `git diff --relative` puts its new files at the top of the tree."""
+    added = repository.git("diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", parent, commit).split("\0")
+    misplaced = [p for p in added if p.endswith(_SOURCE_SUFFIXES) and paths.is_irrelevant(p, is_new=True)]
+    misplaced = [p for p in misplaced if "/" not in p or not repository.git("ls-tree", parent, "--", p.split("/")[0])]
+    note = f"The diff adds {listing(misplaced, 3)} outside PyTorch's folders, so that is not measured. {_MAKE_ONE}"
+    return (note,) if misplaced else ()

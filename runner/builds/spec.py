@@ -105,7 +105,7 @@ def _prefixed(text: str, prefix: str, rest: str) -> Spec:
     path = os.path.abspath(os.path.expanduser(rest.removeprefix("file://")))
     if prefix == "worktree":
         if not os.path.isdir(path):
-            raise InputError(f"The folder {rest} does not exist.", "Give your PyTorch checkout.")
+            raise InputError(f"There is no folder {rest}.", "Give your PyTorch checkout.")
         return Spec(text, "worktree", path)
     if prefix == "patch":
         return Spec(text, "patch", _diff_file(rest, Path(path)))
@@ -122,7 +122,7 @@ def _diff_file(typed: str, path: Path) -> str:
     found = next((place for place in places if place.is_file()), None)
     if found is None:
         remedy = "Make one with `git diff > FILE`. A run's own change is in its folder."
-        raise InputError(f"The file {without_credentials(typed)} does not exist.", remedy)
+        raise InputError(f"There is no file {without_credentials(typed)}.", remedy)
     return str(found)
 
 

@@ -1,7 +1,6 @@
 """`worktree:PATH`: a checkout as it is now, as a commit in the cache's clone. The checkout is only read."""
 
 import os
-import re
 from pathlib import Path
 
 from runner.builds.git import GitError, git, git_bytes
@@ -45,8 +44,8 @@ def snapshot(spec: Spec, repository: Repository) -> Revision:
 
 
 def _edits(checkout: Path) -> tuple[list[str], dict[str, str], list[str]]:
-    def records(*arguments: str) -> list[str]:
-        return os.fsdecode(git_bytes(checkout, *arguments, "-z", config=_READ_ONLY)).split("\0")[:-1]
+    def records(command: str, *arguments: str) -> list[str]:
+        return os.fsdecode(git_bytes(checkout, command, "-z", *arguments, config=_READ_ONLY)).split("\0")[:-1]
 
     files, staged, others = [], {}, []
     options = ("--porcelain=v2", "--untracked-files=all", "--no-renames", "--ignore-submodules=untracked")
@@ -67,6 +66,10 @@ def _edits(checkout: Path) -> tuple[list[str], dict[str, str], list[str]]:
                 staged[path] = indexed
             if state[1] != ".":
                 others.append(path)
-    # git has been told not to look at these, but a compiler would.
-    unwatched = [record[2:] for record in records("ls-files", "-v") if re.match("[a-zS] ", record)]
-    return [*files, *(path for path in unwatched if (checkout / path).is_file())], staged, others
+    # git has been told not to look at these, but a compiler would. Only a sparse checkout may lack some.
+    for record in records("ls-files", "-v"):
+        if record.startswith("h ") or (record.startswith(("s ", "S ")) and (checkout / record[2:]).is_file()):
+            files.append(record[2:])
+    ignored = records("ls-files", "--others", "--ignored", "--exclude-standard", paths.NATIVE)
+    files += [p for p in ignored if (paths.is_compiled(p) or p.endswith(".h")) and not paths.is_irrelevant(p, True)]
+    return files, staged, others

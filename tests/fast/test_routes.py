@@ -256,14 +256,52 @@ def test_a_diff_gives_the_same_build_however_it_was_saved(aten, tmp_path):
     assert {name: build["recipe"] for name, build in made.items()} == dict.fromkeys(forms, made["clean"]["recipe"])
 
 
+@pytest.mark.parametrize("form", ["mails", "joined"])
+def test_a_series_that_edits_files_and_then_moves_or_deletes_them_gives_its_last_tree(aten, tmp_path, form):
+    first = branch(aten, {**faster(aten), **edited(aten, "Hidden.cpp", "20", "21")})
+    moved = {PLAIN: None, f"{NATIVE}Moved.cpp": faster(aten)[PLAIN], f"{NATIVE}Hidden.cpp": None}
+    second = aten.commit_aside("refs/heads/topic", first, moved)
+    joined = f"{aten.git('diff', 'main', first)}\n{aten.git('diff', first, second)}\n"
+    write(tmp_path / "series", joined if form == "joined" else aten.git("format-patch", "--stdout", f"main..{second}"))
+    write(tmp_path / "whole", aten.git("diff", "main", second))
+    assert pinned("nightly", "patch:series")[1]["change"] == pinned("nightly", "patch:whole")[1]["change"]
+
+
+def test_a_diff_made_in_a_subfolder_warns_of_its_new_file(aten, tmp_path):
+    commit = branch(aten, {f"{NATIVE}cpu/New.cpp": "int added;\n", "test/test_new.py": ""})
+    write(tmp_path / "relative", aten.git("diff", f"--relative={NATIVE}", "main", commit))
+    assert "adds cpu/New.cpp outside PyTorch's folders" in pinned("nightly", "patch:relative")[1]["notes"][0]
+
+
+def test_a_worktree_has_the_files_that_git_was_told_to_overlook(mine):
+    write(mine.path / ".git/info/exclude", "Scratch*\n")
+    write(mine.path / NATIVE / "Scratch.cpp", "int added;\n")
+    write(mine.path / NATIVE / "Scratch.o", "secret")
+    mine.git("update-index", "--assume-unchanged", PLAIN)
+    (mine.path / PLAIN).unlink()
+    assert recompiled(pinned("nightly", "worktree:mine")[1]) == [PLAIN, f"{NATIVE}Scratch.cpp"]
+
+
+@pytest.mark.parametrize(
+    "include", ["#include <ATen/native/cpu/../Odd.h>", '#define HEADER "ATen/native/Odd.h"\n#include HEADER']
+)
+def test_a_header_is_followed_however_its_includer_names_it(aten, include):
+    aten.commit({f"{NATIVE}Odd.h": "", f"{NATIVE}User.cpp": f"{include}\n"})
+    aten.nightly("2026-12-02")
+    assert recompiled(pinned("nightly", branch(aten, {f"{NATIVE}Odd.h": "// edited\n"}))[1]) == [f"{NATIVE}User.cpp"]
+
+
 def test_a_diff_that_cannot_be_used_is_refused_with_the_cause(aten, tmp_path):
     write(tmp_path / "empty", "")
     write(tmp_path / "prose", "Make it faster.\n")
     commit = branch(aten, faster(aten))
     write(tmp_path / "good", aten.git("diff", "main", commit) + "\n")
     write(tmp_path / "stale", aten.git("diff", "main", commit).replace("return 4", "return 3") + "\n")
-    for name, words in (("empty", "is empty"), ("prose", "is not a diff"), ("stale", PLAIN), ("gone", "not exist")):
+    for name, words in (("empty", "is empty"), ("prose", "is not a diff"), ("stale", PLAIN), ("gone", "no file")):
         assert words in preview("nightly", f"patch:{name}", code=2)
+    write(tmp_path / "coloured", aten.git("diff", "--color=always", "main", commit))
+    assert "--no-color" in preview("nightly", "patch:coloured", code=2)
+    assert "may have it already" in preview(commit, "patch:good", code=2)
     assert "can only be a --head" in preview("patch:good", "nightly", code=2)
     assert "which is not known" in runner_here("build", "patch:good", "--dry-run", code=2).err
 

@@ -17,7 +17,8 @@ EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 REGULAR_MODES = ("100644", "100755")
 # Python too, since the code generators and inductor write includes.
 _SCANNED = ("aten", "c10", "caffe2", "functorch", "tools/autograd", "torch", "torchgen")
-_INCLUDE = r'#\s*include\s*[<"]([^>"\n]+)[>"]'
+# A macro that stands for a header counts as its include.
+_INCLUDE = r'#\s*(?:include\s*|define\s+\w+\s+(?=\S+\.(?:h|hpp|cuh|inc)[>"]))[<"]([^>"\n]+)[>"]'
 
 
 @dataclass(frozen=True)
@@ -72,10 +73,10 @@ class SourceTree:
     @functools.cached_property
     def _includes(self) -> dict[str, list[str]]:
         def located(name: str, folder: str) -> str:
-            beside = posixpath.normpath(f"{folder}/{name}") if "./" in name else f"{folder}/{name}"
-            if beside in self.entries:
-                return beside
-            return f"aten/src/{name}" if f"aten/src/{name}" in self.entries else name
+            for path in (f"{folder}/{name}", f"aten/src/{name}", name):
+                if (plain := posixpath.normpath(path) if "./" in name or "//" in name else path) in self.entries:
+                    return plain
+            return name
 
         folders = {path: path.rpartition("/")[0] for path in self._names}
         return {path: [located(name, folders[path]) for name in names] for path, names in self._names.items()}
@@ -104,7 +105,7 @@ class SourceTree:
         self.download(*_SCANNED)
         plain = ("--no-color", "--no-line-number", "--no-column", "-z", "-I")
         try:
-            lines = self.repository.git("grep", *plain, "-F", "include", self.commit, "--", *_SCANNED)
+            lines = self.repository.git("grep", *plain, "-F", "-einclude", "-edefine", self.commit, "--", *_SCANNED)
         except GitError as error:
             if error.stderr:
                 raise
