@@ -118,6 +118,55 @@ def test_so_does_a_wheel_that_was_linked_in_another_way(aten, tmp_path, options,
     assert words in refusal(aten, edited(aten, "cpu/ScaleKernel.cpp", "* 10", "* 11"))
 
 
+_TOO_EARLY = {
+    "hidden function": ("int start() { return 1; }", "int start(); int kept = start();", "another file calls start"),
+    "exported function": (
+        "API int start() { return 1; }",
+        "API int start(); int kept = start();",
+        "another file calls start",
+    ),
+    "inline variable": (
+        "int seed(); struct API Limits { static inline int most = seed() + 1; }; int most() { return Limits::most; }",
+        "int seed() { return 0; }",
+        "Limits::most when torch is loaded",
+    ),
+    "registry": (
+        "extern API int entries; static struct Entry { Entry() { entries += 1; } } entry;",
+        "API int entries;",
+        "uses entries when torch is loaded",
+    ),
+}
+_COUNTER = "namespace %s { struct Counter { int next() const { static int n; return ++n; } }; }"
+
+
+@pytest.mark.parametrize("trap", [*_TOO_EARLY, "at::native", "sdp"])
+def test_state_that_the_rest_of_the_wheel_sets_up_or_shares_rules_the_patch_out(aten, tmp_path, trap):
+    changed, other, words = _TOO_EARLY.get(trap) or (
+        f"{_COUNTER % trap} int one() {{ return {trap}::Counter().next() + 1; }}",
+        f"{_COUNTER % trap} int two() {{ return {trap}::Counter().next(); }}",
+        f"shares the variable {trap}::Counter::next",
+    )
+    header = "#include <ATen/native/Stub.h>\n"
+    aten.commit({f"{NATIVE}Changed.cpp": header + changed, f"{NATIVE}Other.cpp": header + other})
+    aten.nightly(DATE, more=miniature_aten.library(aten, tmp_path / "objects"))
+    assert words in refusal(aten, edited(aten, "Changed.cpp", "1;", "2;"))
+
+
+@pytest.mark.parametrize("attribute", ["", "__attribute__((cold))", "__attribute__((hot))"])
+@pytest.mark.parametrize("has_only_templates", [False, True])
+def test_a_template_is_replaced_wherever_the_linker_put_it(aten, tmp_path, attribute, has_only_templates):
+    """The symbol table lists the files with an initialiser first, whatever their place in the link."""
+    initialiser = "#include <cstdlib>\nstatic int value = std::rand(); __attribute__((noipa, used)) static void f() {}"
+    hidden = edited(aten, "Hidden.cpp", "T instantiated(", f"{attribute} T instantiated(")
+    helper = "int hidden_helper() { return 20; }"
+    if has_only_templates:
+        hidden = {path: text.replace(helper, "") for path, text in hidden.items()}
+        hidden[f"{NATIVE}Rest.cpp"] = f"namespace at::native {{ {helper} }}"
+    aten.commit({**hidden, f"{NATIVE}Early.cpp": initialiser, f"{NATIVE}Late.cpp": initialiser})
+    aten.nightly(DATE, more=miniature_aten.library(aten, tmp_path / "objects"))
+    assert changed_answers(aten, edited(aten, "Hidden.cpp", "300", "400")) == {"calling": 420}
+
+
 def test_after_a_late_refusal_the_next_route_is_announced_with_its_bias_and_taken(nightly):
     commit = nightly.commit(edited(nightly, "Helpers.cpp", "7", "8"))
     words = ("--base=nightly", "--head", commit, "--matrix=work.yaml", "--out=run")

@@ -101,8 +101,21 @@ class Elf:
 
     def relocations_against(self, symbols: list[int]) -> list[Relocation]:
         """In a library: where the loader writes the addresses of these dynamic symbols."""
-        tables = [self.content(section, _RELOCATION) for section in self.sections if section.kind == _RELOCATIONS]
+        tables = self._relocation_tables()
         return [Relocation._make(row) for t in tables for row in t[numpy.isin(t["symbol"], symbols)].tolist()]
+
+    def relocations_in(self, section: Section) -> list[Relocation]:
+        """In a library: what the loader writes into this section."""
+        inside = (t[t["offset"] - numpy.uint64(section.address) < section.size] for t in self._relocation_tables())
+        return [Relocation._make(row) for table in inside for row in table.tolist()]
+
+    def bytes_at(self, address: int, size: int) -> bytes:
+        section = next(s for s in self.sections if s.address and 0 <= address - s.address < s.size)
+        start = section.offset + address - section.address
+        return self._bytes[start : start + size]
+
+    def _relocation_tables(self) -> list[Any]:
+        return [self.content(section, _RELOCATION) for section in self.sections if section.kind == _RELOCATIONS]
 
     def _string(self, offset: int) -> str:
         return self._bytes[offset : self._bytes.find(b"\0", offset)].decode(errors="replace")

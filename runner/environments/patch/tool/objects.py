@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from .elf import FUNCTION, LOCAL, SECTION, Elf, Symbol
+from .elf import FUNCTION, LOCAL, STRONG, Elf, Symbol
 
 _CALL, _JUMP = 0xE8, 0xE9
 
@@ -19,11 +19,16 @@ class CompiledFile:
         self.needed = {symbol.name for symbol in shared if not symbol.section}
         self.local_functions = {s.name: s for s in self._symbols if s.binding == LOCAL and s.kind == FUNCTION}
 
+    @property
+    def capability(self) -> str:
+        """Empty for a file that is compiled only once."""
+        return self.name_in_wheel.split(".")[-2] if ".cpp." in self.name_in_wheel else ""
+
     def is_mutable(self, symbol: Symbol) -> bool:
         return self._elf.sections[symbol.section].is_mutable
 
     def at_load_time(self) -> tuple[set[str], set[str]]:
-        """What the static initialisers call in other files, and which of this file's shared variables they use.
+        """What the static initialisers call that may lie in another file, and which shared variables they use.
 
         Each function has a section of its own, so its relocations are its calls.
         """
@@ -41,9 +46,9 @@ class CompiledFile:
             for relocation in elf.relocations_of(index):
                 target = self._symbols[relocation.symbol]
                 if code[relocation.offset - 1] not in (_CALL, _JUMP):
-                    if target.name in self.defined and target.kind not in (FUNCTION, SECTION):
+                    if target.binding != LOCAL and target.kind != FUNCTION:
                         variables.add(target.name)
-                elif not target.section:
+                elif not target.section or (target.binding == STRONG and not target.is_hidden):
                     calls.add(target.name)
                 elif target.section not in seen:
                     seen.add(target.section)

@@ -30,22 +30,28 @@ class Takeover:
         self.removed = {name: pair for name, pair in self.old.items() if self._is_removed(name)}
         self.needed = {name for file in changed for name in file.needed} - self.new.keys()
 
-    def _lies_with_these_files(self, address: int) -> bool:
-        return any(address in linked.addresses for linked in self.counterparts.values() if linked)
-
     def replaced_functions(self) -> list[str]:
-        """An inline function or a template counts if the copy that the linker kept came from one of these files."""
         return [
             name
             for name, (_, symbol) in self.new.items()
-            if symbol.kind == FUNCTION
-            and name in self.wheel.shared
-            and (self.is_strong(name) or self._lies_with_these_files(self.wheel.shared[name].address))
+            if symbol.kind == FUNCTION and name in self.wheel.shared
+            if self.is_strong(name) or self._may_be_our_copy(name)
         ]
+
+    def _may_be_our_copy(self, name: str) -> bool:
+        """Whether the copy of an inline function or a template that the linker kept came from one of these files."""
+        address = self.wheel.shared[name].address
+        # Where its place does not tell, it is replaced, unless that would give vector code to a generic caller.
+        is_safe = self.new[name][0].capability in ("", "DEFAULT") or self.new[name][0].capability in name
+        return any(
+            address in linked.addresses if linked.addresses and address >= self.wheel.ordinary_code else is_safe
+            for file, linked in self.counterparts.items()
+            if name in file.defined
+        )
 
     def retired_functions(self) -> set[int]:
         """The addresses of the wheel's functions that will no longer run."""
-        local = [s for linked in self.counterparts.values() if linked for s in linked.local_functions.values()]
+        local = [s for linked in self.counterparts.values() for s in linked.local_functions.values()]
         shared = [self.wheel.shared[name] for name in (*self.replaced_functions(), *self.removed)]
         return {symbol.address for symbol in (*local, *shared)}
 
@@ -66,7 +72,7 @@ class Takeover:
         """From the entry of each old function to its name. Callers inside the wheel reach a hidden one directly."""
         gone = [name for name, (_, symbol) in self.removed.items() if symbol.kind == FUNCTION]
         entries = {self.wheel.shared[name].address: name for name in (*gone, *self.replaced_functions())}
-        return {address: name for address, name in entries.items() if self.wheel.room_at(address) >= JUMP_BYTES}
+        return {address: name for address, name in entries.items() if self.wheel.code.room_at(address) >= JUMP_BYTES}
 
     def borrowed_functions(self) -> dict[str, int]:
         """Those that the files call and the wheel does not export, with their addresses."""
@@ -82,8 +88,7 @@ class Takeover:
         """How many of the unchanged files' functions are as large as the wheel's, and how many there are."""
         equal = total = 0
         for file, linked in self.counterparts.items():
-            theirs = linked.local_functions if linked else {}
-            pairs = [(symbol, theirs.get(name)) for name, symbol in file.local_functions.items()]
+            pairs = [(symbol, linked.local_functions.get(name)) for name, symbol in file.local_functions.items()]
             pairs += [(s, self.wheel.shared.get(name)) for name, s in file.defined.items() if s.binding == STRONG]
             for ours, other in pairs:
                 # Initialisers are named after their file, and the cold half of a function is not counted twice.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from . import BrokenSource, Refusal
 from .elf import FUNCTION, STRONG, THREAD_LOCAL
 from .takeover import JUMP_BYTES, Takeover, is_kernel_slot
@@ -16,6 +18,10 @@ _HARMLESS_TWICE = (
     "_ZN6caffe28TypeMeta",
 )
 _TORCH_NAMESPACES = ("2at", "3c10", "5torch", "6caffe2")
+# Names from headers outside native/. No patch changes those, and their variables may exist once in each library.
+_FOREIGN = re.compile(
+    r"(?!_Z)|_Z(GV|[ZNKROL])*(S[abdiost]|9__gnu_cxx|3c10|6caffe2|5torch|3fmt|6fbgemm|2at(?!6native|4meta|6sparse))"
+)
 
 
 def check(takeover: Takeover) -> None:
@@ -24,6 +30,7 @@ def check(takeover: Takeover) -> None:
     _scattered_code(takeover)
     _unreachable_entries(takeover)
     _work_at_load_time(takeover)
+    _use_at_load_time(takeover)
     _hidden_state(takeover)
 
 
@@ -34,21 +41,17 @@ def _dangling_uses(takeover: Takeover) -> None:
 
 
 def _missing_capabilities(takeover: Takeover) -> None:
-    kernels = [file for file in takeover.changed if ".cpp." in file.name_in_wheel]
-    missing = takeover.wheel.capabilities - {file.name_in_wheel.split(".")[-2] for file in kernels}
+    kernels = [file for file in takeover.changed if file.capability]
+    missing = takeover.wheel.capabilities - {file.capability for file in kernels}
     if kernels and missing:
         raise Refusal(f"the wheel has {kernels[0].source} for {min(missing)} too, whose flags are not known")
 
 
 def _scattered_code(takeover: Takeover) -> None:
     """With link-time or profile-guided optimisation, a file's code is no longer in one place."""
-    wheel = takeover.wheel
     for file, linked in takeover.counterparts.items():
-        for name, symbol in file.defined.items():
-            if linked and symbol.binding == STRONG and symbol.kind == FUNCTION and name in wheel.shared:
-                address = wheel.shared[name].address
-                if address >= wheel.ordinary_code and address not in linked.addresses:
-                    raise Refusal(f"in the wheel, {name} does not lie with the rest of {file.source}")
+        if not linked.is_in_one_piece:
+            raise Refusal(f"in the wheel, the code of {file.source} does not lie in one piece")
 
 
 def _unreachable_entries(takeover: Takeover) -> None:
@@ -58,7 +61,7 @@ def _unreachable_entries(takeover: Takeover) -> None:
         (file, symbol), address = takeover.new[name], wheel.shared[name].address
         if name in wheel.exported:
             continue  # its callers look it up by name
-        if wheel.room_at(address) < JUMP_BYTES and takeover.is_strong(name):
+        if wheel.code.room_at(address) < JUMP_BYTES and takeover.is_strong(name):
             raise Refusal(f"{name} in {file.source} is not exported, and too short to be redirected")
         place = file, symbol.section, symbol.address
         if takeover.is_strong(name) and targets.setdefault(address, place) != place:
@@ -73,10 +76,20 @@ def _work_at_load_time(takeover: Takeover) -> None:
             is_torchs = name.lstrip("_ZNK").startswith(_TORCH_NAMESPACES) or name in takeover.new
             if is_torchs and not name.startswith(_HARMLESS_TWICE):
                 raise Refusal(f"{file.source} calls {name} when torch is loaded, which would now happen twice")
-        for name in sorted(variables):
-            is_shared = name in takeover.wheel.exported and file.defined[name].binding == STRONG
-            if is_shared and not is_kernel_slot(name):
-                raise Refusal(f"{file.source} sets up {name} when torch is loaded, which would now happen twice")
+        for name in sorted(variables & takeover.wheel.exported.keys()):
+            is_foreign = name in file.defined and not _is_native(takeover, name)
+            if takeover.wheel.is_variable(name) and not (is_foreign or is_kernel_slot(name)):
+                raise Refusal(f"{file.source} uses {name} when torch is loaded, which would now happen twice")
+
+
+def _use_at_load_time(takeover: Takeover) -> None:
+    """The other files' initialisers run before the new code is set up and in charge."""
+    wheel = takeover.wheel
+    reached = wheel.code.reached_from(wheel.code.initialisers() - takeover.retired_functions())
+    for name in takeover.replaced_functions():
+        if wheel.shared[name].address in reached and _is_native(takeover, name):
+            source = takeover.new[name][0].source
+            raise Refusal(f"another file calls {name} of {source} when torch is loaded, before a patch is in charge")
 
 
 def _hidden_state(takeover: Takeover) -> None:
@@ -85,9 +98,11 @@ def _hidden_state(takeover: Takeover) -> None:
     for name, (file, symbol) in takeover.new.items():
         if symbol.kind == FUNCTION or name not in wheel.shared or name in wheel.exported:
             continue
-        # Outside at::native, an inline function's variables are made to exist once in each library.
-        is_inline_state = file.is_mutable(symbol) and name.startswith(("_ZN2at6native", "_ZZN2at6native"))
-        if symbol.binding != STRONG and not is_inline_state:
+        if not (symbol.binding == STRONG or (file.is_mutable(symbol) and _is_native(takeover, name))):
             continue
-        if symbol.kind == THREAD_LOCAL or wheel.users_of(wheel.shared[name]) - takeover.retired_functions():
+        if symbol.kind == THREAD_LOCAL or wheel.code.users_of(wheel.shared[name]) - takeover.retired_functions():
             raise Refusal(f"{file.source} shares the variable {name} with other files, and the wheel hides it")
+
+
+def _is_native(takeover: Takeover, name: str) -> bool:
+    return takeover.is_strong(name) or not _FOREIGN.match(name)
