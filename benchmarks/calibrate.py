@@ -20,7 +20,7 @@ import numpy
 from uv import find_uv_bin
 
 from benchmarks import rivals, workload
-from runner.backends.host import usable_cpus
+from runner.environments.host import usable_cpus
 
 BASE, HEAD = "2.0.1", "2.1.0"
 SEQUENTIAL_SECONDS = 2600

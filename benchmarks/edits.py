@@ -4,28 +4,28 @@ from pathlib import Path
 
 NATIVE = "aten/src/ATen/native/"
 RESIZE_HEADER = f"{NATIVE}cpu/UpSampleKernelAVXAntialias.h"
-_INTERLEAVE_THREE_PLANES = """
-__attribute__((noinline)) at::Tensor unpack_any(const at::Tensor& image) {
-  const int64_t pixels = image.size(1) * image.size(2);
-  if (image.size(0) != 3 || !image.is_contiguous() || pixels < 16) return unpack_rgb(image);
-  at::Tensor rgba = at::empty({4, image.size(1), image.size(2)}, image.options());
-  const uint8_t* planes = image.const_data_ptr<uint8_t>();
-  uint8_t* interleaved = rgba.data_ptr<uint8_t>();
+_INTERLEAVE = """
+__attribute__((noipa)) void interleave(const uint8_t* planes, int64_t pixels, bool has_alpha, uint8_t* rgba) {
   for (int64_t next = 0; next < pixels; next += 16) {
-    const int64_t first = std::min(next, pixels - 16);  // the last step may overlap
-    const auto load = [&](int plane) { return _mm_loadu_si128((const __m128i*)(planes + plane * pixels + first)); };
-    const __m128i red = load(0), green = load(1), blue = load(2), zero = _mm_setzero_si128();
+    const int64_t first = next < pixels - 16 ? next : pixels - 16;  // the last step may overlap
+    const __m128i red = _mm_loadu_si128((const __m128i*)(planes + first));
+    const __m128i green = _mm_loadu_si128((const __m128i*)(planes + pixels + first));
+    const __m128i blue = _mm_loadu_si128((const __m128i*)(planes + 2 * pixels + first));
+    const __m128i alpha = has_alpha ? _mm_loadu_si128((const __m128i*)(planes + 3 * pixels + first)) : __m128i{};
     const __m128i rg_low = _mm_unpacklo_epi8(red, green), rg_high = _mm_unpackhi_epi8(red, green);
-    const __m128i b_low = _mm_unpacklo_epi8(blue, zero), b_high = _mm_unpackhi_epi8(blue, zero);
-    __m128i* out = (__m128i*)(interleaved + 4 * first);
-    _mm_storeu_si128(out, _mm_unpacklo_epi16(rg_low, b_low));
-    _mm_storeu_si128(out + 1, _mm_unpackhi_epi16(rg_low, b_low));
-    _mm_storeu_si128(out + 2, _mm_unpacklo_epi16(rg_high, b_high));
-    _mm_storeu_si128(out + 3, _mm_unpackhi_epi16(rg_high, b_high));
+    const __m128i ba_low = _mm_unpacklo_epi8(blue, alpha), ba_high = _mm_unpackhi_epi8(blue, alpha);
+    __m128i* out = (__m128i*)(rgba + 4 * first);
+    _mm_storeu_si128(out, _mm_unpacklo_epi16(rg_low, ba_low));
+    _mm_storeu_si128(out + 1, _mm_unpackhi_epi16(rg_low, ba_low));
+    _mm_storeu_si128(out + 2, _mm_unpacklo_epi16(rg_high, ba_high));
+    _mm_storeu_si128(out + 3, _mm_unpackhi_epi16(rg_high, ba_high));
   }
-  return rgba;
 }
 """
+_WHERE_PLANAR = """
+  if (num_channels >= 3 && stride_i == 1 && stride_j == num_pixels && num_pixels >= 16)
+    interleave(packed, num_pixels, num_channels == 4, unpacked);
+  else"""
 # From each operator to its file, the start of its function, and a call of that function.
 SLOWED = {
     "pixel_shuffle": ("cpu/PixelShuffleKernel.cpp", "void pixel_shuffle_kernel_impl", "output, input, upscale_factor"),
@@ -68,18 +68,17 @@ REGISTER_DISPATCH(channel_shuffle_kernel, &shuffle_planes)
 
 
 def faster_resize(checkout: Path) -> dict[str, str]:
-    """A real speed-up of the uint8 resize, for three channels in channels_first and nothing else."""
-    text = (checkout / RESIZE_HEADER).read_text().replace(": unpack_rgb(input", ": unpack_any(input")
-    # The plain loop stays a function of its own, since editing around it can move its time by a few percent.
-    text = text.replace("\nat::Tensor unpack_rgb(", "\n__attribute__((noinline)) at::Tensor unpack_rgb(")
-    after = text.index("\nvoid pack_rgb(")
-    return {RESIZE_HEADER: text[:after] + _INTERLEAVE_THREE_PLANES + text[after:]}
+    """A real speed-up of the uint8 resize, for channels_first and nothing else."""
+    text = (checkout / RESIZE_HEADER).read_text()
+    function = text.index("\nat::Tensor unpack_rgb(")
+    loop = text.index("\n  for (", function)
+    return {RESIZE_HEADER: text[:function] + _INTERLEAVE + text[function:loop] + _WHERE_PLANAR + text[loop:]}
 
 
 def three_times(checkout: Path, operator: str) -> dict[str, str]:
     file, start, arguments = SLOWED[operator]
     text = (checkout / NATIVE / file).read_text()
     body = text.index("{", text.index(f"\n{start}(")) + 1
-    call = f"{start.split()[-1]}({arguments});"
+    call = f"({start.split()[-1]})({arguments});"  # the parentheses keep at::roll out of the look-up
     twice_more = f"\n  static bool inside = false;\n  if (!inside) {{ inside = true; {call} {call} inside = false; }}"
     return {NATIVE + file: text[:body] + twice_more + text[body:]}

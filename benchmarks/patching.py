@@ -33,7 +33,7 @@ class Trials:
         head = self._commit(edits.faster_resize(self._clone))
         rows = self._compare("resize", "--base", self._base, "--head", head, "--matrix=interp")
         for is_changed in (True, False):
-            chosen = [r for r in rows if is_changed == ("3 torch.uint8 channels_first" in r["label"])]
+            chosen = [r for r in rows if is_changed == (r["case"]["memory_format"] == "channels_first")]
             _summarise("Resize, the changed rows" if is_changed else "Resize, the other rows", chosen)
 
     def unchanged(self) -> None:

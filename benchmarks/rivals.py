@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.workload import CALLS_VARIABLE, SLOWED_CALLS, USUAL_CALLS, setup_of
-from runner.matrix.model import Case
+from runner.model.matrix import Case
 
 SIDES = {"base": USUAL_CALLS, "again": USUAL_CALLS, "slowed": SLOWED_CALLS}
 
@@ -82,8 +82,8 @@ def pyperf(python: str, cases: list[Case], folder: Path) -> dict[str, Outcome]:
                 "--fast",
                 "--quiet",
                 "--copy-env",
-                f"--name=case{case.index}",
-                f"--output={side}{case.index}.json",
+                f"--name=case{case.position}",
+                f"--output={side}{case.position}.json",
             ]
             _run(
                 [python, "-m", "pyperf", "timeit", *options, "-s", setup_of(case), case.variants[0].stmt],
@@ -94,7 +94,7 @@ def pyperf(python: str, cases: list[Case], folder: Path) -> dict[str, Outcome]:
     def compare(side: str) -> list[tuple[float, str]]:
         rows = []
         for case in cases:
-            files = [f"{name}{case.index}.json" for name in ("base", side)]
+            files = [f"{name}{case.position}.json" for name in ("base", side)]
             script = "import sys, pyperf; a, b = map(pyperf.Benchmark.load, sys.argv[1:]); print(a.mean() / b.mean())"
             speedup = float(_run([python, "-c", script, *files], folder))
             verdict = _run([python, "-m", "pyperf", "compare_to", *files], folder)
@@ -110,7 +110,7 @@ def asv(python: str, cases: list[Case], folder: Path) -> dict[str, Outcome]:
     (folder / "suite/__init__.py").touch()
     for case in cases:
         body = textwrap.indent(case.variants[0].stmt, "    ")
-        (folder / f"suite/case{case.index}.py").write_text(f"{setup_of(case)}\ndef time_call():\n{body}\n")
+        (folder / f"suite/case{case.position}.py").write_text(f"{setup_of(case)}\ndef time_call():\n{body}\n")
     config = {"version": 1, "project": "calibration", "repo": ".", "benchmark_dir": "suite", "branches": ["main"]}
     (folder / "asv.conf.json").write_text(json.dumps({**config, "environment_type": "existing"}))
     git = ["git", "-c", "user.name=calibration", "-c", "user.email=calibration@example.invalid"]
@@ -128,12 +128,12 @@ def asv(python: str, cases: list[Case], folder: Path) -> dict[str, Outcome]:
 
     def medians(side: str) -> list[float]:
         results = json.loads(next(folder.glob(f"results/*/{commits[side][:8]}-*.json")).read_text())["results"]
-        return [results[f"case{case.index}.time_call"][0][0] for case in cases]
+        return [results[f"case{case.position}.time_call"][0][0] for case in cases]
 
     def compare(side: str) -> list[tuple[float, str]]:
         table = _run([*command, "compare", "--factor=1.03", commits["base"], commits[side]], folder)
         flagged = re.findall(r"^\|? *[-+] .*case(\d+)\.time_call", table, re.MULTILINE)
         speedups = [base / head for base, head in zip(medians("base"), medians(side), strict=True)]
-        return [(s, _direction(s, str(case.index) in flagged)) for s, case in zip(speedups, cases, strict=True)]
+        return [(s, _direction(s, str(case.position) in flagged)) for s, case in zip(speedups, cases, strict=True)]
 
     return _against_base(measure, compare)

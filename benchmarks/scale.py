@@ -10,10 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from runner.model.records import Blocks, EndRecord, ProbeRecord, VisitRecord
 from runner.store import journal
 from runner.store.folder import RunFolder
-from runner.store.ledger import cells_of
-from runner.store.records import Blocks, EndRecord, VisitRecord
 
 # Enough to set up and check most cases, which is where memory could pile up.
 _BUDGET_SECONDS_PER_CASE = 0.015
@@ -54,7 +53,7 @@ def _fill_rounds(folder: RunFolder) -> None:
     generator = random.Random(0)
     with journal.appending(folder.journal) as store:
         for number in range(2, _ROUNDS + 2):
-            for case in folder.cases:
+            for case in folder.experiment.cases:
                 slowed = 1.2 if case.values["b"] < 10 else 1
                 blocks = [
                     Blocks(
@@ -64,9 +63,11 @@ def _fill_rounds(folder: RunFolder) -> None:
                             round(generator.gauss(1e6, 1e4) * slowed**cell.build) for _ in range(_BLOCKS)
                         ),
                     )
-                    for cell in cells_of(case, 2)
+                    for cell in folder.experiment.cells(case)
                 ]
-                store(VisitRecord(case=case.index, round=number, at=0, seed=0, blocks=tuple(blocks)))
+                store(
+                    VisitRecord(case=case.position, case_id=case.id, round=number, at=0, seed=0, blocks=tuple(blocks))
+                )
         store(EndRecord(reason="settled", budget_seconds=0))
 
 
@@ -77,7 +78,7 @@ def _measure(cases: int, spec: str, scratch: Path) -> tuple[str, ...]:
     budget = f"--budget={cases * _BUDGET_SECONDS_PER_CASE:g}"
     seconds, memory = _runner("ab", f"--base={spec}", f"--head={spec}", budget, *options)
     folder = RunFolder.open(out)
-    checked = sum(entry.probes is not None for entry in folder.read_ledger().cases.values())
+    checked = sum(isinstance(record, ProbeRecord) for record in folder.records())
     _fill_rounds(folder)
     started = time.monotonic()
     _, report_memory = _runner("resume", str(out))  # of a finished run, it writes every report and pickle again

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import yaml
 
-from runner.matrix.expand import Selection, expand
-from runner.matrix.load import load_matrix
-from runner.matrix.model import Case
+from runner.cases.expand import load_matrices
+from runner.cases.matrix_file.load import shipped_matrices
+from runner.model.experiment import Options
+from runner.model.matrix import Case, cases_of
 
 # Real extra work: the head makes 21 calls where the base makes 20.
 CALLS_VARIABLE, USUAL_CALLS, SLOWED_CALLS = "CALLS", "20", "21"
@@ -18,7 +19,7 @@ SHARED_CASES = ("memory_format=channels_last", "size=256", "out=32,224", "channe
 
 def write_repeated_matrix(folder: Path) -> Path:
     """interp.yaml, with each statement repeated as often as the environment says."""
-    matrix = yaml.safe_load(load_matrix("interp").source.text)
+    matrix = yaml.safe_load(shipped_matrices()["interp"].read_text())
     matrix["setup"] += f"import os\ncalls = range(int(os.environ['{CALLS_VARIABLE}']))\n"
     matrix["variants"] = {"torch": {"stmt": f"for _ in calls: {matrix['variants']['torch']['stmt']}"}}
     path = folder / "repeated.yaml"
@@ -27,7 +28,7 @@ def write_repeated_matrix(folder: Path) -> Path:
 
 
 def shared_cases(matrix: Path) -> list[Case]:
-    return expand([load_matrix(str(matrix))], Selection(only=SHARED_CASES))
+    return cases_of(load_matrices({"matrix": [str(matrix)]}, Options(only=SHARED_CASES)))
 
 
 def setup_of(case: Case) -> str:

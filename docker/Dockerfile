@@ -1,4 +1,4 @@
-# One torch build. runner/builds/context.py writes the folders that are copied in.
+# One torch build. runner/environments/steps.py writes the folders that are copied in.
 # Written for the classic builder, which is the only one that the Docker SDK speaks.
 # That builder can take seconds for any line that follows a large layer, so few do.
 ARG PARENT

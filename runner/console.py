@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from types import TracebackType
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from runner.text import duration, one_line, printable, without_credentials
@@ -11,6 +11,8 @@ from runner.text import duration, one_line, printable, without_credentials
 if TYPE_CHECKING:
     from rich.live import Live
 
+# Gets what a command prints as its result.
+Show = Callable[[str], None]
 _SECONDS_BETWEEN_PLAIN_LINES = 10
 
 
@@ -70,9 +72,7 @@ class Progress:
         self._thread.start()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *error: object) -> None:
         self._finished.set()
         self._thread.join()
         if self._live:

@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 
 from runner.console import notice
-from runner.frozen import content_key
+from runner.model.frozen import content_key
 from runner.settings import cache_root
 
 

@@ -1,6 +1,7 @@
 """Small text helpers shared by messages and reports."""
 
 import re
+from collections.abc import Sequence
 
 _ANSI = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -32,7 +33,7 @@ def duration(seconds: float) -> str:
         return f"{seconds:.0f} s"
     if seconds < 5400:
         return f"{seconds / 60:.0f} min"
-    return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 3600:.1f} h" if seconds < 2 * 86400 else f"{seconds / 86400:.0f} days"
 
 
 def call_time(seconds: float | None) -> str:
@@ -56,3 +57,16 @@ def byte_size(size: int | None) -> str:
 def slug(text: str, most: int = 60) -> str:
     """A safe file name."""
     return re.sub(r"[^A-Za-z0-9_.]+", "-", text).strip("-.")[:most].rstrip("-.") or "unnamed"
+
+
+def figure(value: float | None, unit: str) -> str:
+    if unit == "seconds" or value is None:
+        return call_time(value)
+    return byte_size(round(value)) if unit == "bytes" else f"{value:,g}"
+
+
+def aligned(lines: Sequence[Sequence[str]], sides: str, gap: str = "  ") -> list[str]:
+    """`sides` has <, > or ^ for each column. The last of them serves for all further ones."""
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    pads = [{"<": str.ljust, ">": str.rjust, "^": str.center}[side] for side in sides.ljust(len(widths), sides[-1])]
+    return [gap.join(pad(text, width) for pad, text, width in zip(pads, line, widths, strict=False)) for line in lines]

@@ -1,1 +1,1 @@
-"""Internal. From a spec to a pinned build."""
+"""Turns specs into pinned builds that share as much as they can."""

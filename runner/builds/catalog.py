@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from runner.builds import network
-from runner.builds.git import GitError
 from runner.builds.index import Index, IndexUnreachable
-from runner.builds.repository import Repository, configured_repository
 from runner.console import notice
+from runner.errors import InputError
+from runner.services import network
+from runner.services.git import GitError
+from runner.services.repository import Repository, configured_repository
 from runner.settings import setting
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
@@ -18,11 +19,8 @@ _NIGHTLY_SUBJECT = re.compile(r"(\d{4}-\d\d-\d\d) nightly release \(([0-9a-f]{40
 _NIGHTLY_DEPTH = 200
 
 
-class DoesNotFit(Exception):
+class DoesNotFit(InputError):
     """No wheel for this Python. Another Python may have one."""
-
-    def __init__(self, cause: str, remedy: str = "") -> None:
-        self.cause, self.remedy = cause, remedy
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class Catalog:
         return (self.cuda or DEFAULT_CUDA) if self.device == "cuda" else ""
 
     @property
-    def variant(self) -> str:
+    def compute_platform(self) -> str:
         return "cu" + self.cuda_version.replace(".", "") if self.device == "cuda" else "cpu"
 
     @cached_property
@@ -59,13 +57,13 @@ class Catalog:
 
     @cached_property
     def nightly_index(self) -> Index:
-        return Index(setting("NIGHTLY_INDEX", f"{PYTORCH_INDEX}/nightly/{self.variant}"))
+        return Index(setting("NIGHTLY_INDEX", f"{PYTORCH_INDEX}/nightly/{self.compute_platform}"))
 
     @cached_property
     def configured_release_index(self) -> Index:
         if self.device == "cuda" and not self.cuda and not setting("RELEASE_INDEX"):
             return self.default_index  # it has each release with that release's usual CUDA
-        return Index(setting("RELEASE_INDEX", f"{PYTORCH_INDEX}/{self.variant}"), works_offline=True)
+        return Index(setting("RELEASE_INDEX", f"{PYTORCH_INDEX}/{self.compute_platform}"), works_offline=True)
 
     @cached_property
     def release_index(self) -> Index:

@@ -7,17 +7,19 @@ from functools import cached_property
 
 import pypi_simple
 import requests
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from runner.builds import network, wheels
-from runner.builds.model import WheelFile
+from runner.builds import wheels
 from runner.builds.platform import Platform
 from runner.console import notice
 from runner.errors import ServiceError
-from runner.frozen import content_key
+from runner.model.build import WheelFile
+from runner.model.frozen import content_key
 from runner.scratch import cache_dir, write_atomically
+from runner.services import network
 from runner.text import without_credentials
 
 
@@ -50,21 +52,22 @@ class ListedWheel:
                 return False
         return platform.accepts(self.filename)
 
-    def torch_requirement(self) -> SpecifierSet | None:
-        """Which torch this wheel asks for. Reads the wheel itself where the index has no metadata."""
+    def requirements(self) -> list[Requirement]:
         memo = cache_dir("indexes") / f"{self.file.key}.metadata"
         if not memo.exists():
             write_atomically(memo, self._metadata())
-        return wheels.torch_requirement(memo.read_bytes())
+        return wheels.requirements(memo.read_bytes())
+
+    def torch_requirement(self) -> SpecifierSet | None:
+        return next((wanted.specifier for wanted in self.requirements() if wanted.name == "torch"), None)
 
     def _metadata(self) -> bytes:
-        if self.has_metadata:
-            with contextlib.suppress(requests.RequestException):
-                url = network.with_credentials(self.url) + ".metadata"
-                response = network.http().get(url, timeout=network.TIMEOUT_SECONDS)
-                if response.ok:
-                    return response.content
-        return wheels.metadata(wheels.fetch(self.file))
+        with contextlib.suppress(requests.RequestException):
+            url = network.with_credentials(self.url) + ".metadata"
+            if self.has_metadata and (response := network.http().get(url, timeout=network.TIMEOUT_SECONDS)).ok:
+                return response.content
+        with wheels.peek(self.file) as archive:
+            return wheels.metadata_in(archive)
 
 
 class Index:

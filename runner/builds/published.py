@@ -5,12 +5,10 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from runner.builds.catalog import Catalog, DoesNotFit
+from runner.builds.catalog import Catalog
 from runner.builds.index import Index, ListedWheel
-from runner.builds.model import Build, Package, Recipe
 from runner.builds.platform import Platform
-from runner.builds.spec import Spec
-from runner.errors import InputError, listing
+from runner.model.build import Package, PinnedTorch, Recipe
 
 # A nightly torchvision pins the torch of its own day or of one shortly before.
 _DAYS_BETWEEN_PARTNERS = 7
@@ -45,27 +43,11 @@ def nightly_date(version: Version) -> str:
         return ""
 
 
-def resolve_release(spec: Spec, catalog: Catalog, platform: Platform) -> Build:
-    known = releases(catalog)
-    version = spec.value or next((version for version, wheel in known.items() if not wheel.yanked), "")
-    if version not in known:
-        series = version.rpartition(".")[0] + "."
-        near = [other for other in known if other.startswith(series)] or list(known)
-        raise InputError(
-            f"There is no torch {version or 'release'} for {catalog.variant} on the index.",
-            f"Releases that exist: {listing(near) or 'none'}.",
-        )
-    wheel = releases(catalog, platform).get(version)
-    if wheel is None:
-        raise DoesNotFit(f"torch {version} has no wheel for {platform}.")
-    return release_build(spec.text, wheel, catalog, platform)
-
-
-def release_build(spec_text: str, wheel: ListedWheel, catalog: Catalog, platform: Platform) -> Build:
+def pin_release(wheel: ListedWheel, catalog: Catalog, platform: Platform) -> PinnedTorch:
     index = "" if catalog.release_index is catalog.default_index else catalog.release_index.url
-    return Build(
-        spec=spec_text,
+    return PinnedTorch(
         route="release",
+        origin="a release wheel",
         pinned_spec=wheel.version.public,
         torch=str(wheel.version),
         github="pytorch/pytorch",
@@ -73,36 +55,11 @@ def release_build(spec_text: str, wheel: ListedWheel, catalog: Catalog, platform
     )
 
 
-def resolve_nightly(spec: Spec, catalog: Catalog, platform: Platform, needs_vision: bool) -> Build:
-    dates = list(nightlies(catalog))
-    if not dates:
-        remedy = "Check --cuda and TORCH_AB_NIGHTLY_INDEX."
-        raise InputError(f"{catalog.nightly_index.url} lists no torch nightly.", remedy)
-    if spec.value and spec.value not in dates:
-        near = [*[d for d in dates if d < spec.value][:1], *[d for d in dates if d > spec.value][-1:]]
-        raise InputError(
-            f"The index has no nightly of {spec.value}; it keeps about 60.",
-            f"The nearest: {listing(f'nightly:{date}' for date in near)}.",
-        )
-    fitting = {d: wheel for d, wheel in nightlies(catalog, platform).items() if spec.value in ("", d)}
-    # A Python that PyTorch has dropped still has old nightlies, and those are not what was asked for.
-    if not fitting or (not spec.value and next(iter(fitting)) not in dates[:3]):
-        raise DoesNotFit(f"{spec.text} has no wheel for {platform}.")
-    for date, wheel in fitting.items():
-        if spec.value or not needs_vision or matching_vision(wheel.version, catalog, platform):
-            if not spec.value and date != dates[0]:
-                lacks = "no torchvision yet" if dates[0] in fitting else f"no wheel for {platform}"
-                catalog.say_once(f"The nightly of {dates[0]} has {lacks}, so `nightly` is that of {date}.")
-            return nightly_build(spec.text, wheel, catalog, platform)
-    raise DoesNotFit(f"No nightly has a torchvision for {platform}.")
-
-
-def nightly_build(spec_text: str, wheel: ListedWheel, catalog: Catalog, platform: Platform) -> Build:
-    date = nightly_date(wheel.version)
-    commits = catalog.nightly_commits.get(date)
-    return Build(
-        spec=spec_text,
+def pin_nightly(wheel: ListedWheel, catalog: Catalog, platform: Platform) -> PinnedTorch:
+    commits = catalog.nightly_commits.get(date := nightly_date(wheel.version))
+    return PinnedTorch(
         route="nightly",
+        origin="a nightly wheel",
         pinned_spec=f"nightly:{date}",
         torch=str(wheel.version),
         commit=commits.main if commits else None,
@@ -112,14 +69,14 @@ def nightly_build(spec_text: str, wheel: ListedWheel, catalog: Catalog, platform
     )
 
 
-def vision_index(torch: Version, catalog: Catalog) -> Index:
+def index_for(torch: Version, catalog: Catalog) -> Index:
     return catalog.nightly_index if nightly_date(torch) else catalog.release_index
 
 
 def matching_vision(torch: Version, catalog: Catalog, platform: Platform) -> ListedWheel | None:
     """Going by `Requires-Dist`: neither the version numbers nor the dates can be relied on."""
     open_ended = None
-    for wheel in _vision_candidates(torch, vision_index(torch, catalog).wheels("torchvision", platform)):
+    for wheel in _vision_candidates(torch, index_for(torch, catalog).wheels("torchvision", platform)):
         required = wheel.torch_requirement()
         if required and required.contains(torch, prereleases=True):
             if any(clause.operator == "==" for clause in required):

@@ -1,13 +1,11 @@
 """What a compile needs: its flags, its requirements and its key in the cache."""
 
-import contextlib
-from typing import Literal
+from packaging.requirements import Requirement
 
-from packaging.requirements import InvalidRequirement, Requirement
-
-from runner.builds.model import Recipe, Source
-from runner.builds.repository import Repository
-from runner.frozen import content_key
+from runner.builds.wheels import plain_requirements
+from runner.model.build import Recipe, Source
+from runner.model.frozen import content_key
+from runner.services.repository import Repository
 
 _ALWAYS_NEEDED = ("build", "setuptools", "wheel", "ninja")
 # Close to the official wheels, so that a source build differs from them as little as it can.
@@ -28,21 +26,22 @@ def torch_source(
     repository: Repository, commit: str, architecture: str, cuda: str, user_flags: dict[str, str]
 ) -> Source:
     flags = {**_TORCH_FLAGS, "USE_CUDA": "1" if cuda else "0"}
-    listed = repository.read(commit, "requirements-build.txt") or repository.read(commit, "requirements.txt")
-    requirements = _plain_requirements(listed or b"")
+    listed = (requirements_in(repository, commit, file) for file in ("requirements-build.txt", "requirements.txt"))
+    requirements = list(map(str, next(filter(None, listed), ())))
     if repository.read(commit, "CMakeLists.txt") is not None:
         requirements.append("cmake")
     if architecture == "x86_64" and repository.read(commit, "cmake/Modules/FindMKL.cmake") is not None:
         # BLAS=MKL makes a missing MKL an error instead of a slow build.
         flags.update(BLAS="MKL", USE_MKLDNN="1")
         requirements += ["mkl-static", "mkl-include"]
-    return _source("torch", repository, commit, {**flags, **user_flags}, requirements)
+    where, flags, needs = repository.location, {**flags, **user_flags}, _needs(*requirements)
+    return Source(project="torch", repository=where, commit=commit, flags=flags, build_requirements=needs)
 
 
 def vision_source(repository: Repository, commit: str, cuda: str, user_flags: dict[str, str]) -> Source:
-    flags = {"FORCE_CUDA": "1"} if cuda else {}
-    # Up to 0.25, its setup.py imports pkg_resources.
-    return _source("torchvision", repository, commit, {**flags, **user_flags}, ["setuptools<81"])
+    where, flags = repository.location, {**({"FORCE_CUDA": "1"} if cuda else {}), **user_flags}
+    needs = _needs("setuptools<81")  # up to 0.25, its setup.py imports pkg_resources
+    return Source(project="torchvision", repository=where, commit=commit, flags=flags, build_requirements=needs)
 
 
 def builder_recipe(recipe: Recipe, source: Source) -> Recipe:
@@ -52,37 +51,18 @@ def builder_recipe(recipe: Recipe, source: Source) -> Recipe:
         packages = source.build_requirements
         return Recipe(python=recipe.python, packages=packages, toolchain=True, cuda_toolkit=recipe.cuda_toolkit)
     packages = (*numpy, *source.build_requirements)
-    return recipe.model_copy(update={"torchvision": None, "packages": packages, "toolchain": True})
+    return recipe.replace(torchvision=None, packages=packages, locked=(), toolchain=True)
 
 
 def compiled_key(recipe: Recipe, source: Source, system: str) -> str:
     """`system` names what it was compiled on, since the wheel links to that system's libraries."""
-    placeless = source.model_copy(update={"repository": ""})
+    placeless = source.replace(repository="")
     return content_key(placeless, builder_recipe(recipe, source).without_locations(), system)
 
 
-def _source(
-    project: Literal["torch", "torchvision"],
-    repository: Repository,
-    commit: str,
-    flags: dict[str, str],
-    requirements: list[str],
-) -> Source:
-    return Source(
-        project=project,
-        repository=repository.location,
-        commit=commit,
-        flags=flags,
-        build_requirements=tuple(dict.fromkeys([*_ALWAYS_NEEDED, *requirements])),
-    )
+def requirements_in(repository: Repository, commit: str, file: str) -> list[Requirement]:
+    return plain_requirements((repository.read(commit, file) or b"").decode(errors="replace").splitlines())
 
 
-def _plain_requirements(content: bytes) -> list[str]:
-    """The file is a stranger's, so its options and URLs are not followed."""
-    requirements = []
-    for line in content.decode(errors="replace").splitlines():
-        with contextlib.suppress(InvalidRequirement):
-            requirement = Requirement(line.partition("#")[0].strip())
-            if not requirement.url:
-                requirements.append(str(requirement))
-    return requirements
+def _needs(*requirements: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*_ALWAYS_NEEDED, *requirements]))

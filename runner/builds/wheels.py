@@ -7,21 +7,20 @@ import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 import requests
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import SpecifierSet
 
-from runner.builds import network
-from runner.builds.model import WheelFile
 from runner.console import Progress
 from runner.errors import BuildError, InputError, RunnerError, ServiceError
-from runner.frozen import content_key
+from runner.model.build import WheelFile
+from runner.model.frozen import content_key
 from runner.scratch import cache_dir, exclusive, scratch_dir
+from runner.services import network
 from runner.services.remote_file import NoRanges, RemoteFile
 from runner.text import byte_size, without_credentials
 
@@ -131,10 +130,14 @@ def sha256(path: Path) -> str:
 
 def metadata(path: Path, blame: type[RunnerError] = BuildError) -> bytes:
     with _archive(path, blame) as archive:
-        for name in archive.namelist():
-            if name.endswith(".dist-info/METADATA") and name.count("/") == 1:
-                return archive.open(name).read(_LARGEST_TEXT_BYTES)
+        if content := metadata_in(archive):
+            return content
     raise blame(f"{path.name} is not a wheel: it has no METADATA.", "Build or download it again.")
+
+
+def metadata_in(archive: zipfile.ZipFile) -> bytes:
+    name = next(filter(re.compile(r"[^/]+\.dist-info/METADATA").fullmatch, archive.namelist()), None)
+    return archive.open(name).read(_LARGEST_TEXT_BYTES) if name else b""
 
 
 def read_member(path: Path, name: str) -> str:
@@ -143,15 +146,17 @@ def read_member(path: Path, name: str) -> str:
         return archive.open(name).read(_LARGEST_TEXT_BYTES).decode(errors="replace") if exists else ""
 
 
-def torch_requirement(wheel_metadata: bytes) -> SpecifierSet | None:
-    for line in email.parser.BytesHeaderParser().parsebytes(wheel_metadata).get_all("Requires-Dist", []):
-        try:
-            requirement = Requirement(line)
-        except InvalidRequirement:
-            continue
-        if requirement.name == "torch":
-            return requirement.specifier
-    return None
+def requirements(wheel_metadata: bytes) -> list[Requirement]:
+    return plain_requirements(email.parser.BytesHeaderParser().parsebytes(wheel_metadata).get_all("Requires-Dist", []))
+
+
+def plain_requirements(lines: Iterable[str]) -> list[Requirement]:
+    """They may be a stranger's, so options and URLs are not followed."""
+    found = []
+    for line in lines:
+        with suppress(InvalidRequirement):
+            found.append(Requirement(str(line).partition("#")[0].strip()))
+    return [requirement for requirement in found if not requirement.url]
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""Internal. The commands, and the one place that turns errors into messages and exit codes."""
+"""Parses a command, calls one workflow and prints. The one place that turns errors into exit codes."""

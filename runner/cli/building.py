@@ -1,68 +1,51 @@
 """`build`, `pin`, `cache` and `doctor`."""
 
+from __future__ import annotations
+
 import json
 import time
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from runner.cli import options
 from runner.console import notice
-from runner.errors import ExitCode, InputError
-from runner.text import byte_size, count, duration
+from runner.errors import ExitCode
+from runner.text import aligned, byte_size, count, duration
+
+if TYPE_CHECKING:
+    from runner.workflows.request import RunRequest
 
 _UNUSED_FOR_SECONDS = 30 * 86400
 
 
 @click.command()
 @click.argument("build", metavar="SPEC")
-@options.building
-@options.repeated(
-    "--matrix", "matrices", metavar="M", help="Install what this matrix needs. Without it, torchvision comes along."
-)
+@options.repeated("--matrix", metavar="M", help="Install what this matrix needs. Without it, torchvision comes along.")
 @click.option("--dry-run", is_flag=True, help="Print the pins and build nothing. Needs no backend.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--push", metavar="REGISTRY/NAME", help="Push the build, for others to pull through TORCH_AB_REGISTRY.")
-def build(dry_run: bool, as_json: bool, push: str | None, **given: Any) -> None:
+@options.stacked(options.as_json, options.building, options.with_request)
+def build(request: RunRequest, dry_run: bool, as_json: bool, push: str | None) -> None:
     """Resolve and build one spec, and measure nothing."""
-    from runner.builds.summary import pins_of
-    from runner.cli.request import Request
+    from runner.workflows.build import build_ahead
 
-    if push and (dry_run or given["backend"] == "local"):
-        raise InputError("--push needs an image, so it cannot go with --dry-run or --backend local.")
-    request = Request({**given, "backend": "docker"} if push else given)
-    if dry_run:
-        pins = pins_of(request.builds_without_a_backend()[0])
-    else:
-        from runner.measure.inspect import build_and_inspect
-
-        pins = build_and_inspect(request.pinned_builds(will_measure_here=False)[0], request.backends, push)
-    lines = [
-        f"{name:<12} {', '.join(value) if isinstance(value, list) else value}" for name, value in pins.items() if value
-    ]
+    pins = build_ahead(request, dry_run, push)
+    lines = [f"{name:<12} {', '.join(v) if isinstance(v, list) else v}" for name, v in pins.items() if v]
     click.echo(json.dumps(pins, indent=1) if as_json else "\n".join(lines))
 
 
 @click.command()
 @options.stacked(options.two_sides, options.one_side, options.workload, options.building, options.environment)
-def pin(**given: Any) -> None:
+@options.with_request
+def pin(request: RunRequest) -> None:
     """Print the pinned builds, for each shard's --pins. Builds nothing."""
-    from runner.cli.request import Request
-    from runner.store.pins import Pins
+    from runner.workflows.pinning import write_pins
 
-    request = Request(given)
-    request.check_input()
-    builds = tuple(request.builds_without_a_backend())
-    click.echo(
-        Pins(device=given["device"], requires=request.build_options.requires or (), builds=builds).model_dump_json(
-            indent=1
-        )
-    )
+    click.echo(write_pins(request))
 
 
 @click.group(invoke_without_command=True)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.pass_context
+@options.stacked(options.as_json, click.pass_context)
 def cache(context: click.Context, as_json: bool) -> None:
     """List or prune the builds that the runner has made."""
     if context.invoked_subcommand is None:
@@ -70,28 +53,20 @@ def cache(context: click.Context, as_json: bool) -> None:
 
 
 @cache.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@options.as_json
 def list_cache(as_json: bool) -> None:
     """List the cache, with sizes and last uses. This is the default."""
-    from dataclasses import asdict
+    from runner.workflows.cache import cache_entries
 
-    from runner.builds.cache import Cache
-
-    entries = Cache().entries()
+    entries = cache_entries()
     if as_json:
-        click.echo(json.dumps([asdict(entry) for entry in entries], indent=1))
+        click.echo(json.dumps(list(map(vars, entries)), indent=1))
         return
-    for entry in entries:
-        age = time.time() - entry.last_used
-        ago = duration(age) if age < 2 * 86400 else f"{age / 86400:.0f} days"
-        click.echo(
-            f"{entry.key:<22} {entry.kind:<11} {byte_size(entry.size_bytes):>10} {ago:>8} ago  {entry.description}"
-        )
-    notice(
-        f"{count(len(entries), 'item')}. Builds of one torch share most of their bytes."
-        if entries
-        else "The cache is empty."
-    )
+    lines = [(e.key, e.kind, byte_size(e.size_bytes), f"{duration(time.time() - e.last_used)} ago") for e in entries]
+    for line, entry in zip(aligned(lines, "<<>"), entries, strict=True):
+        click.echo(f"{line}  {entry.description}")
+    remark = f"{count(len(entries), 'item')}. Builds of one torch share most of their bytes."
+    notice(remark if entries else "The cache is empty.")
 
 
 @cache.command()
@@ -101,16 +76,12 @@ def list_cache(as_json: bool) -> None:
 @click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
 def prune(keys: tuple[str, ...], older_than: float | None, everything: bool, dry_run: bool) -> None:
     """Remove the named entries, or those that have not been used for a while."""
-    from runner.builds.cache import Cache
+    from runner.workflows.cache import prune
 
-    store = Cache()
-    entries = store.named(keys) if keys else store.entries()
-    if older_than or not (keys or everything):
-        entries = [entry for entry in entries if time.time() - entry.last_used > (older_than or _UNUSED_FOR_SECONDS)]
-    for entry in entries:
-        if dry_run or store.remove(entry):
-            click.echo(f"{'Would remove' if dry_run else 'Removed'} {entry.key}: {entry.description}")
-    if not entries:
+    entry = None
+    for entry in prune(keys, older_than or (None if keys or everything else _UNUSED_FOR_SECONDS), dry_run):
+        click.echo(f"{'Would remove' if dry_run else 'Removed'} {entry.key}: {entry.description}")
+    if entry is None:
         notice("Nothing to remove. --all takes everything.")
 
 
@@ -118,7 +89,7 @@ def prune(keys: tuple[str, ...], older_than: float | None, everything: bool, dry
 @options.device
 def doctor(device: str) -> int:
     """Check the engine, the GPU, the indexes, the disk and the CPU's noise."""
-    from runner.doctor import run_checks
+    from runner.workflows.doctor import run_checks
 
     is_usable = True
     for check in run_checks(device):

@@ -15,16 +15,7 @@ from runner.console import notice
 from runner.errors import ExitCode, InputError, RunnerError
 
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_BAD_PATH = (
-    errno.EACCES,
-    errno.EPERM,
-    errno.ENOENT,
-    errno.ENOTDIR,
-    errno.EISDIR,
-    errno.EROFS,
-    errno.EEXIST,
-    errno.ENAMETOOLONG,
-)
+_BAD_PATH = ("EACCES", "EPERM", "ENOENT", "ENOTDIR", "EISDIR", "EROFS", "EEXIST", "ENAMETOOLONG")
 
 
 @click.group(
@@ -77,9 +68,8 @@ def _interrupt(number: int, frame: FrameType | None) -> NoReturn:
 def _explained(error: OSError) -> RunnerError:
     place = f" {error.filename}" if error.filename else ""
     if error.errno in _DISK_IS_FULL:
-        return RunnerError(
-            f"The disk is full: cannot write{place}.", "Free some space, for instance with `runner cache prune --all`."
-        )
-    if error.errno in _BAD_PATH:
+        remedy = "Free some space, for instance with `runner cache prune --all`."
+        return RunnerError(f"The disk is full: cannot write{place}.", remedy)
+    if errno.errorcode.get(error.errno or 0) in _BAD_PATH:
         return InputError(f"Cannot use{place}: {error.strerror}.", "Check the path and its permissions.")
     return RunnerError(f"The system refused{place}: {error.strerror or error}.")

@@ -1,5 +1,7 @@
 """The options that several commands share, and their value types."""
 
+import functools
+import inspect
 import math
 import re
 from collections.abc import Callable
@@ -7,6 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import click
+
+from runner.cases.sources import SOURCE_OPTIONS
+from runner.environments.backends import BACKENDS
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -73,6 +78,7 @@ CUDA = _Parsed(
     "VERSION", lambda text: ".".join(_matching(r"(?:cu)?(\d\d)\.?(\d)", text).groups()), "a CUDA version such as 12.6"
 )
 PYTHON = _Parsed("VERSION", lambda text: _matching(r"3\.(8|9|[1-9]\d)", text)[0], "a Python version such as 3.11")
+FAIL_ON = _Parsed("regression", {"regression": True}.__getitem__, "'regression'")
 PATH = click.Path(path_type=Path)
 
 
@@ -85,7 +91,7 @@ def stacked(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def setting(flag: str, *names: str, **attributes: Any) -> Decorator:
+def _setting(flag: str, *names: str, **attributes: Any) -> Decorator:
     """An option that TORCH_AB_<FLAG> stands in for."""
     variable = "TORCH_AB_" + flag.removeprefix("--").upper().replace("-", "_")
     return click.option(flag, *names, envvar=variable, show_default="default" in attributes, **attributes)
@@ -95,11 +101,24 @@ def repeated(flag: str, *names: str, **attributes: Any) -> Decorator:
     return click.option(flag, *names, multiple=True, **attributes)
 
 
+def with_request(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The command gets the parameters that it names as they are, and all others as one `RunRequest`."""
+    _, *own = inspect.signature(command).parameters
+
+    @functools.wraps(command)
+    def parsed(**parameters: object) -> object:
+        from runner.workflows.request import RunRequest
+
+        named = {name: parameters.pop(name) for name in own}
+        return command(RunRequest.of(parameters), **named)
+
+    return parsed
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 two_sides = stacked(
     click.option("--base", metavar="SPEC", help="The build to compare against, such as nightly, 2.1.0 or merge-base."),
-    repeated(
-        "--head", "heads", metavar="SPEC", help="The build under test, such as a SHA, pr:N or worktree. May repeat."
-    ),
+    repeated("--head", "heads", metavar="SPEC", help="The build under test: a SHA, pr:N, worktree… May repeat."),
     click.option("--base-name", metavar="TEXT", help="What reports call the base."),
     repeated("--head-name", "head_names", metavar="TEXT", help="What reports call each head."),
     repeated("--base-env", type=ASSIGNMENT, help="An environment variable for the base."),
@@ -108,68 +127,51 @@ two_sides = stacked(
     repeated("--head-with", metavar="PACKAGE", help="A package for the heads."),
 )
 one_side = click.option("--build", metavar="SPEC", help="The one build, such as stable or python:PATH.")
-device = setting("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where the cases run.")
+device = _setting("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where the cases run.")
 building = stacked(
     repeated("--with", "extras", metavar="PACKAGE", help="A package for all builds: a requirement or torchvision@SHA."),
     device,
-    setting("--cuda", type=CUDA, help="The CUDA version of the wheels or the compile."),
-    setting(
-        "--backend", type=click.Choice(["auto", "docker", "local"]), default="auto", help="Containers, or the host."
-    ),
-    setting("--python", type=PYTHON, help="The builds' Python. By default, one that all of them have wheels for."),
-    click.option(
-        "--exact", is_flag=True, help="Measure each commit's own tree; never carry its change onto a nightly."
-    ),
+    _setting("--cuda", type=CUDA, help="The CUDA version of the wheels or the compile."),
+    _setting("--backend", type=click.Choice(["auto", *BACKENDS]), default="auto", help="Containers, or the host."),
+    _setting("--python", type=PYTHON, help="The builds' Python. By default, one that all of them have wheels for."),
+    click.option("--exact", is_flag=True, help="Measure a commit's own tree; never carry its change onto a nightly."),
     click.option("--from-source", is_flag=True, help="Compile commits even where a wheel could stand in."),
     repeated("--build-env", type=ASSIGNMENT, help="A flag for compiling, such as USE_DISTRIBUTED=0."),
 )
 selecting = stacked(
     repeated("--only", metavar="AXIS=VALUE[,…]", help="Keep these cases; `variant` is an axis too. May repeat."),
     repeated("--set", "overrides", metavar="AXIS=VALUE[,…]", help="Give an axis other values."),
-    setting("--threads", type=THREADS, help="Thread counts, in place of the matrix's."),
+    _setting("--threads", type=THREADS, help="Thread counts, in place of the matrix's."),
 )
-matrices = repeated(
-    "--matrix", "matrices", metavar="M", help="A YAML file or a shipped matrix such as interp. May repeat."
-)
-workload = stacked(
-    matrices,
-    click.option("--stmt", metavar="CODE", help="A statement to time, in place of a matrix."),
-    click.option("--setup", metavar="CODE", help="What runs before --stmt."),
-    selecting,
-)
+sources = [click.option(f"--{o.name}", metavar=o.metavar, help=o.help, multiple=o.repeats) for o in SOURCE_OPTIONS]
+workload = stacked(*sources, selecting)
 environment = repeated("--env", type=ASSIGNMENT, help="An environment variable for all builds.")
+_ALLOCATORS = click.Choice(["steady", "system"])
 running = stacked(
     environment,
-    click.option(
-        "--out", type=PATH, metavar="DIR", help="The folder for the results.  [default: results/<time>-<matrix>]"
+    click.option("--out", type=PATH, metavar="DIR", help="The run folder.  [default: results/<time>-<matrix>]"),
+    _setting("--cpus", type=CPUS, help="The CPUs to time on. By default, free ones."),
+    _setting(
+        "--timeout", "timeout_seconds", type=DURATION, default="10m", help="How long one case may take to answer."
     ),
-    setting("--cpus", type=CPUS, help="The CPUs to time on. By default, free ones."),
-    setting("--timeout", type=DURATION, default="10m", help="How long one case may take to answer."),
-    setting(
-        "--allocator",
-        type=click.Choice(["steady", "system"]),
-        default="steady",
-        help="`system` counts page faults, and is noisier.",
-    ),
+    _setting("--allocator", type=_ALLOCATORS, default="steady", help="`system` counts page faults, and is noisier."),
 )
 judging = stacked(
-    setting("--threshold", type=PERCENT, default="3", help="The smallest change that counts."),
-    setting("--budget", type=DURATION, help="A cap on the measuring time. By default it grows with the cases."),
+    _setting("--threshold", "threshold_percent", type=PERCENT, default="3", help="The smallest change that counts."),
+    _setting("--budget", "budget_seconds", type=DURATION, help="A cap on the measuring time.  [default: by the cases]"),
     click.option("--cold-l2", is_flag=True, help="Flush the GPU's L2 cache before each call."),
 )
 repository = click.option(
     "--repo", metavar="OWNER/NAME", help="The PR's repository.  [default: $GITHUB_REPOSITORY, then torch's]"
 )
 outcome = stacked(
-    setting("--fail-on", type=click.Choice(["regression"]), help="Exit 1 on a `slower` verdict."),
+    _setting("--fail-on", "fail_on_regression", type=FAIL_ON, help="Exit 1 on a `slower` verdict."),
     click.option("--allow-output-changes", is_flag=True, help="Report outputs that differ, but do not exit 4."),
     click.option("--collect-code", is_flag=True, help="Save the code that torch.compile generates."),
     click.option("--comment", type=click.IntRange(min=1), metavar="N", help="Post the report to this PR."),
     repository,
     click.option("--shard", type=SHARD, help="Measure this part of the cases; `runner merge` joins the parts."),
     click.option("--pins", type=PATH, metavar="FILE", help="Take the builds from a file that `runner pin` wrote."),
-    click.option(
-        "--slurm", type=click.IntRange(1, _LARGEST_NUMBER), metavar="N", help="Measure in N shards on a Slurm cluster."
-    ),
+    click.option("--slurm", type=click.IntRange(1, _LARGEST_NUMBER), metavar="N", help="Measure N shards on Slurm."),
     repeated("--slurm-option", "slurm_options", type=ASSIGNMENT, help="An sbatch option, such as partition=gpu."),
 )

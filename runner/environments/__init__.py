@@ -1,1 +1,1 @@
-"""From a pinned build to something that a worker can start in. Internal."""
+"""Turns a pinned build into a live worker, through one of the backends."""

@@ -1,1 +1,1 @@
-"""Internal. Which block runs next, and when a case is done."""
+"""Decides which block runs next and when a case is done, and checks the outputs."""

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.backends.base import Backend, Machine
 from runner.console import notice
+from runner.environments.base import Runtime
 from runner.errors import InputError, listing
+from runner.model.experiment import Machine
 from runner.text import slug
 
 # Not under the cache or TMPDIR, which differ between users and jobs that share the CPUs.
@@ -52,13 +53,13 @@ def cores_of(machine: Machine) -> list[tuple[int, ...]]:
 
 
 @contextlib.contextmanager
-def reserve(backend: Backend, threads: int, wanted: Sequence[int] = (), device: str = "cpu") -> Iterator[Reservation]:
-    machine = backend.machine()
+def reserve(runtime: Runtime, threads: int, wanted: Sequence[int] = (), device: str = "cpu") -> Iterator[Reservation]:
+    machine = runtime.machine()
     check_cpus(wanted, machine)
     has_waited = False
     while True:
         with contextlib.ExitStack() as locks:
-            reservation = _try_to_reserve(machine, backend.cpus_used_by_other_hosts(), threads, wanted, device, locks)
+            reservation = _try_to_reserve(machine, runtime.cpus_used_by_other_hosts(), threads, wanted, device, locks)
             if reservation:
                 if machine.is_here:
                     locks.enter_context(_host_on(reservation.spare))

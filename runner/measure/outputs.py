@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy
 
-from runner.backends.replies import FirstCall, Leaf, Piece
-from runner.store.records import Outputs
+from runner.environments.replies import FirstOutput, Leaf, Piece
+from runner.model.records import Outputs
 
 # (rtol, atol). Looser than torch.testing's for the short types: another build may sum in another order.
 DEFAULT_TOLERANCE = {
@@ -36,7 +36,10 @@ class Difference:
 
 
 def compare_outputs(
-    base: FirstCall, head: FirstCall, readers: tuple[PieceReader, PieceReader], tolerance: dict[str, dict[str, float]]
+    base: FirstOutput,
+    head: FirstOutput,
+    readers: tuple[PieceReader, PieceReader],
+    tolerance: dict[str, dict[str, float]],
 ) -> Difference:
     if unreadable := base.unreadable or head.unreadable:
         return Difference("unchecked", f"the output cannot be read: {unreadable}")

@@ -1,10 +1,10 @@
-"""How much to time: the size of blocks, of visits and of the whole run."""
+"""How much to time: the size of blocks and of visits."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from runner.matrix.model import Case
-from runner.store.records import Cell, CellProbe
+from runner.model.records import Cell, CellProbe
+from runner.worker.metrics import compile_time
 
 # Short, so that the machine's speed is the same for both halves of a pair.
 BLOCK_SECONDS = 0.001
@@ -20,21 +20,6 @@ _FEWEST_CYCLES = ((2.0, 1), (0.25, 2), (0.0, 4))
 _LONGEST_CALL_WITH_LEAD_IN = 0.002
 _FACTOR_BETWEEN_PEERS = 1.5
 _MOST_CYCLES = 400
-_SHORT_ROUNDS = 6
-_LEAST_EFFORT = 0.3
-# Of the default budget.
-_SECONDS_PER_GROUP = 60
-_SECONDS_PER_CELL = 0.48
-_CALLS_TO_AFFORD = 200
-_MOST_SECONDS_PER_CELL = 3.0
-_ROUNDS_TO_AFFORD = 12
-_SLOW_VISITS_TO_AFFORD = 9
-_FIRST_STARTS_TO_AFFORD = 9
-# A small matrix can be given more for each case, and still be quick.
-_SMALL_RUN_FACTOR, _SMALL_RUN_SECONDS = 4, 160
-# A report that is largely inconclusive would only be run again, so a noisy machine gets more time.
-UNDECIDED_SHARE_TO_EXTEND, UNDECIDED_SHARE_TO_END = 0.25, 0.1
-_EXTENSION_FACTOR, _LONGEST_EXTENDED_SECONDS = 2, 330
 
 
 @dataclass(frozen=True)
@@ -95,47 +80,4 @@ def _peer_groups(probes: Sequence[CellProbe]) -> list[list[CellProbe]]:
 
 def setup_seconds(probes: Iterable[CellProbe]) -> float:
     """A guess at what a visit costs before its first block. A compile is cached after the first time."""
-    return sum(probe.setup_seconds + probe.seconds + (probe.compile_seconds or 0) / 10 for probe in probes)
-
-
-def case_allowance(case: Case, probes: Sequence[CellProbe]) -> float:
-    references = {variant.name for variant in case.variants if variant.reference}
-    subjects = [probe for probe in probes if probe.cell.variant not in references] or probes
-    if not subjects:
-        return 0.0
-    visit = plan_visit(subjects).seconds + setup_seconds(subjects)
-    calls = sum(
-        min(max(_SECONDS_PER_CELL, _CALLS_TO_AFFORD * probe.seconds), _MOST_SECONDS_PER_CELL) for probe in subjects
-    )
-    return max(calls, _SLOW_VISITS_TO_AFFORD * visit)
-
-
-def default_budget(case_seconds: float, groups: int, startup_seconds: float) -> float:
-    # The first start is all there is to go by, and it is the slow one, which reads torch from disk.
-    starting = groups * max(_SECONDS_PER_GROUP, _FIRST_STARTS_TO_AFFORD * startup_seconds)
-    generous = min(starting + _SMALL_RUN_FACTOR * case_seconds, _SMALL_RUN_SECONDS)
-    return max(starting + case_seconds, generous)
-
-
-def expected_budget(cases: Sequence[Case], builds: int) -> float:
-    """Before anything has been timed, so for calls that are short."""
-    cells = builds * sum(not variant.reference for case in cases for variant in case.variants)
-    return default_budget(cells * _SECONDS_PER_CELL, len({(case.matrix.name, case.threads) for case in cases}), 0)
-
-
-def extended_budget(default_seconds: float) -> float:
-    return max(default_seconds, min(_EXTENSION_FACTOR * default_seconds, _LONGEST_EXTENDED_SECONDS))
-
-
-def round_effort(number: int, seconds_left: float, startup_seconds: float, plain_seconds: float) -> float:
-    """How many plain visits each open case gets in a round.
-
-    Enough that starting the processes is the smaller part of a round, but not so many that the
-    budget ends before the rounds that a verdict needs. The first rounds stay short for the clear cases.
-    """
-    # A thin round has a noisy value, so the end of the budget goes into few whole rounds.
-    whole_rounds = min(seconds_left // (startup_seconds + plain_seconds), 3)
-    affordable = 0.95 * seconds_left / max(_ROUNDS_TO_AFFORD + 1 - number, whole_rounds, 1) - startup_seconds
-    startups, most = (2, 4) if number <= _SHORT_ROUNDS else (4, 20)
-    wanted = max(plain_seconds, startups * startup_seconds)
-    return max(_LEAST_EFFORT, min(min(wanted, affordable) / plain_seconds, most))
+    return sum(probe.setup_seconds + probe.seconds + (probe.metric(compile_time.NAME) or 0) / 10 for probe in probes)

@@ -1,1 +1,1 @@
-"""The records that a run is made of. No I/O. Internal."""
+"""Holds the Experiment and the other records that the layers hand to each other. It does no I/O."""

@@ -1,1 +1,1 @@
-"""Internal. One comparison type, and one renderer per format."""
+"""Renders a comparison, with one module for each format."""

@@ -1,25 +1,34 @@
 """The `json` and `csv` formats."""
 
 import csv
-import dataclasses
 import io
 import json
+from collections.abc import Sequence
 from typing import Any
 
-from runner.matrix.values import strict_json
-from runner.report.model import REPORT_FORMAT, UNPUBLISHED_FIELDS, BuildSummary, Comparison, Row, Time
+from runner.analysis.comparison import REPORT_FORMAT, UNPUBLISHED_FIELDS, BuildSummary, Comparison, Row, Time
+from runner.model.experiment import Metric
+from runner.model.values import strict_json
 from runner.text import printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def _field_names(kind: type[Row | Time | BuildSummary]) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind) if field.name not in UNPUBLISHED_FIELDS]
-
-
-def _published(items: list[Row] | list[Time] | list[BuildSummary]) -> list[dict[str, Any]]:
-    names = _field_names(type(items[0])) if items else []
-    return [{name: strict_json(getattr(item, name)) for name in names} for item in items]
+def json_fields(item: Row | Time | BuildSummary, metrics: Sequence[Metric] = ()) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name in item.__slots__:
+        if name != "metrics":
+            fields[name] = getattr(item, name)
+        elif isinstance(item, Time):
+            fields |= {metric.name: item.metrics.get(metric.name) for metric in metrics}
+        elif isinstance(item, Row):
+            for metric in metrics:
+                fields[f"base_{metric.name}"], fields[f"head_{metric.name}"] = item.metrics.get(
+                    metric.name, (None, None)
+                )
+    return {
+        name: strict_json(v) if name == "case" else v for name, v in fields.items() if name not in UNPUBLISHED_FIELDS
+    }
 
 
 def render_json(comparison: Comparison) -> str:
@@ -34,25 +43,24 @@ def render_json(comparison: Comparison) -> str:
         "machines": comparison.machines,
         "command": comparison.command,
     }
-    lists = {
-        "builds": _published(comparison.builds),
-        "rows": _published(comparison.rows),
-        "variant_rows": _published(comparison.variant_rows),
-        "times": _published([] if comparison.rows else comparison.times),
+    lists: dict[str, Sequence[Row | Time | BuildSummary]] = {
+        "builds": comparison.builds,
+        "rows": comparison.rows,
+        "variant_rows": comparison.variant_rows,
+        "times": [] if comparison.rows else comparison.times,
     }
     # A row to a line: it greps and diffs well, and is ten times faster to write than an indented tree.
     entries = [f' "{name}": {json.dumps(value)}' for name, value in head.items()]
     for name, items in lists.items():
-        entries.append(
-            f' "{name}": [' + ",".join(f"\n  {json.dumps(item)}" for item in items) + ("\n ]" if items else "]")
-        )
+        lines = ",".join(f"\n  {json.dumps(json_fields(item, comparison.metrics))}" for item in items)
+        entries.append(f' "{name}": [{lines}' + ("\n ]" if items else "]"))
     return "{\n" + ",\n".join(entries) + "\n}\n"
 
 
 def render_csv(comparison: Comparison) -> str:
-    rows = [*comparison.rows, *comparison.variant_rows]
-    records = _published(rows or comparison.times)
-    writer = csv.DictWriter(stream := io.StringIO(), _field_names(Row if rows else Time), lineterminator="\n")
+    items: Sequence[Row | Time] = [*comparison.rows, *comparison.variant_rows] or comparison.times
+    records = [json_fields(item, comparison.metrics) for item in items]
+    writer = csv.DictWriter(stream := io.StringIO(), list(records[0] if records else ()), lineterminator="\n")
     writer.writeheader()
     writer.writerows({name: _csv_cell(value) for name, value in record.items()} for record in records)
     return stream.getvalue()

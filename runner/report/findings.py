@@ -1,14 +1,18 @@
 """What a reader wants first, in words that every format shares."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
-from runner.matrix.values import show
-from runner.report.model import CHANGED, Comparison, Row, Time, by_contest, change_size, geometric_mean, verdict_counts
-from runner.stats.patterns import find_rules
-from runner.store.records import OutputCheck
-from runner.text import count
+from runner.analysis.comparison import CHANGED, Comparison, Row, Time, by_pairing, change_size, geometric_mean
+from runner.analysis.patterns import find_rules
+from runner.analysis.verdict import Verdict
+from runner.model.experiment import Metric
+from runner.model.records import OutputCheck
+from runner.model.values import show
+from runner.text import call_time, count, figure
 
 # In place of the conditions of a rule that has none.
 EVERYWHERE = "across the matrix"
@@ -24,7 +28,7 @@ class Problem:
 @dataclass(frozen=True)
 class Pattern:
     verdict: str
-    # Which contest or matrix it is about, where the report has several.
+    # Which pairing or matrix it is about, where the report has several.
     scope: str
     speedups: str
     conditions: tuple[str, ...]
@@ -72,13 +76,31 @@ def interval_text(row: Row) -> str:
     return "–" if row.low is None else f"{ratio(row.low)}–{ratio(row.high)}"
 
 
-def contest_title(base: str, head: str, build: str | None, comparison: Comparison) -> str:
+def measured(comparison: Comparison, rows: Sequence[Row]) -> list[Metric]:
+    return [metric for metric in comparison.metrics if any(any(row.metrics.get(metric.name, ())) for row in rows)]
+
+
+def metric_text(metric: Metric, row: Row) -> str:
+    return " → ".join(dict.fromkeys(figure(value, metric.unit) for value in row.metrics[metric.name]))
+
+
+def times_table(comparison: Comparison, times: Sequence[Time]) -> list[list[str]]:
+    """With its header. It is for the times that are in no ratio."""
+    name, metrics = Namer(comparison), [m for m in comparison.metrics if any(t.metrics.get(m.name) for t in times)]
+    lines = [["Case", "Time", "Standard deviation", *(metric.title for metric in metrics)]]
+    for time in times:
+        seconds = "failed" if time.error else call_time(time.seconds), call_time(time.deviation_seconds)
+        lines.append([name(time), *seconds, *(figure(time.metrics[m.name], m.unit) for m in metrics)])
+    return lines
+
+
+def pairing_title(base: str, head: str, build: str | None, comparison: Comparison) -> str:
     return f"{head} against {base}" + (f" in {build}" if build and not comparison.is_one_build else "")
 
 
 def tally(rows: list[Row]) -> str:
-    counts = verdict_counts(rows)
-    parts = [f"{counts[verdict]:,} {verdict}" for verdict in ("faster", "slower", "same", "inconclusive")]
+    counts = Counter(row.verdict for row in rows if row.verdict)
+    parts = [f"{counts[verdict]:,} {verdict}" for verdict in get_args(Verdict)]
     if counts["failed"]:
         parts.append(f"{counts['failed']:,} failed")
     text = ", ".join(parts) if counts else f"{count(len(rows), 'row')}, no verdicts"
@@ -100,27 +122,21 @@ def outputs_summary(comparison: Comparison) -> str:
 def problems(comparison: Comparison) -> list[Problem]:
     """Wrong results first, the largest error at the top."""
     name = Namer(comparison)
-    several = len(by_contest(comparison.rows)) > 1
+    several = len(by_pairing(comparison.rows)) > 1
 
     def where(row: Row) -> str:
         is_plain = row.build is None and not several
-        return name(row) + ("" if is_plain else f" ({contest_title(row.base, row.head, row.build, comparison)})")
+        return name(row) + ("" if is_plain else f" ({pairing_title(row.base, row.head, row.build, comparison)})")
 
     def from_outputs(kind: str, wanted: Callable[[OutputCheck], bool]) -> list[Problem]:
-        checked = [
-            (row, row.check) for row in (*comparison.rows, *comparison.variant_rows) if row.check and wanted(row.check)
-        ]
+        checked = [(r, r.check) for r in (*comparison.rows, *comparison.variant_rows) if r.check and wanted(r.check)]
         checked.sort(key=lambda pair: -math.inf if pair[1].max_error is None else -pair[1].max_error)
         return [Problem(kind, where(row), check.note) for row, check in checked]
 
     times = comparison.times
     return [
         *from_outputs("outputs differ", lambda check: check.result == "differ"),
-        *(
-            Problem("check failed", name(time), f"{time.build}: {time.check_failure}")
-            for time in times
-            if time.check_failure
-        ),
+        *(Problem("check failed", name(t), f"{t.build}: {t.check_failure}") for t in times if t.check_failure),
         *(Problem("failed", name(time), f"{time.build}: {time.error}") for time in times if time.error),
         *from_outputs("not comparable", lambda check: check.is_excused),
         *from_outputs("note", lambda check: check.changes_input and check.result != "differ" and not check.is_excused),
@@ -129,10 +145,10 @@ def problems(comparison: Comparison) -> list[Problem]:
 
 def patterns(comparison: Comparison, rows: list[Row]) -> list[Pattern]:
     groups: dict[str, list[Row]] = {}
-    contests = by_contest(rows)
+    pairings = by_pairing(rows)
     has_matrices = len({row.matrix for row in rows}) > 1
-    for contest, members in contests.items():
-        title = contest_title(*contest, comparison) if len(contests) > 1 or contest[2] else ""
+    for pairing, members in pairings.items():
+        title = pairing_title(*pairing, comparison) if len(pairings) > 1 or pairing[2] else ""
         for row in members:
             if row.verdict not in (None, "reference", "failed"):
                 groups.setdefault(", ".join(filter(None, (row.matrix * has_matrices, title))), []).append(row)
@@ -151,8 +167,4 @@ def _patterns_of(scope: str, rows: list[Row]) -> Iterable[Pattern]:
 
 
 def axis_values(row: Row) -> dict[str, str]:
-    return {
-        **{name: show(value) for name, value in row.case.items()},
-        "variant": row.variant,
-        "threads": str(row.threads),
-    }
+    return {name: show(value) for name, value in {**row.case, "variant": row.variant, "threads": row.threads}.items()}

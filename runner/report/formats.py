@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from runner.report import compare_table, data, html, markdown
-from runner.report.model import Comparison
+from runner.analysis.comparison import Comparison
+from runner.report import data, html, markdown, text
 
 RENDERERS: dict[str, Callable[[Comparison], str]] = {
     "md": markdown.render,
-    "text": compare_table.render,
+    "text": text.render,
     "json": data.render_json,
     "csv": data.render_csv,
     "html": html.render,

@@ -5,67 +5,53 @@ from typing import Any
 
 import jinja2
 
-from runner.report import findings, patches
-from runner.report.model import Comparison, Row, by_contest
-from runner.text import byte_size, call_time
+from runner.analysis import patches
+from runner.analysis.comparison import Comparison, Row, by_pairing
+from runner.model.experiment import Metric
+from runner.report import findings
+from runner.text import call_time
 
 
 def render(comparison: Comparison) -> str:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("report.html")
     name = findings.Namer(comparison)
-    contests = by_contest([*comparison.rows, *comparison.variant_rows])
-    titles = {contest: findings.contest_title(*contest, comparison) for contest in contests}
+    pairings = by_pairing([*comparison.rows, *comparison.variant_rows])
+    titles = {pairing: findings.pairing_title(*pairing, comparison) for pairing in pairings}
+    metrics = findings.measured(comparison, [*comparison.rows, *comparison.variant_rows])
+    tables = [
+        {"title": titles[key], "base": key[0], "head": key[1], "rows": [_row(row, name, metrics) for row in rows]}
+        for key, rows in pairings.items()
+    ]
     return template.render(
         comparison=comparison,
         title=next(iter(titles.values()), comparison.builds[0].name),
-        headlines=[
-            (titles[contest], findings.tally(rows)) for contest, rows in by_contest(comparison.main_rows).items()
-        ],
+        headlines=[(titles[key], findings.tally(rows)) for key, rows in by_pairing(comparison.main_rows).items()],
         carried=[(b.name, patches.carried_remark(comparison, b.name)) for b in comparison.builds if b.carried_onto],
         recompiled=patches.recompiled_summary(comparison),
         outputs=findings.outputs_summary(comparison),
         problems=findings.problems(comparison),
         patterns=findings.patterns(comparison, comparison.main_rows),
-        times=[]
-        if contests
-        else [(name(time), call_time(time.seconds), byte_size(time.peak_bytes)) for time in comparison.times],
+        times=[] if pairings else findings.times_table(comparison, comparison.times),
         data={
             "threshold": comparison.threshold_percent or 0,
-            "contests": [
-                {
-                    "title": titles[contest],
-                    "base": contest[0],
-                    "head": contest[1],
-                    "rows": [_row(row, name) for row in rows],
-                }
-                for contest, rows in contests.items()
-            ],
+            "metrics": [m.title for m in metrics],
+            "pairings": tables,
         },
     )
 
 
-def _row(row: Row, name: findings.Namer) -> dict[str, Any]:
-    notes = [row.error, row.outputs_note]
-    if row.base_compile_seconds or row.head_compile_seconds:
-        notes.append(f"Compile time: {call_time(row.base_compile_seconds)} → {call_time(row.head_compile_seconds)}")
+def _row(row: Row, name: findings.Namer, metrics: list[Metric]) -> dict[str, Any]:
+    times, machine = (row.base_seconds, row.head_seconds), {"machine": row.machine} if row.machine else {}
+    ratios = findings.speedup_text(row), findings.interval_text(row)
     return {
         "label": name(row),
-        "axes": {
-            "matrix": row.matrix,
-            **findings.axis_values(row),
-            **({"machine": row.machine} if row.machine else {}),
-        },
+        "axes": {"matrix": row.matrix, **findings.axis_values(row), **machine},
         "verdict": row.verdict or "none",
         "differs": row.outputs == "differ",
-        "values": [row.base_seconds, row.head_seconds, row.speedup, row.head_peak_bytes],
-        "texts": [
-            *map(call_time, (row.base_seconds, row.head_seconds)),
-            findings.speedup_text(row),
-            findings.interval_text(row),
-            " → ".join(dict.fromkeys(map(byte_size, (row.base_peak_bytes, row.head_peak_bytes)))),
-        ],
+        "values": [*times, row.speedup, *(row.metrics[metric.name][1] for metric in metrics)],
+        "texts": [*map(call_time, times), *ratios, *(findings.metric_text(metric, row) for metric in metrics)],
         "interval": [row.low, row.high],
         "samples": row.samples,
-        "notes": [note for note in notes if note],
+        "notes": [note for note in (row.error, row.outputs_note) if note],
     }

@@ -4,10 +4,21 @@ import bisect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from runner.report import findings, patches
+from runner.analysis import patches
+from runner.analysis.comparison import (
+    CHANGED,
+    BuildSummary,
+    Comparison,
+    Row,
+    Time,
+    by_pairing,
+    change_size,
+    changed_rows,
+)
+from runner.environments.backends import BACKENDS
+from runner.report import findings
 from runner.report.escape import anonymous, code, code_block, prose
-from runner.report.model import CHANGED, BuildSummary, Comparison, Row, Time, by_contest, change_size, changed_rows
-from runner.text import byte_size, call_time, count
+from runner.text import call_time, count
 
 _SIGNS = {"faster": "▲ faster", "slower": "▼ **slower**", "failed": "✖ **failed**", "same": "= same", None: "–"}
 _UNFOLDED_ROWS = 10
@@ -54,6 +65,10 @@ def _table(header: Sequence[str], alignment: str, lines: Iterable[Sequence[str]]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *lines))
 
 
+def _verdict(row: Row) -> str:
+    return _SIGNS.get(row.verdict, str(row.verdict)) + (", **outputs differ**" if row.outputs == "differ" else "")
+
+
 def _folded(summary: str, *parts: str) -> str:
     return "\n\n".join([f"<details><summary>{summary}</summary>", *parts, "</details>"])
 
@@ -76,7 +91,7 @@ class _Page:
         build = next(build for build in self._comparison.builds if build.name == name)
         return f"[{code(name, 80)}]({build.commit_url})" if build.commit_url else code(name, 80)
 
-    def _contest(self, base: str, head: str, build: str | None) -> str:
+    def _pairing(self, base: str, head: str, build: str | None) -> str:
         if build is None:
             return f"{self._build(head)} against {self._build(base)}"
         return f"{code(head, 80)} against {code(base, 80)} in {self._build(build)}"
@@ -89,13 +104,11 @@ class _Page:
         comparison = self._comparison
         partial = " (partial)" if comparison.is_partial else ""
         lines = [
-            f"**{self._contest(*contest)}{self._carried(contest[1])}{partial}: {findings.tally(rows)}**"
-            for contest, rows in by_contest(comparison.main_rows).items()
+            f"**{self._pairing(*pairing)}{self._carried(pairing[1])}{partial}: {findings.tally(rows)}**"
+            for pairing, rows in by_pairing(comparison.main_rows).items()
         ]
-        return (
-            "\n\n".join(lines)
-            or f"**{self._build(comparison.builds[0].name)}{partial}: {count(len(comparison.times), 'time')}**"
-        )
+        times = f"**{self._build(comparison.builds[0].name)}{partial}: {count(len(comparison.times), 'time')}**"
+        return "\n\n".join(lines) or times
 
     def _problems(self, most: int | None) -> list[str]:
         lines = [f"- **{p.kind}**: {code(p.where)}: {code(anonymous(p.cause), 500)}" for p in self.problems[:most]]
@@ -112,9 +125,8 @@ class _Page:
         for pattern in findings.patterns(comparison, comparison.main_rows)[:_MOST_PATTERNS]:
             scope = f"{prose(pattern.scope, 200)}: " if pattern.scope else ""
             where = code(", ".join(pattern.conditions)) or findings.EVERYWHERE
-            lines.append(
-                f"- {scope}{_SIGNS[pattern.verdict]} {pattern.speedups}: {where} ({pattern.hits} of {pattern.total})"
-            )
+            share = f"{pattern.hits} of {pattern.total}"
+            lines.append(f"- {scope}{_SIGNS[pattern.verdict]} {pattern.speedups}: {where} ({share})")
         return ["### Where it changed", "\n".join(lines)] if lines else []
 
     def _changed(self, most: int | None) -> list[str]:
@@ -126,64 +138,36 @@ class _Page:
                 if rest := rows[_UNFOLDED_ROWS:]:
                     parts.append(_folded(f"{len(rest):,} more {verdict}", self._rows(rest)))
         if comparison.variant_rows and not comparison.is_one_build:
-            contests = by_contest(comparison.variant_rows).items()
-            lines = [f"- {self._contest(*contest)}: {findings.tally(rows)}" for contest, rows in contests]
+            pairings = by_pairing(comparison.variant_rows).items()
+            lines = [f"- {self._pairing(*pairing)}: {findings.tally(rows)}" for pairing, rows in pairings]
             parts += ["### Within each build", "\n".join(lines)]
         return parts
 
     def _rows(self, rows: list[Row], with_matrix: bool = True) -> str:
         """A column appears only where some row needs it."""
-        contests = by_contest(rows)
-        base, head, _ = next(iter(contests))
-        is_one_contest = len(contests) == 1
-        references = self._references(rows) if not with_matrix else {}
-
-        def both(show: Callable[[float], str], base_value: float | None, head_value: float | None) -> str:
-            sides = ["–" if value is None else show(value) for value in (base_value, head_value)]
-            return " → ".join(dict.fromkeys(sides))
-
-        def reference(column: dict[tuple[str, int], Time]) -> Callable[[Row], str]:
-            return lambda row: call_time(time.seconds) if (time := column.get((row.label, row.threads))) else ""
-
-        columns: list[tuple[object, str, str, Callable[[Row], str]]] = [
-            (True, "Case", "l", lambda row: code(self._name(row, with_matrix))),
-            (
-                not is_one_contest,
-                "Compared",
-                "l",
-                lambda row: code(findings.contest_title(row.base, row.head, row.build, self._comparison)),
-            ),
-            *((True, prose(heading, 80), "r", reference(column)) for heading, column in references.items()),
-            (True, code(base, 80) if is_one_contest else "Base", "r", lambda row: call_time(row.base_seconds)),
-            (True, code(head, 80) if is_one_contest else "Head", "r", lambda row: call_time(row.head_seconds)),
-            (True, "Speed-up", "r", findings.speedup_text),
-            (rows[0].verdict, "95% interval", "r", findings.interval_text),
-            (
-                rows[0].verdict,
-                "Verdict",
-                "l",
-                lambda row: (
-                    _SIGNS.get(row.verdict, str(row.verdict))
-                    + (", **outputs differ**" if row.outputs == "differ" else "")
-                ),
-            ),
-            (
-                any(row.base_peak_bytes or row.head_peak_bytes for row in rows),
-                "Peak memory",
-                "r",
-                lambda row: both(lambda size: byte_size(int(size)), row.base_peak_bytes, row.head_peak_bytes),
-            ),
-            (
-                any(row.base_compile_seconds or row.head_compile_seconds for row in rows),
-                "Compile time",
-                "r",
-                lambda row: both(call_time, row.base_compile_seconds, row.head_compile_seconds),
-            ),
-            (any(row.machine for row in rows), "Machine", "l", lambda row: row.machine or ""),
-        ]
-        shown = [column[1:] for column in columns if column[0]]
-        lines = ([cell(row) for _, _, cell in shown] for row in rows)
-        return _table([heading for heading, _, _ in shown], "".join(side for _, side, _ in shown), lines)
+        comparison, pairings = self._comparison, by_pairing(rows)
+        base, head = (
+            (code(name, 80) for name in (rows[0].base, rows[0].head)) if len(pairings) == 1 else ("Base", "Head")
+        )
+        columns = [("Case", "l", [code(self._name(row, with_matrix)) for row in rows])]
+        if len(pairings) > 1:
+            titles = [code(findings.pairing_title(row.base, row.head, row.build, comparison)) for row in rows]
+            columns.append(("Compared", "l", titles))
+        for heading, column in ({} if with_matrix else self._references(rows)).items():
+            times = (column.get((row.label, row.threads)) for row in rows)
+            columns.append((prose(heading, 80), "r", [call_time(time.seconds) if time else "" for time in times]))
+        columns.append((base, "r", [call_time(row.base_seconds) for row in rows]))
+        columns.append((head, "r", [call_time(row.head_seconds) for row in rows]))
+        columns.append(("Speed-up", "r", list(map(findings.speedup_text, rows))))
+        if rows[0].verdict:
+            columns.append(("95% interval", "r", list(map(findings.interval_text, rows))))
+            columns.append(("Verdict", "l", list(map(_verdict, rows))))
+        for metric in findings.measured(comparison, rows):
+            columns.append((metric.title, "r", [findings.metric_text(metric, row) for row in rows]))
+        if any(row.machine for row in rows):
+            columns.append(("Machine", "l", [row.machine or "" for row in rows]))
+        headings, sides, cells = zip(*columns, strict=True)
+        return _table(headings, "".join(sides), zip(*cells, strict=True))
 
     def _references(self, rows: list[Row]) -> dict[str, dict[tuple[str, int], Time]]:
         columns: dict[str, dict[tuple[str, int], Time]] = {}
@@ -197,8 +181,8 @@ class _Page:
         comparison = self._comparison
         tables: dict[tuple[str, str], list[Row]] = {}
         subjects = {(row.matrix, row.label, row.threads) for row in comparison.rows if row.verdict != "reference"}
-        for contest, rows in by_contest([*comparison.rows, *comparison.variant_rows]).items():
-            title = self._contest(*contest)
+        for pairing, rows in by_pairing([*comparison.rows, *comparison.variant_rows]).items():
+            title = self._pairing(*pairing)
             for row in rows:
                 # A reference is a column of its case's row, where the case has one.
                 if row.verdict != "reference" or (row.matrix, row.label, row.threads) not in subjects:
@@ -220,17 +204,8 @@ class _Page:
         times = [t for t in comparison.times if (t.matrix, t.label, t.threads, t.variant) not in in_ratios]
         if not times or comparison.rows:
             return []
-        lines = (
-            (
-                code(self._name(t)),
-                call_time(t.seconds),
-                call_time(t.deviation_seconds),
-                byte_size(t.peak_bytes),
-                call_time(t.compile_seconds),
-            )
-            for t in times
-        )
-        return [_table(("Case", "Time", "Standard deviation", "Peak memory", "Compile time"), "lrrrr", lines)]
+        header, *lines = findings.times_table(comparison, times)
+        return [_table(header, "l".ljust(len(header), "r"), ([code(name), *rest] for name, *rest in lines))]
 
     def _left_out(self, room: _Room) -> str:
         comparison = self._comparison
@@ -245,6 +220,7 @@ class _Page:
     def _details(self) -> str:
         comparison = self._comparison
         parts = [part for build in comparison.builds for part in self._configuration(build)]
+        parts += [f"**Packages that differ**: {code(line, 8000)}" for line in comparison.package_differences]
         parts += [f"**Machine**: {prose(machine)}" for machine in comparison.machines[:20]]
         parts.append("**Method**: " + "\n".join(comparison.method))
         if comparison.command:
@@ -259,6 +235,6 @@ class _Page:
             *(f"{name} {version}" for name, version in build.packages.items()),
             *(f"{name}={value}" for name, value in build.env.items()),
         ]
-        place = {"docker": ", in a container", "local": ", on the host"}.get(build.backend or "", "")
+        place = f", {BACKENDS[build.backend].place}" if build.backend in BACKENDS else ""
         line = f"**{self._build(build.name)}**: {prose(build.origin)}{place}. {code(', '.join(facts), 600)}"
         return [line, *([code_block(anonymous(build.config), 4000)] if build.config else [])]

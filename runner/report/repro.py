@@ -5,18 +5,13 @@ import re
 import textwrap
 from typing import Any
 
-from runner.errors import InputError, listing
-from runner.matrix.expand import Selection, expand
-from runner.matrix.model import Case, Variant
-from runner.measure.stage import STEADY_ALLOCATOR
+from runner.analysis.comparison import Row
+from runner.analysis.description import shown_env
+from runner.model.experiment import STEADY_ALLOCATOR, Experiment
+from runner.model.matrix import Case, Variant
 from runner.report import findings
-from runner.report.compare import compare
-from runner.report.context import shown_env
 from runner.report.escape import anonymous
-from runner.report.model import Row
-from runner.store.folder import RunFolder
-from runner.store.manifest import Manifest
-from runner.text import call_time, count, one_line
+from runner.text import call_time, one_line
 
 _TIMING = """
 def _run(calls):
@@ -32,35 +27,11 @@ print(f"{{_times[4] / _calls * 1e6:.2f}} us per call")
 """
 
 
-def script_for_one_row(folder: RunFolder, only: tuple[str, ...]) -> str:
-    matrices = list({case.matrix.name: case.matrix for case in folder.cases}.values())
-    options = folder.manifest.options
-    chosen = {
-        (case.matrix.name, case.label, case.threads, variant.name)
-        for case in expand(matrices, Selection(options.device, only=only), with_optional=True)
-        for variant in case.variants
-    }
-    found = [
-        (case, variant)
-        for case in folder.cases
-        for variant in case.variants
-        if (case.matrix.name, case.label, case.threads, variant.name) in chosen
-    ]
-    found = [pair for pair in found if not pair[1].reference] or found
-    if len(found) != 1:
-        rows = listing((f"{case.label} [{variant.name}]" for case, variant in found), 3)
-        raise InputError(f"{count(len(found), 'row')} of the run match, not one. {rows}", "Choose with --only.")
-    case, variant = found[0]
-    comparison = compare(folder, folder.read_ledger())
-    rows_of_it = [r for r in comparison.main_rows if (r.case_index, r.variant) == (case.index, variant.name)]
-    return repro_script(folder.manifest, case, variant, rows_of_it)
-
-
-def repro_script(manifest: Manifest, case: Case, variant: Variant, rows: list[Row]) -> str:
-    options = manifest.options
+def repro_script(experiment: Experiment, case: Case, variant: Variant, rows: list[Row]) -> str:
+    options = experiment.options
     variables = {**case.values, "device": options.device, "threads": case.threads}
     parts = [
-        _header(manifest, case, variant, rows),
+        _header(experiment, case, variant, rows),
         _imports(case),
         'print("torch", torch.__version__, torch.version.git_version)\n'
         f"torch.set_num_threads({case.threads})\ntorch.manual_seed(0)",
@@ -74,17 +45,17 @@ def repro_script(manifest: Manifest, case: Case, variant: Variant, rows: list[Ro
     return "\n\n".join(part.strip("\n") for part in parts if part.strip()) + "\n"
 
 
-def _header(manifest: Manifest, case: Case, variant: Variant, rows: list[Row]) -> str:
+def _header(experiment: Experiment, case: Case, variant: Variant, rows: list[Row]) -> str:
     lines = [f"{case.matrix.name}: {case.label} [{variant.name}]"]
     for row in rows:
         times = f"{call_time(row.base_seconds)} on {row.base}, {call_time(row.head_seconds)} on {row.head}"
         lines.append(f"{row.verdict}: {row.error or f'{times}, speed-up {findings.speedup_text(row)}'}")
         if row.outputs == "differ":
             lines.append(f"outputs differ: {row.outputs_note}")
-    for build in manifest.builds:
+    for build in experiment.builds:
         env = " ".join(f"{name}={value}" for name, value in shown_env(build.env).items())
         lines += [f"{build.name} ran with {env}"] if env else []
-    if manifest.options.allocator == "steady":
+    if experiment.options.allocator == "steady":
         lines.append("Measured with " + " ".join(f"{name}={value}" for name, value in STEADY_ALLOCATOR.items()))
     return "\n".join(f"# {one_line(anonymous(line))}" for line in lines)
 
@@ -96,7 +67,7 @@ def _imports(case: Case) -> str:
 
 
 def _helper_files(case: Case) -> list[str]:
-    files = case.matrix.source.files
+    files = case.matrix.files
     if not files:
         return []
     entries = "".join(f"    {name!r}: {_content(content)},\n" for name, content in files.items())

@@ -3,9 +3,10 @@
 import textwrap
 from collections.abc import Sequence
 
-from runner.report import findings, patches
-from runner.report.model import CHANGED, Comparison, Row, by_contest, changed_rows
-from runner.text import byte_size, call_time, one_line
+from runner.analysis import patches
+from runner.analysis.comparison import CHANGED, Comparison, Row, by_pairing, changed_rows
+from runner.report import findings
+from runner.text import aligned, call_time, one_line
 
 WIDTH = 100
 _ALL_ROWS_UP_TO = 24
@@ -17,39 +18,33 @@ def render(comparison: Comparison) -> str:
     name = findings.Namer(comparison)
     remarks = {build.name: patches.carried_remark(comparison, build.name) for build in comparison.builds}
     carried = [f"{name}: {remark}." for name, remark in remarks.items() if remark]
-    blocks = [wrapped([*carried, *patches.recompiled_summary(comparison)])]
-    for contest, rows in by_contest(comparison.main_rows).items():
-        blocks.append(_contest_table(contest, [row for row in rows if row.verdict != "reference"] or rows, name))
+    blocks = [_wrapped([*carried, *patches.recompiled_summary(comparison)])]
+    for pairing, rows in by_pairing(comparison.main_rows).items():
+        blocks.append(_pairing_table(pairing, [row for row in rows if row.verdict != "reference"] or rows, name))
     if not comparison.main_rows:
-        lines = [
-            (name(t), "failed" if t.error else call_time(t.seconds), byte_size(t.peak_bytes)) for t in comparison.times
-        ]
-        blocks.append([*aligned([("", "time", "peak memory"), *lines[:100]]), *_more(len(lines) - 100)])
+        lines = findings.times_table(comparison, comparison.times)
+        blocks.append([*_fitted(lines[:101]), *_more(len(lines) - 101)])
     problems = findings.problems(comparison)
     listed = [f"{problem.kind}: {problem.where}: {problem.cause}" for problem in problems[:_MOST_PROBLEMS]]
-    blocks.append([*wrapped(listed), *_more(len(problems) - _MOST_PROBLEMS)])
-    blocks.append(wrapped([f"Warning: {warning}" for warning in comparison.warnings]))
-    blocks.append(wrapped([str(pattern) for pattern in findings.patterns(comparison, comparison.main_rows)]))
-    contests = by_contest([*comparison.variant_rows, *comparison.rows]).items()
+    blocks.append([*_wrapped(listed), *_more(len(problems) - _MOST_PROBLEMS)])
+    blocks.append(_wrapped([f"Warning: {warning}" for warning in comparison.warnings]))
+    blocks.append(_wrapped([str(pattern) for pattern in findings.patterns(comparison, comparison.main_rows)]))
+    pairings = by_pairing([*comparison.variant_rows, *comparison.rows]).items()
     headlines = [
-        f"{findings.contest_title(*contest, comparison)}: {findings.tally(rows)}" for contest, rows in contests
+        f"{findings.pairing_title(*pairing, comparison)}: {findings.tally(rows)}" for pairing, rows in pairings
     ]
-    blocks.append(wrapped([findings.outputs_summary(comparison), *headlines]))
+    blocks.append(_wrapped([findings.outputs_summary(comparison), *headlines]))
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
-def wrapped(paragraphs: Sequence[str]) -> list[str]:
+def _wrapped(paragraphs: Sequence[str]) -> list[str]:
     return [line for text in paragraphs for line in textwrap.wrap(one_line(text, 700), WIDTH, subsequent_indent="  ")]
 
 
-def aligned(lines: Sequence[Sequence[str]]) -> list[str]:
+def _fitted(lines: Sequence[Sequence[str]]) -> list[str]:
     """The first column is text, and gets the room that the figures leave."""
-    widths = [max(len(line[column]) for line in lines) for column in range(len(lines[0]))]
-    room = min(widths[0], WIDTH - sum(widths[1:]) - 2 * len(widths[1:]))
-    return [
-        "  ".join([_shortened(line[0], room).ljust(room), *map(str.rjust, line[1:], widths[1:])]).rstrip()
-        for line in lines
-    ]
+    room = WIDTH - len(aligned([["", *line[1:]] for line in lines], ">")[0])
+    return [line.rstrip() for line in aligned([[_shortened(line[0], room), *line[1:]] for line in lines], "<>")]
 
 
 def _shortened(text: str, room: int) -> str:
@@ -57,29 +52,20 @@ def _shortened(text: str, room: int) -> str:
     return text if len(text) <= room else f"{text[: room // 3]}…{text[room // 3 + 1 - room :]}"
 
 
-def _contest_table(contest: tuple[str, str, str | None], rows: list[Row], name: findings.Namer) -> list[str]:
+def _pairing_table(pairing: tuple[str, str, str | None], rows: list[Row], name: findings.Namer) -> list[str]:
     shown = rows
     if len(rows) > _ALL_ROWS_UP_TO:
-        changed = changed_rows(rows)
-        shown = [
-            row for verdict in CHANGED for row in [r for r in changed if r.verdict == verdict][:_ROWS_PER_DIRECTION]
-        ]
+        changed = ([row for row in changed_rows(rows) if row.verdict == verdict] for verdict in CHANGED)
+        shown = [row for direction in changed for row in direction[:_ROWS_PER_DIRECTION]]
     if not shown:
         return []
     labels = _without_common_words([name(row) for row in shown])
-    header = ("", one_line(contest[0], 14), one_line(contest[1], 14), "speed-up", "interval", "")
-    lines = [
-        (
-            label,
-            call_time(r.base_seconds),
-            call_time(r.head_seconds),
-            findings.speedup_text(r),
-            findings.interval_text(r),
-            r.verdict or "",
-        )
-        for label, r in zip(labels, shown, strict=True)
-    ]
-    return [*aligned([header, *lines]), *_more(len(rows) - len(shown))]
+    header = ("", one_line(pairing[0], 14), one_line(pairing[1], 14), "speed-up", "interval", "")
+    lines = [header]
+    for label, row in zip(labels, shown, strict=True):
+        times = call_time(row.base_seconds), call_time(row.head_seconds)
+        lines.append((label, *times, findings.speedup_text(row), findings.interval_text(row), row.verdict or ""))
+    return [*_fitted(lines), *_more(len(rows) - len(shown))]
 
 
 def _without_common_words(labels: list[str]) -> list[str]:

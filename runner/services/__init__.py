@@ -1,1 +1,1 @@
-"""Talking to what is outside: servers and repositories. Internal."""
+"""Talks to what is outside: HTTP servers, GitHub and git."""

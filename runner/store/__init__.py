@@ -1,1 +1,1 @@
-"""Internal. The run folder, its journal and the pickles."""
+"""Writes and reads what users keep: run folders, pins and pickles, in every released format."""

@@ -2,42 +2,20 @@
 
 import datetime
 import itertools
-import json
-from functools import cached_property
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
-
-from pydantic import BaseModel, ValidationError
 
 from runner.errors import InputError
-from runner.matrix.expand import expand
-from runner.matrix.load import restore_matrix, with_distinct_names
-from runner.matrix.model import Case
+from runner.model.experiment import Experiment
+from runner.model.records import CaseRecord, Record
 from runner.scratch import write_atomically
 from runner.store import journal
-from runner.store.ledger import Ledger, judged_pairs
-from runner.store.manifest import RUN_FORMAT, Manifest, shard_of
+from runner.store.migration import upgrade_experiment
+from runner.store.versioned import dump_versioned, read_versioned
 from runner.text import slug
 
-MANIFEST, JOURNAL, SHARDS, BISECTION = "run.json", "samples.jsonl", "shards", "bisect.json"
+EXPERIMENT, JOURNAL, SHARDS, BISECTION = "run.json", "samples.jsonl", "shards", "bisect.json"
 _RESULTS = ("speedup.md", "report.json", "report.html", "base.pkl", "head.pkl")
-Stored = TypeVar("Stored", bound=BaseModel)
-
-
-def read_versioned(path: Path, model: type[Stored], newest_format: int) -> Stored:
-    try:
-        content = json.loads(path.read_bytes())
-        found = content["format"]
-        if isinstance(found, int) and found > newest_format:
-            remedy = "Upgrade torch-ab-runner."
-            raise InputError(f"{path} has format {found}, and this release reads up to {newest_format}.", remedy)
-        return model.model_validate(content)
-    except ValidationError as error:
-        first = error.errors()[0]
-        reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-    except (ValueError, KeyError, TypeError, RecursionError):
-        reason = "it is not JSON with a `format`"
-    raise InputError(f"{path} is damaged or of another kind ({reason}).", "Use the file as the runner wrote it.")
 
 
 def refuse_occupied(path: Path) -> None:
@@ -46,10 +24,8 @@ def refuse_occupied(path: Path) -> None:
         raise InputError(f"--out {path} is a file.", "Give a folder.")
     journals = [path / JOURNAL, *path.glob(f"{SHARDS}/*/{JOURNAL}")]
     has_samples = any(file.exists() and (file.stat().st_size or journal.is_in_use(file)) for file in journals)
-    if has_samples or (
-        not (path / JOURNAL).exists()
-        and any((path / n).exists() for n in (MANIFEST, BISECTION, "profile.txt", *_RESULTS))
-    ):
+    has_results = any((path / name).exists() for name in (EXPERIMENT, BISECTION, "profile.txt", *_RESULTS))
+    if has_samples or (has_results and not (path / JOURNAL).exists()):
         raise InputError(
             f"{path} already holds a run, and a run is never overwritten.",
             f"Choose another --out, or finish an interrupted run with `runner resume {path}`.",
@@ -71,54 +47,41 @@ def default_folder(matrix_files: list[str]) -> Path:
 
 
 class RunFolder:
-    def __init__(self, path: Path, manifest: Manifest) -> None:
-        self.path = path
-        self.manifest = manifest
-        self.journal = path / JOURNAL
-        self.logs = path / "logs"
+    def __init__(self, path: Path, experiment: Experiment) -> None:
+        self.path, self.experiment = path, experiment
+        self.journal, self.logs = path / JOURNAL, path / "logs"
 
     @classmethod
-    def create(cls, path: Path, manifest: Manifest) -> "RunFolder":
+    def create(cls, path: Path, experiment: Experiment) -> "RunFolder":
         refuse_occupied(path)
-        folder = cls(path, manifest)
+        folder = cls(path, experiment)
         folder.logs.mkdir(parents=True, exist_ok=True)
-        for build in manifest.builds:
-            if build.change:
-                write_atomically(path / build.change.file_name, build.change.file_content)
+        for change in filter(None, (build.change for build in experiment.builds)):
+            write_atomically(path / change.file_name, change.file_content)
         folder.journal.touch()
         folder.update()
         return folder
 
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
-        if path.name in (MANIFEST, JOURNAL, *_RESULTS):
+        if path.name in (EXPERIMENT, JOURNAL, *_RESULTS):
             path = path.parent
-        if not (path / MANIFEST).is_file():
-            cause = f"{path} holds no {MANIFEST}." if path.exists() else f"{path} does not exist."
+        if not (path / EXPERIMENT).is_file():
+            cause = f"{path} holds no {EXPERIMENT}." if path.exists() else f"{path} does not exist."
             raise InputError(cause, "Give the folder of a run, such as one under results/.")
-        return cls(path, read_versioned(path / MANIFEST, Manifest, RUN_FORMAT))
+        return cls(path, read_versioned(path / EXPERIMENT, Experiment, upgrade_experiment))
 
     def update(self, **changes: object) -> None:
-        self.manifest = self.manifest.model_copy(update=changes)
-        write_atomically(self.path / MANIFEST, self.manifest.model_dump_json(indent=1).encode() + b"\n")
+        self.experiment = self.experiment.replace(**changes)
+        write_atomically(self.path / EXPERIMENT, dump_versioned(self.experiment))
 
     def is_finished(self) -> bool:
         return journal.has_ended(self.journal)
 
-    def read_ledger(self) -> Ledger:
-        return Ledger(journal.read_journal(self.journal))
-
-    @cached_property
-    def all_cases(self) -> list[Case]:
-        matrices = with_distinct_names([restore_matrix(stored.source) for stored in self.manifest.matrices])
-        return expand(matrices, self.manifest.options.selection)
-
-    @cached_property
-    def cases(self) -> list[Case]:
-        shard = self.manifest.shard
-        return [case for case in self.all_cases if not shard or shard_of(case.index, shard.count) == shard.index]
-
-    @cached_property
-    def comparisons(self) -> int:
-        """Counted over all shards, so that each one already holds the whole report's false-alarm rate."""
-        return sum(len(judged_pairs(case, len(self.manifest.builds))) for case in self.all_cases)
+    def records(self) -> Iterator[Record]:
+        """A line of format 1 gets its case's id here, so an old journal is never rewritten."""
+        ids = {case.position: case.id for case in self.experiment.all_cases}
+        for record in journal.read_journal(self.journal):
+            if isinstance(record, CaseRecord) and not record.case_id:
+                record = record.replace(case_id=ids.get(record.case, ""))
+            yield record

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from runner.console import notice
 from runner.errors import InputError
-from runner.store.records import Record
+from runner.model.records import Record
 
 
 @functools.cache

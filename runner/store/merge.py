@@ -1,16 +1,16 @@
 """Joining the shards of one run."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from runner.builds import proof
-from runner.builds.model import Build
 from runner.console import notice
 from runner.errors import InputError, listing
+from runner.model.build import Build
+from runner.model.experiment import Experiment
+from runner.model.facts import BuildFacts
+from runner.model.frozen import content_key
+from runner.model.records import BuildRecord, EndRecord
 from runner.store import journal
 from runner.store.folder import RunFolder
-from runner.store.manifest import Manifest
-from runner.store.records import BuildRecord, EndRecord
 
 # These may differ between machines without changing what is measured.
 _LOCAL_OPTIONS = {"cpus", "budget_seconds", "timeout_seconds", "collect_code"}
@@ -18,84 +18,67 @@ _LOCAL_OPTIONS = {"cpus", "budget_seconds", "timeout_seconds", "collect_code"}
 
 def check_shards(folders: Sequence[RunFolder]) -> list[RunFolder]:
     """One finished run for each shard, in order."""
-    first = folders[0]
+    first, total = folders[0], 0
     by_index: dict[int, RunFolder] = {}
-    builds: dict[int, BuildRecord] = {}
+    builds: dict[int, BuildFacts] = {}
     for folder in folders:
-        shard = folder.manifest.shard
-        if shard is None:
+        if (shard := folder.experiment.shard) is None:
             raise InputError(f"{folder.path} is not a shard.", "Only runs that were made with --shard can be merged.")
-        if difference := _difference(first.manifest, folder.manifest):
+        if difference := _difference(first.experiment, folder.experiment):
             remedy = "Run every shard with the same options, and pin the builds for all with `runner pin`."
             raise InputError(f"{folder.path} and {first.path} are not shards of one run: {difference}.", remedy)
-        if shard.index in by_index:
-            notice(
-                f"Shard {shard.index} is given twice; {by_index[shard.index].path} counts and {folder.path} does not."
-            )
+        if earlier := by_index.get(shard.index):
+            notice(f"Shard {shard.index} is given twice; {earlier.path} counts and {folder.path} does not.")
             continue
-        records = [r for r in journal.read_journal(folder.journal) if isinstance(r, BuildRecord | EndRecord)]
+        records = [record for record in folder.records() if isinstance(record, BuildRecord | EndRecord)]
         if not any(isinstance(record, EndRecord) for record in records):
             raise InputError(f"Shard {shard.index} did not finish.", f"Finish it with `runner resume {folder.path}`.")
-        for record in records:
-            if isinstance(record, BuildRecord):
-                known = builds.setdefault(record.build, record)
-                if not proof.is_same_build(known.identity, record.identity, on_one_machine=False):
-                    name = folder.manifest.builds[record.build].name
-                    raise InputError(
-                        f"In {folder.path}, {name} is another build than in {first.path}.", "Run it again."
-                    )
-        by_index[shard.index] = folder
-    total = first.manifest.shard.count if first.manifest.shard else 0
+        for record in (record for record in records if isinstance(record, BuildRecord)):
+            if not builds.setdefault(record.build, record.facts).is_same_build(record.facts, on_one_machine=False):
+                name = folder.experiment.builds[record.build].name
+                raise InputError(f"In {folder.path}, {name} is another build than in {first.path}.", "Run it again.")
+        by_index[shard.index], total = folder, shard.count
     if missing := [f"{index}/{total}" for index in range(1, total + 1) if index not in by_index]:
-        raise InputError(
-            f"These shards are missing: {listing(missing, 50)}.", "Run them with --shard, and give their folders too."
-        )
+        remedy = "Run them with --shard, and give their folders too."
+        raise InputError(f"These shards are missing: {listing(missing, 50)}.", remedy)
     return [by_index[index] for index in sorted(by_index)]
 
 
-def merged_manifest(shards: Sequence[RunFolder]) -> Manifest:
-    machines = tuple(shard.manifest.machine for shard in shards if shard.manifest.machine)
-    return shards[0].manifest.model_copy(update={"shard": None, "shard_machines": machines})
-
-
-def join_journals(shards: Sequence[RunFolder], target: Path) -> None:
-    """The target appears whole or not at all."""
-    partial = target.with_name(f".{target.name}.partial")
-    partial.unlink(missing_ok=True)
-    ends = []
-    with journal.appending(partial) as store:
-        for shard in shards:
-            for record in journal.read_journal(shard.journal):
-                if isinstance(record, EndRecord):
-                    ends.append(record)
-                else:
-                    store(record)
+def merge_into(folder: RunFolder, shards: Sequence[RunFolder]) -> None:
+    """Its journal appears whole or not at all."""
+    machines = tuple(shard.experiment.machine for shard in shards if shard.experiment.machine)
+    folder.update(shard=None, machine=shards[0].experiment.machine, shard_machines=machines)
+    unfinished = folder.journal.with_name(f".{folder.journal.name}.partial")
+    unfinished.unlink(missing_ok=True)
+    ends: list[EndRecord] = []
+    with journal.appending(unfinished) as store:
+        for record in (record for shard in shards for record in shard.records()):
+            ends.append(record) if isinstance(record, EndRecord) else store(record)
         store(max(ends, key=lambda end: (end.reason == "budget", end.budget_seconds)))
-    partial.replace(target)
+    unfinished.replace(folder.journal)
 
 
-def _difference(one: Manifest, other: Manifest) -> str:
+def _difference(one: Experiment, other: Experiment) -> str:
     if one.shard and other.shard and one.shard.count != other.shard.count:
         return f"they are of {other.shard.count} and of {one.shard.count} shards"
-    if [matrix.source for matrix in one.matrices] != [matrix.source for matrix in other.matrices]:
+    options = [experiment.options.model_dump(exclude=_LOCAL_OPTIONS) for experiment in (one, other)]
+    if names := [name for name in options[0] if options[0][name] != options[1][name]]:
+        return f"their options differ ({listing(names)})"
+    matrices = [[content_key(m.replace(typed="", arguments=())) for m in side.matrices] for side in (one, other)]
+    if matrices[0] != matrices[1]:
         return "their matrices differ"
-    if list(map(_essence, one.builds)) != list(map(_essence, other.builds)):
-        specs = [listing(build.pinned_spec for build in manifest.builds) for manifest in (other, one)]
-        return (
-            f"their builds differ ({specs[0]} against {specs[1]})"
-            if specs[0] != specs[1]
-            else "their builds' packages or settings differ"
-        )
-    options = [manifest.options.model_dump(exclude=_LOCAL_OPTIONS) for manifest in (one, other)]
-    names = [name for name in options[0] if options[0][name] != options[1][name]]
-    return f"their options differ ({listing(names)})" if names else ""
+    if list(map(_essence, one.builds)) == list(map(_essence, other.builds)):
+        return ""
+    specs = dict.fromkeys(listing(build.pinned_spec for build in side.builds) for side in (other, one))
+    if len(specs) == 1:
+        return "their builds' packages or settings differ"
+    return f"their builds differ ({' against '.join(specs)})"
 
 
 def _essence(build: Build) -> object:
-    # An interpreter may lie elsewhere on each machine; what it reports of itself is compared instead.
+    # A local path may differ between machines; what such a build reports of itself is compared instead.
     return (
-        build.recipe and build.recipe.without_locations(),
+        build.recipe.without_locations() if build.recipe else build.public_spec or build.target,
         build.route,
         build.env,
-        build.route == "image" and build.target,
     )

@@ -2,12 +2,11 @@
 
 import io
 import pickle
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from runner.errors import InputError
+from runner.model.measurements import Measurement, Results
 from runner.store.pickle_data import Instance, RefusedPickle, load_plain
 
 PICKLE_FORMAT = 1
@@ -15,26 +14,6 @@ MAX_PICKLE_BYTES = 256 << 20
 _MEASUREMENT = "torch.utils.benchmark.utils.common.Measurement"
 _TASK_SPEC = "torch.utils.benchmark.utils.common.TaskSpec"
 _TORCH_VERSION = "torch.torch_version.TorchVersion"
-
-
-@dataclass(frozen=True, slots=True)
-class Measurement:
-    table: str
-    row: str
-    column: str
-    threads: int
-    seconds: Sequence[float]
-    stmt: str = ""
-    setup: str = ""
-
-
-@dataclass(frozen=True)
-class Results:
-    torch_version: str
-    torch_config: str
-    threads: int
-    pil_version: str | None
-    measurements: list[Measurement]
 
 
 def dump(results: Results) -> bytes:

@@ -2,16 +2,15 @@
 
 from pathlib import Path
 
-from runner.builds.model import Build
 from runner.errors import InputError
-from runner.frozen import Frozen
-from runner.store.folder import read_versioned
-
-PINS_FORMAT = 1
+from runner.model.build import Build
+from runner.model.frozen import Frozen
+from runner.store.migration import upgrade_builds
+from runner.store.versioned import read_versioned
 
 
 class Pins(Frozen):
-    format: int = PINS_FORMAT
+    format: int = 2
     device: str
     # What the matrices needed when the builds were pinned.
     requires: tuple[str, ...]
@@ -21,4 +20,4 @@ class Pins(Frozen):
 def read_pins(path: Path) -> Pins:
     if not path.exists():
         raise InputError(f"{path} does not exist.", "Write it with `runner pin`.")
-    return read_versioned(path, Pins, PINS_FORMAT)
+    return read_versioned(path, Pins, upgrade_builds)

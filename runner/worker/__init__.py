@@ -1,5 +1,4 @@
-"""Internal. Runs inside the build, on Python 3.8 and later.
+"""Runs inside the build, and does what the host asks.
 
-This folder is copied in under another name, so it uses relative imports, the standard library,
-torch and numpy, and nothing from the host side.
+This folder is copied in under another name, so it uses relative imports, Python 3.8, torch and numpy, and nothing else.
 """

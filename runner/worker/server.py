@@ -8,13 +8,16 @@ import gc
 import importlib.util
 import json
 import os
+import re
 import sys
 import traceback
 from typing import Any
 
+from .requests import Request, Start
 from .wire import HEADER, MAX_MESSAGE_BYTES, frame
 
 _LONGEST_ERROR = 2000
+_OPERATIONS = {k.__name__: (k, re.sub(r"\B(?=[A-Z])", "_", k.__name__).lower()) for k in Request.__subclasses__()}
 
 
 def serve(requests_fd: int, replies_fd: int) -> None:
@@ -23,13 +26,14 @@ def serve(requests_fd: int, replies_fd: int) -> None:
     session: Any = None
     with open(requests_fd, "rb") as requests, open(replies_fd, "wb") as replies:
         while header := requests.read(HEADER.size):
-            request = json.loads(requests.read(HEADER.unpack(header)[0]))
-            operation, number = request.pop("op"), request.pop("id")
+            fields = json.loads(requests.read(HEADER.unpack(header)[0]))
+            operation, number = fields.pop("op"), fields.pop("id")
             try:
-                if operation == "start":
-                    session, result = _start(**request), {}
+                kind, method = _OPERATIONS[operation]
+                if kind is Start:
+                    session, result = _start(Start(**fields)), {}
                 else:
-                    result = getattr(session, operation)(**request)
+                    result = getattr(session, method)(kind(**fields))
                 reply = frame({"id": number, "status": "ok", "result": result})
                 if len(reply) > MAX_MESSAGE_BYTES:
                     raise ValueError("the reply is too large to send")
@@ -44,14 +48,14 @@ def serve(requests_fd: int, replies_fd: int) -> None:
             replies.flush()
 
 
-def _start(bytecode_dir: str, import_cpus: list[int], **settings: Any) -> Any:
-    if import_cpus and hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, import_cpus)
-    _choose_bytecode_cache(bytecode_dir)
+def _start(request: Start) -> Any:
+    if request.import_cpus and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, request.import_cpus)
+    _choose_bytecode_cache(request.bytecode_dir)
     gc.disable()  # the imports make little garbage, and looking for it takes a fifth of their time
     from .session import Session
 
-    session = Session(**settings)
+    session = Session(request)
     gc.freeze()
     gc.enable()
     return session

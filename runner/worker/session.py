@@ -1,4 +1,4 @@
-"""The operations that the host can ask for. Each public method is one."""
+"""Carries out the host's requests. Each has the method of its name."""
 
 from __future__ import annotations
 
@@ -15,10 +15,12 @@ from typing import Any
 import numpy
 import torch
 
-from . import identity, memory, outputs, profiles, state
+from . import facts, outputs, profiles, requests, state
 from .clock import Clock
 from .dynamo import DynamoWatch
 from .inputs import input_digests
+from .metrics import METRICS
+from .metrics.call import Call
 from .state import CaseError
 from .statement import Statement
 
@@ -29,29 +31,30 @@ _FILE_PIECE_BYTES = 1 << 20
 
 
 class Session:
-    def __init__(self, device: str, threads: int, cpus: list[int], cold_l2: bool, preload: list[str]) -> None:
-        torch.set_num_threads(threads)
-        for module in preload:
+    def __init__(self, request: requests.Start) -> None:
+        torch.set_num_threads(request.threads)
+        for module in request.preload:
             with contextlib.suppress(Exception):  # the case that needs it will say what is wrong
                 importlib.import_module(module)
-        if device == "cuda":
+        if request.device == "cuda":
             if not torch.cuda.is_available():
                 reason = "it sees no GPU" if torch.version.cuda else "it was built without CUDA"
                 raise CaseError(f"torch {torch.__version__} cannot use CUDA: {reason}")
             torch.zeros(1, device="cuda")
-        state.pin_to(cpus)
-        self._device, self._threads, self._cpus = device, threads, state.current_cpus()
-        self._clock = Clock(device, cold_l2)
+        state.pin_to(request.cpus)
+        self._device, self._threads, self._cpus = request.device, request.threads, state.current_cpus()
+        self._clock = Clock(request.device, request.cold_l2)
         self._dynamo = DynamoWatch()
         self._switches_in_force = self._default_switches = state.read_switches()
         self._statements: dict[str, tuple[Statement, list[Any]]] = {}
         self._outputs: dict[str, list[outputs.Leaf]] = {}
+        self._first_calls: dict[str, tuple[int, bool]] = {}
         self._graphs_before_setup = 0
         self._padding: list[Any] = []
         self._modules_at_freeze = 0
 
-    def describe(self, hashed_files: list[str], can_change: bool) -> dict[str, Any]:
-        return identity.describe(self._device, hashed_files, can_change)
+    def describe(self, request: requests.Describe) -> dict[str, Any]:
+        return facts.describe(self._device, request.hashed_files, request.can_change)
 
     def is_healthy(self) -> bool:
         try:
@@ -60,35 +63,26 @@ class Session:
         except BaseException:
             return False
 
-    def prepare(
-        self,
-        variant: str,
-        variables: dict[str, Any],
-        setups: list[str],
-        stmt: str,
-        new_case: bool,
-        padding: list[int],
-        warm_up_calls: int,
-    ) -> dict[str, Any]:
-        if new_case:
+    def prepare(self, request: requests.Prepare) -> dict[str, Any]:
+        if request.new_case:
             self._forget_case()
         # Shifts where the case's buffers land, so that no lucky alignment lasts through a run.
-        self._padding.extend(numpy.empty(size, numpy.uint8) for size in padding)
+        self._padding.extend(numpy.empty(size, numpy.uint8) for size in request.padding)
         state.write_switches(self._default_switches)
         self._switches_in_force = []  # unknown, should the setup fail half-way
         state.seed_generators(_SETUP_SEED)
         self._graphs_before_setup = self._dynamo.graphs()
-        statement = Statement(variant, variables, setups, stmt)
+        statement = Statement(request.variant, request.variables, request.setups, request.stmt)
         self._switches_in_force = state.read_switches()
-        self._statements[variant] = statement, self._switches_in_force
-        if warm_up_calls:
-            self._clock.warm_up(statement, warm_up_calls)
+        self._statements[request.variant] = statement, self._switches_in_force
+        if request.warm_up_calls:
+            self._clock.warm_up(statement, request.warm_up_calls)
         self._finish_turn()
         return {}
 
-    def first_call(self, variant: str, output: str, check: str, compiled: bool) -> dict[str, Any]:
+    def first_call(self, request: requests.FirstCall) -> dict[str, Any]:
         """The call whose output is compared. It comes first, while the inputs are as the setup made them."""
-        statement = self._select(variant)
+        statement = self._select(request.variant)
         inputs = input_digests(statement)
         state.seed_generators(_FIRST_CALL_SEED)
         started = time.perf_counter_ns()
@@ -97,79 +91,85 @@ class Session:
         nanoseconds = time.perf_counter_ns() - started
         self._finish_turn()
         has_compiled = self._dynamo.graphs() > self._graphs_before_setup
-        if compiled and not has_compiled:
+        self._first_calls[request.variant] = nanoseconds, has_compiled
+        if request.compiled and not has_compiled:
             raise CaseError("the variant is marked `compiled`, but torch.compile compiled nothing")
-        if output:
-            value = statement.evaluate(output, "<output>")
+        if request.output:
+            value = statement.evaluate(request.output, "<output>")
         after = input_digests(statement)
         return {
-            "nanoseconds": nanoseconds,
-            "compiled": has_compiled,
             "inputs": inputs,
             "changed_inputs": [name for name in inputs if after.get(name) != inputs[name]],
-            **self._keep_output(variant, value),
-            "check_failure": _run_check(statement, check, value),
+            **self._keep_output(request.variant, value),
+            "check_failure": _run_check(statement, request.check, value),
         }
 
-    def calibrate(self, variant: str, first_call_ns: int) -> dict[str, Any]:
-        statement = self._select(variant)
-        before = state.generator_states()
-        with self._clock.undisturbed():
-            started = time.perf_counter_ns()
-            peak = memory.peak_bytes(statement.repeater(1), self._device)
-            self._clock.synchronize()
-            per_call = float(time.perf_counter_ns() - started)
-            generators = [name for name, now in state.generator_states().items() if now != before[name]]
-            if min(first_call_ns, per_call) < _LONG_CALL_NS:
-                per_call = self._nanoseconds_per_call(statement, generators)
-        self._finish_turn()
-        return {"seconds": per_call / 1e9, "peak_bytes": peak, "generators": generators}
+    def calibrate(self, request: requests.Calibrate) -> dict[str, Any]:
+        statement = self._select(request.variant)
+        first_ns, has_compiled = self._first_calls[request.variant]
+        before, times = state.generator_states(), []
 
-    def time(self, variant: str, calls: int, lead_in: int, generators: list[str], seed: int) -> dict[str, Any]:
-        statement = self._select(variant)
+        def run() -> None:
+            started = time.perf_counter_ns()
+            statement.repeater(1)()
+            self._clock.synchronize()
+            times.append(float(time.perf_counter_ns() - started))
+
+        with self._clock.undisturbed():
+            metrics = {m.NAME: m.measure(Call(run, self._device, first_ns / 1e9, has_compiled)) for m in METRICS}
+            if not times:
+                run()
+            generators = [name for name, now in state.generator_states().items() if now != before[name]]
+            is_long = min(first_ns, *times) >= _LONG_CALL_NS
+            per_call = min(times) if is_long else self._nanoseconds_per_call(statement, generators)
+        self._finish_turn()
+        return {"seconds": per_call / 1e9, "metrics": metrics, "generators": generators}
+
+    def time_block(self, request: requests.TimeBlock) -> dict[str, Any]:
+        statement = self._select(request.variant)
         graphs = self._dynamo.graphs()
         with self._clock.undisturbed():
-            os.sched_yield()  # lets the keeper go to sleep now, and not in the middle of the block
-            if lead_in:  # the other side has just had the caches
-                state.seed_generators(seed + calls, generators)
-                statement.repeater(lead_in)()
-            nanoseconds = self._clock.block(statement, calls, generators, seed)
+            os.sched_yield()  # lets the supervisor go to sleep now, and not in the middle of the block
+            if request.lead_in:  # the other side has just had the caches
+                state.seed_generators(request.seed + request.calls, request.generators)
+                statement.repeater(request.lead_in)()
+            nanoseconds = self._clock.block(statement, request.calls, request.generators, request.seed)
         self._finish_turn()
         if self._dynamo.graphs() != graphs:
             raise CaseError("torch.compile recompiled while the case was being timed")
         return {"nanoseconds": nanoseconds}
 
-    def output_piece(self, variant: str, leaf: int, piece: int) -> dict[str, Any]:
-        elements = self._outputs[variant][leaf].piece(piece)
+    def output_piece(self, request: requests.OutputPiece) -> dict[str, Any]:
+        elements = self._outputs[request.variant][request.leaf].piece(request.piece)
         return {"dtype": elements.dtype.name, "data": base64.b64encode(elements.tobytes()).decode()}
 
-    def profile(self, variant: str, profiler: str, calls: int, generators: list[str], path: str) -> Any:
-        statement = self._select(variant)
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+    def run_profiler(self, request: requests.RunProfiler) -> Any:
+        statement = self._select(request.variant)
+        os.makedirs(os.path.dirname(request.path), exist_ok=True)
 
         def run() -> None:
-            for seed in range(calls):
-                state.seed_generators(seed, generators)
+            for seed in range(request.calls):
+                state.seed_generators(seed, request.generators)
                 statement.repeater(1)()
             self._clock.synchronize()
 
         with self._clock.undisturbed():
             run()
-            if profiler == "torch":
-                return {"entries": profiles.by_operator(run, self._device, path)}
-            return {"entries": profiles.by_function(run, path)}
+            if request.profiler == "torch":
+                return {"entries": profiles.by_operator(run, self._device, request.path)}
+            return {"entries": profiles.by_function(run, request.path)}
 
-    def list_files(self, folder: str) -> dict[str, Any]:
-        paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
-        return {"names": [os.path.relpath(path, folder) for path in itertools.islice(paths, 1000)]}
+    def list_files(self, request: requests.ListFiles) -> dict[str, Any]:
+        paths = (os.path.join(parent, name) for parent, _, names in os.walk(request.folder) for name in names)
+        return {"names": [os.path.relpath(path, request.folder) for path in itertools.islice(paths, 1000)]}
 
-    def take_file_piece(self, path: str, offset: int) -> dict[str, Any]:
+    def take_file_piece(self, request: requests.TakeFilePiece) -> dict[str, Any]:
         """The file is removed once its end has been read."""
-        with open(path, "rb") as stream:
-            stream.seek(offset)
+        with open(request.path, "rb") as stream:
+            stream.seek(request.offset)
             data = stream.read(_FILE_PIECE_BYTES)
         if not data:
-            os.remove(path)
+            os.remove(request.path)
         return {"dtype": "uint8", "data": base64.b64encode(data).decode()}
 
     def _select(self, variant: str) -> Statement:

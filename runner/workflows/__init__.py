@@ -1,1 +1,1 @@
-"""The use cases, between the commands and the packages that do the work. Internal."""
+"""The use cases, such as a run, a profile or a bisection, each put together from the layers below."""

@@ -4,20 +4,21 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from runner.backends.base import Backend
+from runner.analysis.description import route_in_words
+from runner.analysis.warnings import WHEEL_AGAINST_SOURCE, pairs_a_wheel_with_source
 from runner.builds import wheels
-from runner.builds.log import expected_seconds
-from runner.builds.model import Build, Recipe, Source
-from runner.builds.provision import compiled_sources, environment_key, restore_change
 from runner.builds.source import parallel_compiles
-from runner.builds.summary import WHEEL_AGAINST_SOURCE, pairs_a_wheel_with_source, route_in_words
 from runner.console import notice
+from runner.environments.backends import CONTAINERS
+from runner.environments.base import Backend
+from runner.environments.log import expected_seconds
 from runner.environments.patch.flags import capabilities_of
 from runner.environments.patch.library import PatchLibrary
+from runner.environments.provision import compiled_sources, environment_key, restore_change
 from runner.errors import listing
-from runner.matrix.model import Case
-from runner.measure.plan import expected_budget
-from runner.store.manifest import Options
+from runner.measure.budget import expected_budget
+from runner.model.build import Build, Recipe, Source
+from runner.model.experiment import Experiment
 from runner.text import count, duration
 
 _MOST_CASES = 200
@@ -27,15 +28,15 @@ def announce(builds: Sequence[Build], backend: Backend) -> None:
     notice("\n".join(_describe_builds(builds, _build_seconds(builds, backend))))
 
 
-def describe_run(builds: Sequence[Build], backend: Backend | None, cases: Sequence[Case], options: Options) -> str:
-    seconds = _build_seconds(builds, backend)
-    lines = []
+def describe_run(experiment: Experiment, backend: Backend | None) -> str:
+    builds, cases, options = experiment.builds, experiment.cases, experiment.options
+    seconds, lines = _build_seconds(builds, backend), []
     for matrix, number in Counter(case.matrix.name for case in cases).items():
         labels = list(dict.fromkeys(case.label for case in cases if case.matrix.name == matrix))
         lines += [f"{matrix}: {count(number, 'case')}", *(f"  {label}" for label in labels[:_MOST_CASES])]
         lines += ["  … `runner matrix` lists them all."] if len(labels) > _MOST_CASES else []
     lines += ["", *_describe_builds(builds, seconds)]
-    if any(time and b.recipe and b.recipe.recompiled for b, time in zip(builds, seconds, strict=True)):
+    if any(time and b.recompiled for b, time in zip(builds, seconds, strict=True)):
         lines.append("If the compiled code shows that a patch would not be faithful, the run takes the next route.")
     budget = options.budget_seconds or expected_budget(cases, len(builds))
     building = f"about {duration(sum(seconds))} to build" if any(seconds) else "nothing to build"
@@ -49,25 +50,23 @@ def _describe_builds(builds: Sequence[Build], seconds: list[float]) -> list[str]
         cost = f"About {duration(time)} to build." if time else "Ready."
         lines.append(f"{build.name}{pinned}: route {build.route}, {route_in_words(build)}. {cost}")
         if build.carried_onto:
-            lines.append(
-                f"  Only its own change is measured, carried onto {build.carried_onto}. --exact turns this off."
-            )
+            lines += [f"  Only its own change is measured, carried onto {build.carried_onto}. --exact turns this off."]
         if build.reason:
             lines.append(f"  Why: {build.reason}.")
-        if build.recipe and build.recipe.recompiled and build is builds[-1]:
-            lines.append(f"  Recompiled: {listing(build.recipe.recompiled.files, 30)}")
+        if build.recompiled and build is builds[-1]:
+            lines.append(f"  Recompiled: {listing(build.recompiled.files, 30)}")
         lines += [f"  Warning: {note}" for note in build.notes]
-    if any(pairs_a_wheel_with_source(builds[0], head) for head in builds[1:]):
+    if pairs_a_wheel_with_source(builds):
         lines.append(f"Warning: {WHEEL_AGAINST_SOURCE}")
     return lines
 
 
 def _build_seconds(builds: Sequence[Build], backend: Backend | None) -> list[float]:
     """A wheel that several sides share counts once. Without a backend, nothing is taken to be in the cache."""
-    name, installed, seconds = backend.name if backend else "docker", list[Recipe](), []
+    name, installed, seconds = backend.name if backend else CONTAINERS, list[Recipe](), []
 
     def is_ready(recipe: Recipe) -> bool:
-        return recipe in installed or (backend is not None and backend.has(environment_key(recipe, backend)))
+        return recipe in installed or (backend is not None and backend.cache.has(environment_key(recipe, backend)))
 
     for build in builds:
         recipe, time = build.recipe, 0.0
@@ -92,10 +91,11 @@ def _patch_seconds(build: Build, recipe: Recipe, backend: Backend | None) -> flo
     if recipe.recompiled is None:
         return 0
     if backend is None:
-        return expected_seconds("objects", "docker") * sum(len(capabilities_of(f)) for f in recipe.recompiled.files) / 2
+        return (
+            expected_seconds("objects", CONTAINERS) * sum(len(capabilities_of(f)) for f in recipe.recompiled.files) / 2
+        )
     restore_change(build)
-    machine = backend.machine()
+    machine = backend.runtime.machine()
     parallel = parallel_compiles(len(machine.cpus), machine.memory_bytes, "cpu")
-    return expected_seconds("objects", backend.name) * math.ceil(
-        PatchLibrary(recipe, backend).objects_to_compile() / parallel
-    )
+    rounds = math.ceil(PatchLibrary(recipe, backend).objects_to_compile() / parallel)
+    return expected_seconds("objects", backend.name) * rounds

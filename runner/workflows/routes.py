@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from runner.backends.base import Backend
-from runner.builds.model import Build
-from runner.builds.provision import provision
 from runner.console import notice
+from runner.environments.base import Backend
 from runner.environments.patch.compilers import CompilerUnavailable
 from runner.environments.patch.library import PatchRefused
+from runner.environments.provision import provision
 from runner.errors import BuildError
+from runner.model.build import Build
 from runner.workflows.preview import announce
 
 
@@ -21,7 +21,7 @@ def settle_routes(resolve: Callable[[dict[str, str]], list[Build]], backend: Bac
         try:
             return compile_patches(builds, backend)
         except PatchRefused as refusal:
-            files = {file for b in builds if b.recipe and b.recipe.recompiled for file in b.recipe.recompiled.files}
+            files = {file for b in builds if b.recompiled for file in b.recompiled.files}
             refused.update(dict.fromkeys([file for file in files if file in refusal.reason] or files, refusal.reason))
             notice(f"{refusal.cause} The next route is taken instead:")
 
@@ -38,9 +38,9 @@ def _compiled(builds: list[Build], backend: Backend) -> list[Build]:
     """Heads first: a head compiles the unchanged files too, beside its own, and a mistake in it shows sooner."""
     made = list(builds)
     for position, build in reversed(list(enumerate(builds))):
-        if build.recipe and build.recipe.recompiled:
+        if build.recompiled:
             try:
-                made[position] = build.model_copy(update={"from_cache": not provision(build, backend).is_new})
+                made[position] = build.replace(from_cache=not provision(build, backend).is_new)
             except BuildError as error:
                 if build.carried_onto and not isinstance(error, PatchRefused):
                     error.remedy += f"\nIf the change needs more than {build.carried_onto} has, use --exact."
@@ -51,5 +51,5 @@ def _compiled(builds: list[Build], backend: Backend) -> list[Build]:
 def _with_system_compiler(build: Build) -> Build:
     if not (build.recipe and build.recipe.recompiled):
         return build
-    recompiled = build.recipe.recompiled.model_copy(update={"with_system_compiler": True})
-    return build.model_copy(update={"recipe": build.recipe.model_copy(update={"recompiled": recompiled})})
+    recompiled = build.recipe.recompiled.replace(with_system_compiler=True)
+    return build.replace(recipe=build.recipe.replace(recompiled=recompiled))

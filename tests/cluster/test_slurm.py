@@ -8,6 +8,7 @@ import pytest
 
 from support import needs
 from support.command import finish, report_of, runner, start, visits_in, wait_for
+from support.faults import SAME_WITHIN
 
 pytestmark = pytest.mark.slurm
 AB = (
@@ -17,7 +18,7 @@ AB = (
     "--matrix=interp",
     "--only=size=64",
     "--only=antialias=false",
-    "--threshold=50",
+    SAME_WITHIN,
 )
 
 

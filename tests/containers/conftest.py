@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from runner.backends.container import OWNER_LABEL
-from runner.backends.engine import LABEL
-from runner.backends.images import REPOSITORY
+from runner.environments.docker.cache import REPOSITORY
+from runner.environments.docker.container import OWNER_LABEL
+from runner.environments.docker.engine import LABEL
 from support import needs, real_source
 from support.command import runner
 from support.index import WheelIndex

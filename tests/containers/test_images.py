@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 
-from runner.backends.images import REPOSITORY
-from runner.builds import network
 from runner.builds.index import Index
+from runner.environments.docker.cache import REPOSITORY
+from runner.services import network
 from support import needs, relay
 from support.command import runner, wait_for, write
 from support.index import WheelIndex

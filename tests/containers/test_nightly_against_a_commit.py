@@ -4,9 +4,9 @@ import docker
 import pytest
 
 from benchmarks import edits
-from runner.backends.base import Environment
-from runner.backends.choose import Backends
-from runner.builds.log import build_log
+from runner.environments.backends import Backends
+from runner.environments.base import Environment
+from runner.environments.log import build_log
 from support.command import report_of, runner, runner_here, write
 
 MATRIX = """
@@ -77,7 +77,7 @@ def test_a_real_kernel_change_is_carried_onto_the_nightly_and_found_on_its_rows(
     assert len(report["rows"]) == 12
     for row in report["rows"]:
         assert row["outputs"] == "match"
-        if (row["case"]["memory_format"], row["case"]["channels"]) == ("channels_first", 3):
+        if row["case"]["memory_format"] == "channels_first":
             assert (row["verdict"], row["speedup"] > 1.5) == ("faster", True), row
         else:
             assert row["verdict"] in ("same", "inconclusive"), row
@@ -112,6 +112,6 @@ def test_a_patch_is_compiled_without_a_network_or_root(real_nightly, tmp_path, e
     write(tmp_path / "job/job.py", probe)
     (tmp_path / "job/output").mkdir()
     with build_log(tmp_path / "log", "Looking around", "link", "docker") as log:
-        assert Backends().docker.run_job(Environment(real_nightly.image), tmp_path / "job", None, log) == 0
+        assert Backends()["docker"].builder.run_job(Environment(real_nightly.image), tmp_path / "job", None, log) == 0
     user, interfaces = (tmp_path / "job/output/seen").read_text().split(" ", 1)
     assert (user, "eth" in interfaces, "lo" in interfaces) == ("65534", False, True)

@@ -1,4 +1,5 @@
 import ctypes.util
+import re
 import shutil
 import subprocess
 import sys
@@ -11,12 +12,23 @@ from support.command import ROOT, runner_here, write
 AB = ("ab", "--base=2.0.1", "--head=2.1.0", "--matrix=interp")
 
 
+def is_mentioned(word, text):
+    return bool(re.search(rf"(?<![\w-]){word}(?![\w-])", text))
+
+
+def test_a_longer_flag_does_not_stand_for_a_shorter_one():
+    assert is_mentioned("--base", "`--base SPEC`")
+    assert not is_mentioned("--base", "`--base-name`, `--merge--base`")
+
+
 @pytest.mark.parametrize("name", sorted(commands.commands))
 def test_every_command_has_help_and_every_option_is_in_the_docs(name):
     assert runner_here(name, "--help").out.startswith(f"Usage: runner {name}")
     docs = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    flags = [option.opts[0] for option in commands.commands[name].params if option.opts[0].startswith("--")]
-    assert [word for word in (f"runner {name}", *flags) if word not in docs] == []
+    command = commands.commands[name]
+    options = [option for part in (command, *getattr(command, "commands", {}).values()) for option in part.params]
+    flags = [option.opts[0] for option in options if option.opts[0].startswith("--")]
+    assert [word for word in (f"runner {name}", *flags) if not is_mentioned(word, docs)] == []
 
 
 def test_help_imports_nothing_heavy():
@@ -72,6 +84,12 @@ def test_a_run_is_never_overwritten(resize_run):
 def test_a_run_that_cannot_be_read_says_why(tmp_path, content, message):
     write(tmp_path / "run/run.json", content)
     assert message in runner_here("report", "run", code=2).err
+
+
+def test_an_unknown_backend_never_means_the_host(resize_run, tmp_path):
+    write(tmp_path / "run/run.json", (resize_run / "run.json").read_text().replace('"docker"', '"podman"'))
+    write(tmp_path / "run/samples.jsonl", "")
+    assert "There is no backend 'podman'" in runner_here("resume", "run", code=2).err
 
 
 def test_a_stopped_engine_is_an_error_when_containers_were_asked_for(monkeypatch):

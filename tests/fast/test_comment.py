@@ -2,11 +2,11 @@ import time
 
 import pytest
 
+from runner.analysis.comparison import BuildSummary, Comparison, Row
 from runner.errors import ServiceError
-from runner.github import comment
-from runner.github.client import GitHub
-from runner.report.model import BuildSummary, Comparison, Row
-from runner.store.manifest import CommentTarget
+from runner.model.experiment import CommentTarget
+from runner.services.github import GitHub
+from runner.workflows import comment
 from support.command import runner_here
 from support.github import reply
 from support.simulation import simulated_run

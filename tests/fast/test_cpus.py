@@ -3,9 +3,9 @@ import threading
 import uuid
 from types import SimpleNamespace
 
-from runner.backends.base import Machine
-from runner.backends.local import LocalBackend
+from runner.environments.venv.runtime import HostRuntime
 from runner.measure.cpus import reserve
+from runner.model.experiment import Machine
 
 
 def engine_with(cpus, busy=()):
@@ -38,7 +38,7 @@ def test_a_run_waits_for_its_cpus(capsys):
 
 def test_the_host_keeps_off_the_measuring_cpus():
     before = os.sched_getaffinity(0)
-    with reserve(LocalBackend(), 1) as reservation:
+    with reserve(HostRuntime(), 1) as reservation:
         assert os.sched_getaffinity(0) == set(reservation.spare or before)
         assert not set(reservation.spare) & set(reservation.measuring)
     assert os.sched_getaffinity(0) == before

@@ -4,7 +4,7 @@ import pytest
 
 from support.command import ROOT, runner_here, write
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_tutorials_matrices_are_valid(tmp_path):

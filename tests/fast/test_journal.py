@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.errors import InputError
+from runner.model.records import Blocks, Cell, FailureRecord, VisitRecord
 from runner.store import journal
-from runner.store.records import Blocks, Cell, FailureRecord, VisitRecord
 
 CELLS = st.builds(Cell, st.integers(0, 3), st.text(max_size=5))
 TIMES = st.lists(st.integers(1, 2**60), min_size=1, max_size=5).map(tuple)

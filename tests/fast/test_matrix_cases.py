@@ -6,10 +6,11 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.matrix.expand import Selection, expand
-from runner.matrix.load import load_matrix
+from runner.cases.expand import load_matrices
+from runner.model.experiment import Options
+from runner.model.matrix import cases_of
 from support.command import runner_here, write
-from support.simulation import matrix_of
+from support.simulation import matrices_of
 
 
 def listed(*words):
@@ -79,9 +80,18 @@ def test_set_and_threads_replace_values(tmp_path):
     assert [(case["threads"], case["case"]["n"]) for case in found] == [(1, 5), (1, [6, 7]), (4, 5), (4, [6, 7])]
 
 
+def test_a_case_keeps_its_id_whatever_its_place_its_label_and_the_other_cases(tmp_path):
+    write(tmp_path / "one.yaml", "name: A\naxes: {n: [1, 2], mode: [a, b]}\nstmt: n")
+    write(tmp_path / "other.yaml", "name: A\nlabel: '{n}'\naxes: {mode: [c, b], n: [3, 2]}\nstmt: n + 0")
+    ids = [{(c["case"]["n"], c["case"]["mode"]): c["case_id"] for c in listed(f"{n}.yaml")} for n in ("one", "other")]
+    assert set(ids[0].values()) & set(ids[1].values()) == {ids[0][2, "b"]} == {ids[1][2, "b"]}
+    assert listed("one.yaml", "--only=n=2", "--only=mode=b")[0]["case_id"] == ids[0][2, "b"] == "22d92d628b68c9b3"
+    assert listed("one.yaml", "--threads=2")[-1]["case_id"] != ids[0][2, "b"]
+
+
 def test_torchvision_and_a_compiler_are_required_only_where_they_are_used():
     def required(name, *only):
-        cases = expand([load_matrix(name)], Selection(only=only))
+        cases = cases_of(load_matrices({"matrix": [name]}, Options(only=only)))
         return {text for case in cases for variant in case.variants for text in variant.requires}
 
     assert required("interp") == set()
@@ -103,11 +113,11 @@ def as_yaml(**matrix):
 
 @given(AXES, st.sampled_from(["constant", "{device}", None]))
 def test_expansion_is_the_product_in_order_with_a_label_for_each(axes, label):
-    cases = expand([matrix_of(as_yaml(axes=axes, label=label))], Selection())
+    cases = cases_of(matrices_of(as_yaml(axes=axes, label=label)))
     expected = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     assert json.dumps([case.values for case in cases]) == json.dumps(expected)
-    assert [case.index for case in cases] == list(range(len(cases)))
-    assert len({case.label for case in cases}) == len(cases)
+    assert [case.position for case in cases] == list(range(len(cases)))
+    assert len({case.label for case in cases}) == len({case.id for case in cases}) == len(cases)
 
 
 @given(st.dictionaries(st.sampled_from("abc"), st.sets(st.integers(0, 5), min_size=2), min_size=1), st.data())
@@ -115,8 +125,8 @@ def test_only_and_exclude_split_the_cases_between_them(axes, data):
     axes = {name: sorted(values) for name, values in axes.items()}
     name = data.draw(st.sampled_from(sorted(axes)))
     value = data.draw(st.sampled_from(axes[name]))
-    whole = matrix_of(yaml.safe_dump({"axes": axes, "stmt": "f()"}))
-    kept = expand([whole], Selection(only=(f"{name}={value}",)))
-    rest = expand([matrix_of(yaml.safe_dump({"axes": axes, "exclude": [{name: value}], "stmt": "f()"}))], Selection())
+    whole = yaml.safe_dump({"axes": axes, "stmt": "f()"})
+    kept = cases_of(matrices_of(whole, Options(only=(f"{name}={value}",))))
+    rest = cases_of(matrices_of(yaml.safe_dump({"axes": axes, "exclude": [{name: value}], "stmt": "f()"})))
     assert {case.values[name] for case in kept} == {value}
-    assert sorted(case.label for case in (*kept, *rest)) == sorted(case.label for case in expand([whole], Selection()))
+    assert sorted(case.label for case in (*kept, *rest)) == sorted(case.label for case in cases_of(matrices_of(whole)))

@@ -53,6 +53,7 @@ def test_every_combination_is_a_case(tmp_path):
         ("float32", 2),
         ("float32", 8),
     ]
+    assert found[1].pop("case_id")
     assert found[1] == {
         "matrix": "Café",
         "case": {"dtype": "uint8", "size": [512, 512], "pad": 8, "mode": "edge"},

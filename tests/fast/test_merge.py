@@ -1,7 +1,7 @@
 import pytest
 
-from runner.builds.model import Recipe
-from runner.store.manifest import Options, Shard, shard_of
+from runner.model.build import Recipe
+from runner.model.experiment import Options, Shard, shard_of
 from support.command import report_of, runner_here
 from support.simulation import RESIZE, machine, release, resize_truth, simulated_run
 
@@ -40,7 +40,7 @@ def test_each_row_shows_its_machine_when_they_differ(tmp_path):
     [
         ({"text": RESIZE.replace("f()", "h()")}, "their matrices differ"),
         ({"builds": (release("2.0.1"), release("2.2.0", recipe=Recipe(python="3.11")))}, "their builds differ"),
-        ({"head_identity": {"git_version": "another"}}, "2.1.0 is another build"),
+        ({"head_facts": {"git_version": "another"}}, "2.1.0 is another build"),
         ({"options": Options(threshold_percent=5)}, "their options differ"),
         ({"count": 3}, "of 3 and of 2 shards"),
     ],

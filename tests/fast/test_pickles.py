@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.errors import InputError
+from runner.model.measurements import Measurement, Results
 from runner.store import pickles
 from runner.store.pickle_data import load_plain
-from runner.store.pickles import Measurement, Results
 from support.command import DATA, runner_here
 
 LEGACY = DATA / "legacy-pickles"

@@ -8,8 +8,8 @@ import socket
 import pytest
 from markdown_it import MarkdownIt
 
-from runner.builds.model import Recipe
-from runner.store.manifest import Options
+from runner.model.build import Recipe
+from runner.model.experiment import Options
 from support.command import report_of, runner_here
 from support.simulation import CONFIG, RESIZE, Noise, release, resize_truth, simulated_run
 
@@ -119,7 +119,7 @@ def test_one_build_with_one_variant_lists_plain_times(tmp_path):
 
 
 def failing_on(build):
-    return lambda case, cell: "no such operator" if (case.index, cell.build) == (0, build) else 1e-4 * 2**cell.build
+    return lambda case, cell: "no such operator" if (case.position, cell.build) == (0, build) else 1e-4 * 2**cell.build
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_a_failed_row_keeps_the_message_and_the_other_builds_time(tmp_path):
 
 def test_the_largest_error_is_at_the_top(tmp_path):
     text = markdown_of(
-        simulated_run(tmp_path / "run", TWO_CASES, steady, differing=lambda case: f"off by {case.index}")
+        simulated_run(tmp_path / "run", TWO_CASES, steady, differing=lambda case: f"off by {case.position}")
     )
     assert text.index("off by 1") < text.index("off by 0") < text.index("<details>")
 
@@ -165,7 +165,7 @@ def test_what_can_bias_the_ratio_is_named(tmp_path):
     builds = release("2.0.1"), release("2.1.0", route="source", recipe=Recipe(python="3.12"))
     config = CONFIG.replace("9.3", "12.2").replace("mkl", "open").replace("AVX2", "DEFAULT")
     other = {"config": config, "python": "3.12.1", "debug": True}
-    text = markdown_of(simulated_run(tmp_path / "run", TWO_CASES, steady, builds=builds, head_identity=other))
+    text = markdown_of(simulated_run(tmp_path / "run", TWO_CASES, steady, builds=builds, head_facts=other))
     for words in (
         "GCC 9.3 → GCC 12.2",
         "BLAS mkl → open",
@@ -175,6 +175,16 @@ def test_what_can_bias_the_ratio_is_named(tmp_path):
         "--base merge-base",
     ):
         assert words in text.partition("<details>")[0]
+
+
+def test_every_package_that_differs_is_reported(tmp_path):
+    installed = {"torch": "2.1.0", "pillow": "10.0.0", "sympy": "1.14.0", **{f"extra{n}": "1" for n in range(9)}}
+    folder = simulated_run(tmp_path / "run", TWO_CASES, steady, head_facts={"distributions": installed})
+    summary, _, details = markdown_of(folder).partition("Builds, machine and method")
+    assert "also differ in: extra0 none → 1, " in summary
+    assert "extra8 none → 1, sympy 1.13.1 → 1.14.0`" in details
+    assert report_of(folder.path)["builds"][1]["distributions"] == installed
+    assert "differ in" not in markdown_of(simulated_run(tmp_path / "alike", TWO_CASES, steady))
 
 
 def test_a_noisy_machine_and_a_short_budget_are_named(tmp_path):

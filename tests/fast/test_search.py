@@ -3,7 +3,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.diagnose.search import narrow
+from runner.workflows.bisect.search import narrow
 
 
 @given(st.integers(0, 60), st.data())

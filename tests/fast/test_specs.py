@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.builds.spec import parse_spec
+from runner.builds.kinds import parse_spec
 from runner.errors import InputError
 
 
@@ -20,7 +20,7 @@ from runner.errors import InputError
         ("nightly:20261201", "nightly", "2026-12-01"),
         ("ABCDEF1", "sha", "abcdef1"),
         ("1234567", "sha", "1234567"),
-        ("git:gh/me/12/head~2", "ref", "gh/me/12/head~2"),
+        ("git:gh/me/12/head~2", "git", "gh/me/12/head~2"),
         ("pr:96848", "pr", "96848"),
         ("https://github.com/pytorch/pytorch/pull/96848/files#diff", "pr", "96848"),
         ("merge-base", "merge-base", ""),
@@ -35,7 +35,7 @@ from runner.errors import InputError
 )
 def test_every_form_is_understood(text, kind, value):
     spec = parse_spec(text)
-    assert (spec.kind, spec.value) == (kind, value)
+    assert (spec.kind.name, spec.value) == (kind, value)
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from runner.stats.patterns import find_rules
-from runner.stats.verdict import (
+from runner.analysis.patterns import find_rules
+from runner.analysis.verdict import (
     FALSE_ALARM_RATE,
     FIRST_LOOK,
     Turns,
@@ -28,9 +28,30 @@ NOISES = {
 
 
 def judgements(noise, speedup, seed, changed=math.inf):
-    ledger, _ = simulate(CASES, lambda case, cell: 1e-3 / speedup ** (cell.build * (case.index < changed)), noise, seed)
-    rows = ledger.judged_values(CASES, 2)
-    return [judge(values, 3, comparisons_in_doubt(rows, 3, len(CASES))) for values in rows]
+    samples, _ = simulate(
+        CASES, lambda case, cell: 1e-3 / speedup ** (cell.build * (case.position < changed)), noise, seed
+    )
+    return judged(CASES, samples)
+
+
+def judged(experiment, samples):
+    threshold, in_doubt = experiment.options.threshold_percent, samples.comparisons_in_doubt(experiment)
+    pairs = ((case, pair) for case in experiment.cases for pair in experiment.judged_pairs(case))
+    return [judge(samples[case].round_values(*pair), threshold, in_doubt) for case, pair in pairs]
+
+
+def runs_with_a_false_alarm(noise):
+    """With next to no threshold, since at 3% that alone would stop every alarm in this noise."""
+    experiment = numbered_cases(10, threshold_percent=1e-6, budget_seconds=40)
+    runs = [judged(experiment, simulate(experiment, lambda case, cell: 5e-3, noise, seed)[0]) for seed in range(RUNS)]
+    return sum(any(row.verdict in ("faster", "slower") for row in run) for run in runs)
+
+
+@pytest.mark.parametrize("noise", NOISES.values(), ids=NOISES)
+def test_it_is_the_control_of_false_alarms_that_keeps_them_rare(noise, monkeypatch):
+    assert runs_with_a_false_alarm(noise) <= FALSE_ALARM_RATE * RUNS
+    monkeypatch.setattr("runner.analysis.verdict.look_level", lambda rounds, comparisons: FALSE_ALARM_RATE)
+    assert runs_with_a_false_alarm(noise) > 3 * FALSE_ALARM_RATE * RUNS
 
 
 @pytest.mark.parametrize("noise", NOISES.values(), ids=NOISES)

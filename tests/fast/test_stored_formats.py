@@ -1,26 +1,34 @@
 """What a released version stored must open in every later one. Never rewrite these samples; add new ones."""
 
 import json
+import operator
 import shutil
 
 import pytest
 
-from runner.diagnose.bisect import BISECTION_FORMAT, Bisection
-from runner.store import pickles
-from runner.store.folder import read_versioned
+from runner import load_run
+from runner.analysis.samples import Samples
+from runner.store import journal, pickles
+from runner.store.folder import RunFolder
 from runner.store.pins import read_pins
+from runner.workflows.bisect.state import read_bisection
 from support.command import DATA, report_of, runner_here
+from support.simulation import simulate, simulated_run
 
 SAMPLES = DATA / "format-1"
 
 
-def test_a_run_gives_the_report_that_it_gave_then(tmp_path):
-    shutil.copytree(SAMPLES / "run", tmp_path / "run")
-    assert "damaged" not in runner_here("resume", "run").err
-    then, now = report_of(SAMPLES / "run"), report_of("run")
+@pytest.mark.parametrize(
+    ("sample", "code"),
+    [("format-1/run", 0), ("format-1/finished-shard", 0), ("format-1/patched", 0), ("format-2/run", 4)],
+)
+def test_a_run_gives_the_report_that_it_gave_then(tmp_path, sample, code):
+    shutil.copytree(DATA / sample, tmp_path / "run")
+    assert "damaged" not in runner_here("resume", "run", code=code).err
+    then, now = report_of(DATA / sample), report_of("run")
+    assert (now["command"], now["warnings"], bool(then["rows"])) == (then["command"], then["warnings"], True)
     assert set(then) <= set(now)
     for name in ("builds", "rows", "variant_rows"):
-        assert then[name]
         for old, new in zip(then[name], now[name], strict=True):
             for field, value in old.items():
                 assert new[field] == (pytest.approx(value) if isinstance(value, float) else value), field
@@ -39,7 +47,63 @@ def test_a_matrix_with_every_key_gives_the_cases_that_it_gave_then():
     assert [(case["label"], case["case"]) for case in listed] == [(row["label"], row["case"]) for row in rows]
 
 
-def test_pins_and_a_bisection_open():
-    assert [build.recipe.torch for build in read_pins(SAMPLES / "pins.json").builds] == ["torch==2.0.1", "torch==2.1.0"]
-    state = read_versioned(SAMPLES / "bisect.json", Bisection, BISECTION_FORMAT)
+@pytest.mark.parametrize("version", [1, 2])
+def test_pins_and_a_bisection_open(version):
+    pins = read_pins(DATA / f"format-{version}/pins.json")
+    assert [(b.recipe.torch, b.is_trusted) for b in pins.builds] == [("torch==2.0.1", True), ("torch==2.1.0", True)]
+    state = read_bisection(DATA / f"format-{version}")
     assert ("2.1.0", "bad") in [(step.build, step.finding) for step in state.steps]
+    assert len(state.template.cases) == 1
+
+
+def test_an_interrupted_run_of_format_1_is_resumed_and_merged_with_a_finished_one(tmp_path):
+    for name in ("finished-shard", "interrupted-shard"):
+        shutil.copytree(SAMPLES / name, tmp_path / name)
+    assert (
+        "Shard 2 did not finish" in runner_here("merge", "finished-shard", "interrupted-shard", "--out=all", code=2).err
+    )
+    folder = RunFolder.open(tmp_path / "interrupted-shard")
+    before, then = folder.journal.read_bytes(), report_of(SAMPLES / "interrupted-shard")["rows"]
+    folder.update()
+    with journal.appending(folder.journal) as store:
+        simulate(folder.experiment, lambda case, cell: 1e-5, samples=Samples(folder.records(), store))
+    assert folder.journal.read_bytes().startswith(before)
+    runner_here("merge", "finished-shard", "interrupted-shard", "--out=all")
+    rows = {(row["label"], row["variant"]): row for row in report_of("all")["rows"]}
+    finished = report_of(SAMPLES / "finished-shard")["rows"]
+    assert len(rows) == len(then) + len(finished)
+    for old in (*then, *finished):
+        new = rows[old["label"], old["variant"]]
+        assert (new["case"], new["samples"][: len(old["samples"])]) == (old["case"], old["samples"])
+        assert (len(new["samples"]) > len(old["samples"]) > 0) == (old in then)
+
+
+def test_the_migration_keeps_every_field_of_run_json(tmp_path):
+    def is_within(old, new):
+        if isinstance(old, dict):
+            return all(name in new and is_within(value, new[name]) for name, value in old.items())
+        return all(is_within(*pair) for pair in zip(old, new, strict=True)) if isinstance(old, list) else old == new
+
+    for sample in ("run", "patched"):
+        RunFolder.open(shutil.copytree(SAMPLES / sample, tmp_path / sample)).update()
+        old, new = (json.loads((place / sample / "run.json").read_text()) for place in (SAMPLES, tmp_path))
+        assert (old.pop("format"), new["format"], is_within(old, new)) == (1, 2, True)
+
+
+def test_format_2_depends_neither_on_the_matrixs_text_nor_on_the_order_of_its_cases(tmp_path):
+    folder = shutil.copytree(DATA / "format-2/run", tmp_path / "run")
+    stored = json.loads((folder / "run.json").read_text())
+    for matrix in stored["matrices"]:
+        matrix.update(text="{ not YAML", cases=matrix["cases"][::-1])
+    (folder / "run.json").write_text(json.dumps(stored))
+    by_id = operator.attrgetter("case_id", "variant")
+    assert sorted(load_run(folder).rows, key=by_id) == sorted(load_run(DATA / "format-2/run").rows, key=by_id)
+
+
+def test_values_that_json_lacks_are_stored_as_strict_json_and_come_back(tmp_path):
+    text = "axes: {p: [.inf, -.inf, .nan, inf, 1.0, 1, true, [.inf]]}\ntolerance: {atol: .inf}\nstmt: f()"
+    written = simulated_run(tmp_path / "run", text, lambda case, cell: 1e-4)
+    json.loads((tmp_path / "run/run.json").read_text(), parse_constant=pytest.fail)
+    assert repr(RunFolder.open(tmp_path / "run").experiment.matrices[0].model_dump()) == repr(
+        written.experiment.matrices[0].model_dump()
+    )

@@ -5,12 +5,13 @@ import sys
 
 import pytest
 
-from runner.backends.base import Environment
-from runner.backends.local import LocalBackend
-from runner.backends.replies import Timing
-from runner.backends.worker import Worker, WorkerFailure, WorkerLog
+from runner.environments.base import Environment
+from runner.environments.replies import Timing
+from runner.environments.venv.runtime import HostRuntime
+from runner.environments.worker import Worker, WorkerFailure, WorkerLog
+from runner.worker.requests import TimeBlock
 
-KEEPER = """
+SUPERVISOR = """
 import json, os, struct, sys
 def send(body):
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -23,12 +24,12 @@ def main(cpus):
 
 
 def ask(tmp_path, action, timeout=60):
-    files = {"torch_ab_worker/keeper.py": KEEPER.format(action=action).encode()}
+    files = {"torch_ab_worker/supervisor.py": SUPERVISOR.format(action=action).encode()}
     with (
-        LocalBackend().sandbox(Environment(sys.executable), files, [], "cpu") as sandbox,
+        HostRuntime().sandbox(Environment(sys.executable), files, [], "cpu") as sandbox,
         contextlib.closing(Worker(sandbox, ".", {}, [], WorkerLog(tmp_path / "log"))) as worker,
     ):
-        return worker.ask("time", Timing, timeout)
+        return worker.ask(TimeBlock("torch", 1, 0, [], 0), Timing, timeout)
 
 
 def test_a_proper_reply_gets_through_a_flood_of_output(tmp_path):

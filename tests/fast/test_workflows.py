@@ -17,6 +17,7 @@ def test_the_workflows_and_their_use_of_the_action_pass_actionlint(tmp_path):
     for path in WORKFLOWS:
         text = path.read_text().replace("uses: OWNER/torch-ab-runner@main", "uses: ./")
         (tmp_path / ".github/workflows" / path.name).write_text(text)
+    shutil.copytree(ROOT / ".github", tmp_path / ".github", dirs_exist_ok=True)
     result = subprocess.run(["actionlint"], capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
 

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from runner.backends.host import require_nvidia_driver
+from runner.environments.host import require_nvidia_driver
 from runner.errors import EngineError
 from support import needs
 from support.command import report_of, rows_by, runner, write

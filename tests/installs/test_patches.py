@@ -1,6 +1,7 @@
 """Real compiles and real dynamic linking, on a library small enough to plant each trap in."""
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -74,6 +75,15 @@ def test_a_header_recompiles_its_includers_so_layouts_and_inline_functions_agree
     assert changed_answers(nightly, layout) == {"shape": 1214}
     assert build(nightly, layout)["recompiled"] == [f"{NATIVE}Area.cpp", f"{NATIVE}Perimeter.cpp"]
     assert changed_answers(nightly, edited(nightly, "Shape.h", "rows * shape", "rows + shape")) == {"shape": 510}
+
+
+def test_a_function_starts_where_the_wheels_does_in_its_page_whatever_grows_before_it(nightly):
+    grown = edited(nightly, "Hidden.cpp", "return 20;", 'asm(".fill 203, 1, 0x90"); return 20;')
+    (lib,) = Path(build(nightly, grown)["environment"]).parents[1].glob("lib/*/site-packages/torch/lib")
+    tables = [subprocess.check_output(["nm", lib / f"libtorch_{name}.so"], text=True) for name in ("cpu", "patch")]
+    for function in ("hidden_helper", "instantiated"):
+        wheel, patch = (re.search(rf"(...) . \w+{function}", table)[1] for table in tables)
+        assert wheel == patch
 
 
 def test_new_and_deleted_files_are_followed_and_what_was_removed_never_runs(nightly):

@@ -42,9 +42,13 @@ check: was_checked = True
 """
 
 
+# Loose enough for a busy machine to settle soon, and tight enough that `same` rules out a real bias.
+SAME_WITHIN = "--threshold=10"
+
+
 def check_that_faults_become_failed_rows(spec, folder):
     matrix = write(folder / "faults.yaml", _MATRIX)
-    options = ("--head-env=IS_HEAD=1", "--timeout=5", "--threshold=50", f"--out={folder / 'run'}")
+    options = ("--head-env=IS_HEAD=1", "--timeout=5", SAME_WITHIN, f"--out={folder / 'run'}")
     finish(start("ab", "--base", spec, "--head", spec, "--matrix", matrix, *options), 5)
     rows = rows_by("fault", folder / "run")
     for fault, cause in CAUSES.items():
@@ -57,7 +61,7 @@ def check_that_faults_become_failed_rows(spec, folder):
 
 def start_measuring(spec, folder, **options):
     """Returns once there are samples."""
-    words = ("--setup=x = torch.ones(1000)", "--stmt=x + 1", "--threshold=50", f"--env=MARK={folder}")
+    words = ("--setup=x = torch.ones(1000)", "--stmt=x + 1", SAME_WITHIN, f"--env=MARK={folder}")
     process = start("ab", "--base", spec, "--head", spec, *words, "--out", folder / "run", **options)
     wait_for(lambda: visits_in(folder / "run") or process.poll() is not None)
     return process

@@ -34,10 +34,10 @@ class Upstream(Repo):
             "TORCH_AB_RELEASE_INDEX": f"{index.url}/cpu",
         }
 
-    def wheel(self, folder, version, commit, tag="py3-none-any", more=None):
+    def wheel(self, folder, version, commit, tag="py3-none-any", more=None, requires=()):
         files = {f"torch/{path.name}": path.read_text() for path in self.path.glob("torch/*.py")}
         files["torch/version.py"] = f"__version__ = {version!r}\ngit_version = {commit!r}\ndebug = False\ncuda = None\n"
-        return make_wheel(folder, "torch", version, {**files, **(more or {})}, tag=tag)
+        return make_wheel(folder, "torch", version, {**files, **(more or {})}, requires, tag)
 
     def nightly(self, date, stamped_commit=None, **options):
         synthetic = self.cut_nightly(date)

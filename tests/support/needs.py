@@ -22,16 +22,16 @@ def program(*names):
 
 
 def engine():
-    from runner.backends.choose import Backends
+    from runner.environments.backends import Backends
     from runner.errors import EngineError
 
     try:
-        backend = Backends().docker
+        backend = Backends()["docker"]
     except EngineError as error:
         unavailable(error.cause)
-    if reason := backend.why_no_parent():
+    if reason := backend.builder.obstacle():
         unavailable(f"{reason} Run `make base-image`.")
-    return backend.api
+    return backend.builder.api
 
 
 @functools.cache

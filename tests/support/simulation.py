@@ -5,20 +5,18 @@ import math
 import random
 from dataclasses import dataclass
 
-from runner.backends.base import Machine
-from runner.backends.replies import Identity
-from runner.builds.model import Build
-from runner.matrix.expand import Selection, expand
-from runner.matrix.load import restore_matrix
-from runner.matrix.model import MatrixSource
-from runner.measure.crew import CellFailure
-from runner.measure.schedule import Goal, Scheduler
-from runner.report.publish import publish
+from runner.analysis.samples import Samples
+from runner.cases.expand import expand
+from runner.cases.matrix_file.grid import read_grid
+from runner.measure.schedule import Scheduler
+from runner.measure.workers import CellFailure
+from runner.model.build import Build
+from runner.model.experiment import FORMAT_1_METRICS, Experiment, Machine, Options
+from runner.model.facts import BuildFacts
+from runner.model.records import BuildRecord, CellProbe, OutputCheck, ProbeRecord
 from runner.store import journal
 from runner.store.folder import RunFolder
-from runner.store.ledger import Ledger, judged_pairs, pairs_across_builds
-from runner.store.manifest import Manifest, Options, StoredMatrix
-from runner.store.records import BuildRecord, CellProbe, OutputCheck, ProbeRecord
+from runner.workflows.publish import publish
 
 CONFIG = "PyTorch built with:\n  - GCC 9.3\n  - OpenMP 201511\n  - CPU capability usage: AVX2\n  - BLAS_INFO=mkl,\n"
 
@@ -39,7 +37,7 @@ class Noise:
     bad_probe: float = 1
 
 
-class Bench:
+class SimulatedMachine:
     """`truth(case, cell)` gives a call's seconds, or the text of its failure."""
 
     def __init__(self, truth, noise, seed, differing=lambda case: ""):
@@ -66,16 +64,16 @@ class Bench:
         self.clock += 2.0 * bool(set(builds) - self._running)
         self._running |= set(builds)
 
-    def prepare(self, case, cell, new_case, padding, warm_up_calls):
+    def prepare(self, case, cell, new_case, padding, warm_up):
         self._case = case
-        self.clock += 0.002 + warm_up_calls * self._seconds(case, cell)
+        self.clock += 0.002 + warm_up * self._seconds(case, cell)
 
     def time(self, cell, calls, lead_in, generators, seed):
         noise, draw = self._noise, self._random
-        if (self._case.index, cell) not in self._offsets:
+        if (self._case.position, cell) not in self._offsets:
             is_slow = draw.random() < noise.slow_processes
-            self._offsets[self._case.index, cell] = draw.gauss(0, noise.offset) + 0.04 * is_slow
-        factor = self._offsets[self._case.index, cell] + draw.gauss(0, noise.block)
+            self._offsets[self._case.position, cell] = draw.gauss(0, noise.offset) + 0.04 * is_slow
+        factor = self._offsets[self._case.position, cell] + draw.gauss(0, noise.block)
         factor += noise.drift * (math.sin(self.clock / 7) + math.sin(self.clock * 3))
         if noise.heavy_tails and draw.random() < 0.1:
             factor += min(draw.paretovariate(1.2) * 0.1, 4)
@@ -86,7 +84,7 @@ class Bench:
             factor += draw.uniform(0, 1) * (self.clock > self._burst[0])
         per_call = self._seconds(self._case, cell) * math.exp(factor)
         self.clock += per_call * (calls + lead_in) + 0.0004
-        self.blocks.append((self._case.index, cell, calls, seed))
+        self.blocks.append((self._case.position, cell, calls, seed))
         return max(1, round(per_call * (calls + noise.cold_start / (1 + 2 * lead_in)) * 1e9))
 
     def _seconds(self, case, cell):
@@ -108,34 +106,41 @@ class Bench:
         self.clock += sum(3 * probe.seconds + 0.005 for probe in probes)
         note = self._differing(case)
         checks = [
-            OutputCheck(base=base, head=head, result="differ" if note else "match", note=note, max_error=case.index)
-            for base, head in pairs_across_builds(case, 1 + max(cell.build for cell in cells), references=True)
-            if base in cells and head in cells
+            OutputCheck(base=base, head=head, result="differ" if note else "match", note=note, max_error=case.position)
+            for base in cells
+            for head in cells
+            if base.variant == head.variant and base.build == 0 < head.build
         ]
-        return ProbeRecord(case=case.index, cells=tuple(probes), outputs=tuple(checks))
+        return ProbeRecord(case=case.position, case_id=case.id, cells=tuple(probes), outputs=tuple(checks))
 
 
-def matrix_of(text):
-    return restore_matrix(MatrixSource("test.yaml", text))
+def matrices_of(text, options=None):
+    return expand([read_grid(text, "test.yaml", ["--matrix", "test.yaml"])], options or Options())
 
 
-def numbered_cases(count):
-    return expand([matrix_of(f"axes: {{n: {list(range(count))}}}\nstmt: f()")], Selection())
+def experiment_of(text, builds=None, options=None, **fields):
+    builds, options = builds or (release("2.0.1"), release("2.1.0")), options or Options()
+    fields = {"metrics": FORMAT_1_METRICS, "machine": machine("one"), **fields}
+    return Experiment(builds=builds, matrices=matrices_of(text, options), options=options, **fields)
 
 
-def simulate(cases, truth, noise=None, seed=0, budget=None, ledger=None):
-    bench, ledger = Bench(truth, noise or Noise(), seed), ledger or Ledger()
-    goal = Goal(2, 3.0, sum(len(judged_pairs(case, 2)) for case in cases), budget)
-    Scheduler(cases, goal, bench, ledger, lambda record: None, seed=seed).run()
-    return ledger, bench
+def numbered_cases(count, **options):
+    return experiment_of(f"axes: {{n: {list(range(count))}}}\nstmt: f()", options=Options(**options))
+
+
+def simulate(experiment, truth, noise=None, seed=0, samples=None):
+    simulated, samples = SimulatedMachine(truth, noise or Noise(), seed), samples or Samples()
+    Scheduler(experiment, simulated, samples, seed).run()
+    return samples, simulated
 
 
 def release(version, **changes):
     fields = {"name": version, "spec": version, "route": "release", "pinned_spec": version, "torch": version}
-    return Build(**{**fields, "github": "pytorch/pytorch", **changes})
+    fields |= {"origin": "a release wheel", "backend": "docker", "github": "pytorch/pytorch"}
+    return Build(**{**fields, **changes})
 
 
-def identity(build, **changes):
+def facts_of(build, **changes):
     fields = {
         "torch_version": build.torch,
         "git_version": build.torch[-3] * 40,
@@ -144,6 +149,7 @@ def identity(build, **changes):
         "config": CONFIG,
         "python": "3.11.2",
         "packages": {"pillow": "10.0.0"},
+        "distributions": {"torch": build.torch, "pillow": "10.0.0", "sympy": "1.13.1"},
         "file_hashes": {},
         "fingerprint": "",
         "threads": {"torch": 1},
@@ -151,24 +157,19 @@ def identity(build, **changes):
         "cpu_model": "A CPU",
         "gpu": {},
     }
-    return Identity(**{**fields, **changes})
+    return BuildFacts(**{**fields, **changes})
 
 
-def simulated_run(path, text, truth, *, builds=None, noise=None, differing=None, head_identity=None, **stored):
+def simulated_run(path, text, truth, *, noise=None, differing=None, head_facts=None, **stored):
     """A finished run folder. `stored` sets fields of its run.json."""
-    builds = builds or (release("2.0.1"), release("2.1.0"))
-    defaults = {"options": Options(), "machine": machine("one")}
-    matrices = (StoredMatrix(given="test.yaml", file="test.yaml", text=text),)
-    manifest = Manifest(runner_version="0", started="", builds=builds, matrices=matrices, **{**defaults, **stored})
-    folder, ledger = RunFolder.create(path, manifest), Ledger()
-    options, shard = manifest.options, manifest.shard.index if manifest.shard else 0
+    experiment = experiment_of(text, **stored)
+    folder, shard = RunFolder.create(path, experiment), experiment.shard.index if experiment.shard else 0
     with journal.appending(folder.journal) as store:
-        for number, build in enumerate(builds):
-            said = identity(build, **((head_identity or {}) if number else {}))
-            store(BuildRecord(build=number, threads=1, shard=shard, startup_seconds=2, identity=said))
-        bench = Bench(truth, noise or Noise(), shard, differing or (lambda case: ""))
-        goal = Goal(len(builds), options.threshold_percent, folder.comparisons, options.budget_seconds)
-        Scheduler(folder.cases, goal, bench, ledger, store, seed=shard).run()
+        for number, build in enumerate(experiment.builds):
+            facts = facts_of(build, **((head_facts or {}) if number else {}))
+            store(BuildRecord(build=number, threads=1, shard=shard, startup_seconds=2, facts=facts))
+        simulated = SimulatedMachine(truth, noise or Noise(), shard, differing or (lambda case: ""))
+        Scheduler(experiment, simulated, Samples(store=store), shard).run()
     publish(folder)
     return folder
 

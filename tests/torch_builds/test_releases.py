@@ -1,14 +1,16 @@
 """Two releases on either side of a known kernel change, and what the run leaves."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from runner.environments.host import this_machine
 from support import needs
-from support.command import ROOT, report_of, runner, runner_here
+from support.command import DATA, ROOT, report_of, runner, runner_here, visits_in
 
 CASES = ("--matrix=interp", "--only=size=520", "--only=out=32", "--only=antialias=true")
 PRINT_PICKLES = """
@@ -87,3 +89,16 @@ def test_it_works_when_installed_outside_the_checkout(source, spec, tmp_path):
     assert len(report_of("run")["rows"]) == 6
     assert list(tmp_path.glob("venv/lib/*/site-packages/runner/_assets/docker/Dockerfile"))
     assert not list(tmp_path.glob("venv/lib/*/site-packages/docker/Dockerfile"))
+    assert list(tmp_path.glob("venv/lib/*/site-packages/runner/py.typed"))
+
+
+def test_a_run_that_format_1_left_interrupted_is_finished_on_its_pinned_builds(tmp_path):
+    folder = shutil.copytree(DATA / "format-1/interrupted-shard", tmp_path / "run")
+    stored, kept = json.loads((folder / "run.json").read_text()), visits_in(folder)
+    stored["machine"]["id"], stored["options"]["budget_seconds"] = this_machine().id, 45
+    (folder / "run.json").write_text(json.dumps(stored))
+    runner("resume", folder)
+    assert visits_in(folder)[: len(kept)] == kept
+    for old, new in zip(report_of(DATA / "format-1/interrupted-shard")["rows"], report_of(folder)["rows"], strict=True):
+        assert (new["label"], new["outputs"]) == (old["label"], "match")
+        assert len(new["samples"]) > len(old["samples"])

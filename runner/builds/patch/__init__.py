@@ -1,1 +1,1 @@
-"""Whether a commit can be patched into a wheel, and with which files."""
+"""Decides whether a commit can be patched into a wheel, and with which files."""

@@ -9,11 +9,11 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from runner.builds.git import GitError
-from runner.builds.repository import Repository
 from runner.errors import BuildError
-from runner.model.patch import Change
+from runner.model.build import Change
 from runner.scratch import cache_dir, scratch_dir, write_atomically
+from runner.services.git import GitError
+from runner.services.repository import Repository
 from runner.text import one_line
 
 _DIFF = ("diff-tree", "-r", "--binary", "--full-index", "--no-renames")

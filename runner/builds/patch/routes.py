@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from runner.builds import refs
 from runner.builds.catalog import Catalog
 from runner.builds.patch import changes
 from runner.builds.patch.scope import Limits, Scope, Unpatchable, check_paths, relevant_changes, scope_of
 from runner.builds.patch.wheel import KnownWheel, known_wheels
 from runner.builds.platform import Platform
-from runner.builds.refs import Revision
+from runner.builds.refs import branch_point
+from runner.builds.spec import Revision
 from runner.errors import InputError, listing
 
 
@@ -37,7 +37,7 @@ class PatchRoutes:
 
     def whole(self, wheel: KnownWheel, revision: Revision) -> CommitRoute:
         scope = scope_of(self.catalog.torch_repository, wheel.commit, revision.commit, self.limits)
-        reason = f"its whole difference from {wheel.build.pinned_spec} can be patched in"
+        reason = f"its whole difference from {wheel.pinned.pinned_spec} can be patched in"
         return CommitRoute(revision, revision.commit, reason, wheel, scope)
 
     def with_mains_share(self, route: CommitRoute) -> CommitRoute:
@@ -45,7 +45,7 @@ class PatchRoutes:
         repository, wheel = self.catalog.torch_repository, route.wheel
         assert wheel
         with contextlib.suppress(InputError):  # no common history
-            since = refs.branch_point(route.revision, repository, wheel.commit)
+            since = branch_point(route.revision, repository, wheel.commit)
             if since != route.commit and (others := relevant_changes(repository, wheel.commit, since)):
                 note = (
                     f"The branch does not start at the nightly, so the commits between the two are measured too. They "
@@ -56,7 +56,7 @@ class PatchRoutes:
 
     def carried(self, wheel: KnownWheel, head: Revision) -> CommitRoute:
         repository = self.catalog.torch_repository
-        since = refs.branch_point(head, repository, wheel.commit)
+        since = branch_point(head, repository, wheel.commit)
         if since == head.commit:
             raise Unpatchable("it is on main, with no change of its own")
         own = relevant_changes(repository, since, head.commit)
@@ -94,19 +94,19 @@ class PatchRoutes:
             for wheel in group:
                 with contextlib.suppress(Unpatchable):
                     distance = sum(len(relevant_changes(repository, wheel.commit, r.commit)) for r in revisions)
-                    candidates.append(((wheel.build.pinned_spec not in preferred, distance), wheel))
+                    candidates.append(((wheel.pinned.pinned_spec not in preferred, distance), wheel))
             if not are_releases and not all(spec.startswith("nightly") for spec in preferred):
                 continue
             candidates.sort(key=lambda candidate: candidate[0])
-            for wheel in (wheel for _, wheel in candidates if wheel.build.pinned_spec not in obstacles):
+            for wheel in (wheel for _, wheel in candidates if wheel.pinned.pinned_spec not in obstacles):
                 try:
                     routes = [self.whole(wheel, revision) for revision in revisions]
                     if self.is_usable(wheel):
                         return routes
-                    obstacles[wheel.build.pinned_spec] = "that wheel has no torchvision"
+                    obstacles[wheel.pinned.pinned_spec] = "that wheel has no torchvision"
                 except Unpatchable as obstacle:
-                    obstacles[wheel.build.pinned_spec] = str(obstacle)
+                    obstacles[wheel.pinned.pinned_spec] = str(obstacle)
         if not candidates:
             raise Unpatchable("the repository has the source of no published wheel")
-        name = candidates[0][1].build.pinned_spec
+        name = candidates[0][1].pinned.pinned_spec
         raise Unpatchable(f"its difference from {name}, the nearest wheel, cannot be patched in, as {obstacles[name]}")

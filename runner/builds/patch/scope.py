@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from runner.builds.git import GitError
 from runner.builds.patch import paths
 from runner.builds.patch.tree import REGULAR_MODES, SourceTree
-from runner.builds.repository import Repository
 from runner.errors import listing
+from runner.services.git import GitError
+from runner.services.repository import Repository
 
 # A full build has some 2,000 files. A patch compiles each of its own twice, and a kernel six times.
 MOST_RECOMPILED = 30

@@ -5,12 +5,12 @@ import zipfile
 import zlib
 
 from runner.builds import wheels
-from runner.builds.model import WheelFile
 from runner.builds.patch.tree import SourceTree
-from runner.builds.repository import Repository
 from runner.errors import InputError, listing
-from runner.frozen import content_key
+from runner.model.build import WheelFile
+from runner.model.frozen import content_key
 from runner.scratch import cache_dir, write_atomically
+from runner.services.repository import Repository
 from runner.text import count
 
 # From a folder of the wheel to the repository's.

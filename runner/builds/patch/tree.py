@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.builds.git import GitError
-from runner.builds.repository import Repository
 from runner.scratch import cache_dir, write_atomically
+from runner.services.git import GitError
+from runner.services.repository import Repository
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 REGULAR_MODES = ("100644", "100755")

@@ -8,10 +8,19 @@ from typing import Any
 
 import docker.errors
 
-from runner.backends import images
-from runner.backends.container import CONFINED, NOBODY, OWNER_LABEL, PYTHON, ROOT, Container, copy_files_out, tar_of
-from runner.backends.engine import LABEL, engine_errors, stream_error
-from runner.builds.log import BuildLog
+from runner.environments.docker.cache import REPOSITORY, image_name, mark_used
+from runner.environments.docker.container import (
+    CONFINED,
+    NOBODY,
+    OWNER_LABEL,
+    PYTHON,
+    ROOT,
+    Container,
+    copy_files_out,
+    tar_of,
+)
+from runner.environments.docker.engine import LABEL, engine_errors, stream_error
+from runner.environments.log import BuildLog
 from runner.scratch import exclusive
 
 _OFFLINE = {**CONFINED, "network_mode": "none"}
@@ -38,7 +47,7 @@ def _compiler_volume(api: Any, image: str, compilers: Path, log: BuildLog) -> st
             if container.run(["test", "-e", "complete"], _COMPILERS, {}, log.write):
                 container.copy_folder_in(compilers, _COMPILERS)
                 container.run(["touch", "complete"], _COMPILERS, {}, log.write)
-    images.mark_used(name)
+    mark_used(name)
     return name
 
 
@@ -58,7 +67,7 @@ def derive_image(api: Any, key: str, image: str, summary: str, step: Path, log: 
                 f"CMD {json.dumps(wheel['Config'].get('Cmd') or ['python'])}",
             ]
             settings = {"Labels": {LABEL: summary, OWNER_LABEL: ""}}
-            api.commit(container.id, images.REPOSITORY, key, changes="\n".join(changes), conf=settings)
+            api.commit(container.id, REPOSITORY, key, changes="\n".join(changes), conf=settings)
 
 
 def _load_with_layer(api: Any, wheel: dict[str, Any], layer: bytes, key: str, summary: str) -> bool:
@@ -75,7 +84,7 @@ def _load_with_layer(api: Any, wheel: dict[str, Any], layer: bytes, key: str, su
         "rootfs": {"type": "layers", "diff_ids": layers},
     }
     names = [*["present.tar"] * (len(layers) - 1), "layer.tar"]
-    manifest = [{"Config": "config.json", "RepoTags": [images.image_name(key)], "Layers": names}]
+    manifest = [{"Config": "config.json", "RepoTags": [image_name(key)], "Layers": names}]
     files = {"manifest.json": json.dumps(manifest).encode(), "config.json": json.dumps(config).encode()}
     try:
         return not any(map(stream_error, list(api.load_image(tar_of({**files, "layer.tar": layer})))))

@@ -1,1 +1,1 @@
-"""A wheel's environment with files laid over it or recompiled."""
+"""Makes a wheel's environment with files laid over it or recompiled."""

@@ -4,7 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 from runner.builds.patch.tree import SourceTree
-from runner.frozen import Frozen
+from runner.model.frozen import Frozen
 
 _KERNEL_FOLDERS = ("aten/src/ATen/native/cpu", "aten/src/ATen/native/quantized/cpu/kernels")
 _FOR_THE_LIBRARY = (

@@ -6,12 +6,13 @@ import shutil
 import zipfile
 from pathlib import Path, PurePosixPath
 
-from runner.builds import network, wheels
+from runner.builds import wheels
 from runner.builds.index import Index
 from runner.builds.patch.tree import SourceTree
-from runner.builds.repository import Repository
 from runner.environments.patch.flags import WheelFacts
 from runner.errors import InputError, ServiceError
+from runner.services import network
+from runner.services.repository import Repository
 
 _FBGEMM = "third_party/fbgemm"
 

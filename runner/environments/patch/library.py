@@ -7,19 +7,19 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from runner.backends.base import Backend, Environment
-from runner.builds.log import build_log
-from runner.builds.model import Recipe
 from runner.builds.patch.tree import SourceTree
-from runner.builds.repository import Repository
 from runner.builds.source import parallel_compiles
+from runner.environments.base import Backend, Environment
+from runner.environments.log import build_log
 from runner.environments.patch import compilers, tool
 from runner.environments.patch.flags import WheelFacts, capabilities_of, flags_by_capability
 from runner.environments.patch.headers import write_headers
 from runner.environments.patch.objects import PlannedObject, plan_objects
 from runner.errors import BuildError
-from runner.frozen import content_key
+from runner.model.build import Recipe
+from runner.model.frozen import content_key
 from runner.scratch import cache_dir, exclusive, link_or_copy, scratch_dir, write_atomically
+from runner.services.repository import Repository
 from runner.text import count
 
 LIBRARY, FACTS = "libtorch_patch.so", "libtorch_patch.json"
@@ -44,7 +44,7 @@ class PatchLibrary:
     def __init__(self, recipe: Recipe, backend: Backend, log_path: Path | None = None) -> None:
         assert recipe.recompiled
         self._patch, self._backend = recipe.recompiled, backend
-        self._wheel_key = content_key(str(recipe.torch), recipe.python, recipe.index, backend.system_of(recipe))
+        self._wheel_key = content_key(str(recipe.torch), recipe.python, recipe.index, backend.builder.system_of(recipe))
         self._log_path = log_path or cache_dir("logs") / f"{self._wheel_key}.log"
         self._facts = cache_dir("indexes") / f"{self._wheel_key}.facts"
         repository = Repository(self._patch.repository)
@@ -89,7 +89,7 @@ class PatchLibrary:
         title = "Reading how the wheel was compiled"
         with scratch_dir() as folder, build_log(self._log_path, title, "wheel-facts", self._backend.name) as log:
             _write_job({"task": "describe"}, folder)
-            if self._backend.run_job(builder, folder, None, log):
+            if self._backend.builder.run_job(builder, folder, None, log):
                 raise log.failure(title)
             write_atomically(self._facts, (folder / "output/result.json").read_bytes())
 
@@ -101,7 +101,7 @@ class PatchLibrary:
         self, originals: list[PlannedObject], changed: list[PlannedObject], builder: Environment, library: Path
     ) -> dict[str, Any]:
         compiler = self._compiler()
-        machine = self._backend.machine()
+        machine = self._backend.runtime.machine()
         parallel = parallel_compiles(len(machine.cpus), machine.memory_bytes, "cpu")
         everything = {planned.key: planned for planned in (*originals, *changed)}.values()
         missing = [planned for planned in everything if not planned.cached.exists()]
@@ -125,7 +125,7 @@ class PatchLibrary:
             _write_job(job, folder)
             with build_log(self._log_path, title, kind, self._backend.name, rounds) as log:
                 try:
-                    code = self._backend.run_job(builder, folder, compiler, log)
+                    code = self._backend.builder.run_job(builder, folder, compiler, log)
                 finally:
                     for planned in missing:
                         if (made := folder / "output" / planned.cached.name).exists():

@@ -71,7 +71,7 @@ class _BeforeTheExtension:
             _loaded.append(patch)
 
 
-def proof() -> dict[str, Any] | None:
+def facts() -> dict[str, Any] | None:
     return {**_loaded[0].facts, "replaced": _loaded[0].verify()} if _loaded else None
 
 

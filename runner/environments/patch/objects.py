@@ -6,7 +6,7 @@ from typing import Any
 
 from runner.builds.patch.tree import SourceTree
 from runner.environments.patch.flags import capabilities_of
-from runner.frozen import content_key
+from runner.model.frozen import content_key
 from runner.scratch import cache_dir
 
 

@@ -4,11 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
-from runner.backends.base import Environment
-from runner.builds.model import Overlay
 from runner.builds.patch.tree import SourceTree
-from runner.builds.repository import Repository
+from runner.environments.base import Environment
 from runner.environments.patch.library import PatchLibrary
+from runner.model.build import Overlay
+from runner.services.repository import Repository
 from runner.settings import asset_dir
 
 

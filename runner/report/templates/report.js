@@ -3,7 +3,7 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const PAGE = 300, PLOT_WIDTH = 260, PLOT_HEIGHT = 20, MOST_CHOICES = 200;
 const SIGNS = { slower: "▼ ", faster: "▲ ", same: "= ", failed: "✖ " };
 const VERDICTS = ["failed", "slower", "faster", "inconclusive", "same", "reference", "none"];
-const state = { contest: data.contests[0], filters: new Map(), column: "Verdict", ascending: true, shown: PAGE };
+const state = { pairing: data.pairings[0], filters: new Map(), column: "Verdict", ascending: true, shown: PAGE };
 
 // Text only ever enters the page as text nodes, never as markup.
 function element(tag, attributes = {}, ...children) {
@@ -49,7 +49,7 @@ function samplesRow(row, scale) {
   const rounds = row.samples.length ? `Speed-up in each round: ${row.samples.map((v) => v.toFixed(3)).join(", ")}` : "No rounds.";
   return element("tr", { class: "samples" },
     element("td", { colspan: 5 }, ...[rounds, ...row.notes].map((text) => element("div", {}, text))),
-    element("td", {}, plot(scale, ...dots)), element("td", { colspan: 2 }));
+    element("td", {}, plot(scale, ...dots)), element("td", { colspan: 1 + data.metrics.length }));
 }
 
 function tableRow(row, scale) {
@@ -58,7 +58,7 @@ function tableRow(row, scale) {
   const line = element("tr", { class: `row ${row.verdict}`, tabindex: 0 },
     element("td", {}, element("code", {}, row.label)), ...figures.slice(0, 4),
     element("td", {}, estimatePlot(row, scale)),
-    element("td", { class: "verdict" }, verdict + (row.differs ? ", outputs differ" : "")), figures[4]);
+    element("td", { class: "verdict" }, verdict + (row.differs ? ", outputs differ" : "")), ...figures.slice(4));
   let open = null;
   line.onclick = () => {
     open?.remove();
@@ -75,7 +75,7 @@ const SORT_KEYS = {
   Head: (row) => row.values[1],
   "Speed-up": (row) => row.values[2],
   Verdict: (row) => VERDICTS.indexOf(row.verdict) * 100 - Math.abs(Math.log(row.values[2] ?? 1)),
-  "Peak memory": (row) => row.values[3],
+  ...Object.fromEntries(data.metrics.map((title, index) => [title, (row) => row.values[3 + index]])),
 };
 
 function heading(column, text = column) {
@@ -94,7 +94,7 @@ function valueOf(row, name) {
 }
 
 function drawRows() {
-  const { rows, base, head } = state.contest, key = SORT_KEYS[state.column], sign = state.ascending ? 1 : -1;
+  const { rows, base, head } = state.pairing, key = SORT_KEYS[state.column], sign = state.ascending ? 1 : -1;
   rows.forEach((row, position) => (row.position = position));
   const kept = rows.filter((row) => [...state.filters].every(([name, value]) => valueOf(row, name) === value));
   kept.sort((one, other) => (key(one) === null) - (key(other) === null) || sign * (key(one) - key(other)));
@@ -103,7 +103,7 @@ function drawRows() {
     ...scale.ticks.map((tick) => element("text", { x: scale.x(tick), y: 11 }, `${tick}×`)));
   document.querySelector("#rows thead").replaceChildren(element("tr", {},
     heading("Case"), heading("Base", base), heading("Head", head), heading("Speed-up"),
-    element("th", { class: "number" }, "95% interval"), element("th", {}, axis), heading("Verdict"), heading("Peak memory")));
+    element("th", { class: "number" }, "95% interval"), element("th", {}, axis), heading("Verdict"), ...data.metrics.map((title) => heading(title))));
   document.querySelector("#rows tbody").replaceChildren(...kept.slice(0, state.shown).map((row) => tableRow(row, scale)));
   document.getElementById("count").textContent =
     `${kept.length} of ${rows.length} rows. Click a heading to sort, and a row for its samples.`;
@@ -117,14 +117,14 @@ function chooser(name, texts, onChoice) {
 }
 
 function drawFilters() {
-  const { rows } = state.contest, choosers = [];
-  if (data.contests.length > 1) {
-    choosers.push(chooser("compared", data.contests.map((contest) => contest.title), (index) => {
-      Object.assign(state, { contest: data.contests[index], filters: new Map(), shown: PAGE });
+  const { rows } = state.pairing, choosers = [];
+  if (data.pairings.length > 1) {
+    choosers.push(chooser("compared", data.pairings.map((pairing) => pairing.title), (index) => {
+      Object.assign(state, { pairing: data.pairings[index], filters: new Map(), shown: PAGE });
       drawFilters();
       drawRows();
     }));
-    choosers[0].lastChild.selectedIndex = data.contests.indexOf(state.contest);
+    choosers[0].lastChild.selectedIndex = data.pairings.indexOf(state.pairing);
   }
   for (const name of new Set(["verdict", ...rows.flatMap((row) => Object.keys(row.axes))])) {
     const values = [...new Set(rows.map((row) => valueOf(row, name)))].filter((value) => value !== undefined);

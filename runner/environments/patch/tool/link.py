@@ -12,10 +12,9 @@ from .elf import FUNCTION, STRONG
 from .takeover import Takeover, is_kernel_slot
 
 LIBRARY = "libtorch_patch.so"
+_PAGE = 4096
 # The very copies that the wheel runs with. The compiler's own may be newer.
 _RUNTIMES = ("libc10.", "libgomp", "libstdc++", "libgcc_s")
-# An edit moves all the functions behind it. On a cache line each, those that did not change keep their speed.
-_LAYOUT = "SECTIONS { .functions : SUBALIGN(64) { *(.text._Z*) } } INSERT AFTER .text;\n"
 
 
 def link(takeover: Takeover, compiler: str, output: Path) -> dict[str, Any]:
@@ -25,7 +24,7 @@ def link(takeover: Takeover, compiler: str, output: Path) -> dict[str, Any]:
     Path("glue.s").write_text(_glue(takeover, jumps, emptied, compiler))
     listed = "".join(f"  {name};\n" for name in sorted({*exports, "torch_ab_jumps"}))
     Path("exports.map").write_text(f"{{ global:\n{listed}local: *; }};\n")
-    Path("layout.ld").write_text(_LAYOUT)
+    Path("layout.ld").write_text(_layout(takeover))
     command = [
         *(compiler, "-shared", "-nodefaultlibs", "-o", output / LIBRARY, *(f.path for f in takeover.changed), "glue.s"),
         "-Wl,-T,layout.ld,--version-script=exports.map,-z,defs,-z,now,-z,noexecstack,--no-as-needed",
@@ -47,6 +46,18 @@ def demangled(text: str, compiler: str) -> str:
     """`c++filt` comes with the linker."""
     program = re.sub(r"[gc]\+\+[^/]*$", "c++filt", compiler)
     return subprocess.run([program, "--no-params"], input=text, stdout=subprocess.PIPE, errors="replace").stdout
+
+
+def _layout(takeover: Takeover) -> str:
+    """Each function starts where the wheel's does within its page. Moving a hot loop can change its time by a tenth.
+
+    So the recompiled base runs as the wheel does, and an edit does not move the functions that it leaves alone.
+    """
+    lines = [
+        f". += ({address % _PAGE} - ABSOLUTE(.)) & {_PAGE - 1}; {file.path}({section})"
+        for (file, section), address in sorted(takeover.places_in_wheel().items(), key=lambda item: item[1])
+    ]
+    return f"SECTIONS {{ .functions ALIGN({_PAGE}) : {{\n" + "\n".join(lines) + "\n} } INSERT AFTER .text;\n"
 
 
 def _runtimes(library: Path) -> list[str]:

@@ -24,6 +24,9 @@ class CompiledFile:
         """Empty for a file that is compiled only once."""
         return self.name_in_wheel.split(".")[-2] if ".cpp." in self.name_in_wheel else ""
 
+    def section_of(self, symbol: Symbol) -> str:
+        return self._elf.sections[symbol.section].name
+
     def is_mutable(self, symbol: Symbol) -> bool:
         return self._elf.sections[symbol.section].is_mutable
 

@@ -84,6 +84,17 @@ class Takeover:
         names = {n for n in exports if n in self.removed or (self.is_strong(n) and self.new[n][1].kind != THREAD_LOCAL)}
         return [(name, relocation.offset, relocation.addend) for name, relocation in self.wheel.references_to(names)]
 
+    def places_in_wheel(self) -> dict[tuple[CompiledFile, str], int]:
+        """From the section of each new function that the wheel has too, to its address there."""
+        local = {(file.source, file.capability): linked.local_functions for file, linked in self.counterparts.items()}
+        places = {}
+        for file in self.changed:
+            theirs = local.get((file.source, file.capability), {})
+            pairs = [(symbol, theirs.get(name)) for name, symbol in file.local_functions.items()]
+            pairs += [(s, self.wheel.shared.get(n)) for n, s in file.defined.items() if self.new[n][0] is file]
+            places.update({(file, file.section_of(ours)): other.address for ours, other in pairs if other})
+        return {place: address for place, address in places.items() if place[1].startswith(".text._Z")}
+
     def equal_sizes(self) -> tuple[int, int]:
         """How many of the unchanged files' functions are as large as the wheel's, and how many there are."""
         equal = total = 0

@@ -1,0 +1,1 @@
+"""Turns an experiment and its samples into verdicts, rules and warnings. It reads nothing else."""

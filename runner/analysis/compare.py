@@ -1,0 +1,166 @@
+"""From an experiment and its samples to its comparison."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from runner.analysis import description
+from runner.analysis.comparison import Comparison, Row, RowVerdict, Time
+from runner.analysis.repeat import repeat_command
+from runner.analysis.samples import CaseSamples, Samples
+from runner.analysis.verdict import Judgement, judge, standard_deviation
+from runner.analysis.warnings import package_differences, warnings_for
+from runner.errors import ExitCode
+from runner.model.experiment import Experiment, Options, Pair, shard_of
+from runner.model.facts import BuildFacts
+from runner.model.matrix import Case, Variant
+from runner.model.records import Cell
+
+
+def compare(experiment: Experiment, samples: Samples) -> Comparison:
+    all_facts = [samples.facts(build) for build in range(len(experiment.builds))]
+    machines, in_doubt = description.machine_names(experiment), samples.comparisons_in_doubt(experiment)
+    rows, variant_rows, times = list[Row](), list[Row](), list[Time]()
+    for case in experiment.cases:
+        machine = machines[shard_of(case.position, len(machines)) - 1] if machines else None
+        reader = _CaseReader(experiment, case, samples[case], all_facts, machine, in_doubt)
+        rows += [reader.row(*pair) for pair in experiment.pairs_across_builds(case, references=True)]
+        variant_rows += [reader.row(*pair) for pair in experiment.pairs_within_builds(case)]
+        times += reader.times.values()
+    return Comparison(
+        builds=[description.summarize_build(*pair) for pair in zip(experiment.builds, all_facts, strict=True)],
+        rows=rows,
+        variant_rows=variant_rows,
+        times=times,
+        metrics=experiment.metrics,
+        threshold_percent=experiment.options.threshold_percent,
+        measure_seconds=samples.seconds,
+        timed_seconds=round(samples.timed_seconds, 3),
+        allocator=experiment.options.allocator,
+        is_partial=samples.end is None,
+        warnings=warnings_for(experiment, samples, all_facts, rows or variant_rows),
+        machines=description.describe_machines(experiment, samples),
+        package_differences=package_differences(experiment.builds, all_facts),
+        method=description.describe_method(experiment, samples),
+        command=repeat_command(experiment),
+    )
+
+
+def exit_code(comparison: Comparison, options: Options) -> ExitCode:
+    has_wrong_output = any(row.outputs == "differ" for row in (*comparison.rows, *comparison.variant_rows))
+    if (has_wrong_output or any(time.check_failure for time in comparison.times)) and not options.allow_output_changes:
+        return ExitCode.OUTPUTS_DIFFER
+    base = None if comparison.is_one_build else comparison.builds[0].name
+    if any(time.error and time.build != base for time in comparison.times):
+        return ExitCode.CASE_FAILED
+    is_slower = any(row.verdict == "slower" for row in comparison.main_rows)
+    return ExitCode.REGRESSION if is_slower and options.fail_on_regression else ExitCode.DONE
+
+
+def column_heading(variant: Variant, build_name: str, facts: BuildFacts | None) -> str:
+    """As the older pickles have it: `torch (2.1.0+cu121) PR`, or `Pillow (9.5.0)`."""
+    package = variant.name.lower()
+    version = facts.packages.get(package) if facts else None
+    if version is None:
+        return f"{variant.name} ({facts.torch_version if facts else 'unknown'}) {build_name}"
+    name = variant.name
+    if package == "pillow":
+        name = "Pillow-SIMD" if ".post" in version else "Pillow"
+    return f"{name} ({version})" if variant.reference else f"{name} ({version}) {build_name}"
+
+
+@dataclass
+class _CaseReader:
+    experiment: Experiment
+    case: Case
+    entry: CaseSamples
+    all_facts: Sequence[BuildFacts | None]
+    machine: str | None
+    in_doubt: int
+
+    def __post_init__(self) -> None:
+        self._judged: dict[Pair, Judgement] = {}
+        self.times: dict[Cell, Time] = {}
+        for cell in self.experiment.cells(self.case):
+            self.times[cell] = self._time(cell, self.experiment.builds[cell.build].name)
+
+    def _judge(self, base: Cell, head: Cell) -> Judgement:
+        if (base, head) not in self._judged:
+            values = self.entry.round_values(base, head)
+            self._judged[base, head] = judge(values, self.experiment.options.threshold_percent, self.in_doubt)
+        return self._judged[base, head]
+
+    def _time(self, cell: Cell, build: str) -> Time:
+        entry, variant = self.entry, self.case.variant(cell.variant)
+        blocks = [] if cell in entry.failures else entry.seconds(cell)
+        seconds = deviation = None
+        if blocks:
+            mean = sum(blocks) / len(blocks)
+            seconds = mean if entry.is_random(cell) else statistics.median(blocks)
+            deviation = standard_deviation(blocks, mean)
+        base = Cell(0, cell.variant)
+        if cell != base:
+            seconds = _at_the_speed_of(self.times[base].seconds, self._judge(base, cell)) or seconds
+        probe = (entry.probes or {}).get(cell)
+        return Time(
+            matrix=self.case.matrix.name,
+            case=self.case.values,
+            label=self.case.label,
+            variant=cell.variant,
+            threads=self.case.threads,
+            build=build,
+            column=column_heading(variant, build, self.all_facts[cell.build]),
+            seconds=seconds,
+            deviation_seconds=deviation,
+            metrics={m.name: probe.metric(m.name) if probe else None for m in self.experiment.metrics},
+            error=entry.failures.get(cell),
+            check_failure=(probe.check_failure if probe else None) or None,
+            is_reference=variant.reference,
+        )
+
+    def row(self, base: Cell, head: Cell) -> Row:
+        is_within_a_build = base.build == head.build
+        judgement = self._judge(base, head)
+        sides = self.times[base], self.times[head]
+        names = [side.variant if is_within_a_build else side.build for side in sides]
+        named = list(zip(names, sides, strict=True))
+        errors = [f"{name}: {side.error}" for name, side in named if side.error]
+        verdict: RowVerdict = judgement.verdict
+        if errors:
+            verdict = "failed"
+        elif sides[1].is_reference and not is_within_a_build:
+            verdict = "reference"
+        check = self.entry.outputs.get((base, head))
+        notes = [f"the check failed on {name}: {side.check_failure}" for name, side in named if side.check_failure]
+        return Row(
+            matrix=self.case.matrix.name,
+            case=self.case.values,
+            label=self.case.label,
+            variant=head.variant,
+            threads=self.case.threads,
+            base=names[0],
+            head=names[1],
+            base_seconds=sides[0].seconds,
+            head_seconds=_at_the_speed_of(sides[0].seconds, judgement) or sides[1].seconds,
+            speedup=judgement.speedup,
+            low=judgement.low,
+            high=judgement.high,
+            verdict=verdict,
+            outputs="differ" if notes else check.result if check else "unchecked",
+            error="; ".join(errors) or None,
+            build=sides[0].build if is_within_a_build else None,
+            outputs_note="; ".join([*notes, *([check.note] if check and check.note else [])]) or None,
+            max_error=check.max_error if check else None,
+            metrics={name: (value, sides[1].metrics[name]) for name, value in sides[0].metrics.items()},
+            samples=tuple(round(math.exp(value), 5) for value in self.entry.round_values(base, head)),
+            machine=self.machine,
+            spread=judgement.spread,
+            check=check,
+            case_id=self.case.id,
+        )
+
+
+def _at_the_speed_of(base_seconds: float | None, judgement: Judgement) -> float | None:
+    """The head's time. Its own median would bring back the drift that pairing took out of the ratio."""
+    return base_seconds / judgement.speedup if base_seconds and judgement.speedup else None

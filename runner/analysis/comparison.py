@@ -1,0 +1,148 @@
+"""The one comparison that every format is rendered from. Field names here are those of `report.json`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from runner.model.experiment import Metric
+from runner.model.records import OutputCheck, Outputs
+
+REPORT_FORMAT = 1
+RowVerdict = Literal["faster", "slower", "same", "inconclusive", "failed", "reference"]
+CHANGED = ("slower", "faster")
+
+
+@dataclass(frozen=True, slots=True)
+class BuildSummary:
+    name: str
+    spec: str
+    backend: str | None
+    torch_version: str | None
+    route: str | None = None
+    # The route in words.
+    origin: str = ""
+    commit: str | None = None
+    commit_url: str | None = None
+    python: str | None = None
+    packages: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    config: str = ""
+    # The nightly on top of which the commit's own change was measured.
+    carried_onto: str | None = None
+    # What was laid over the wheel or recompiled.
+    patch: dict[str, Any] | None = None
+    distributions: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Time:
+    """One variant of one case in one build."""
+
+    matrix: str
+    case: dict[str, Any]
+    label: str
+    variant: str
+    threads: int
+    build: str
+    # Its heading in the older layout.
+    column: str
+    seconds: float | None
+    deviation_seconds: float | None = None
+    # By name. In JSON, each is a field of its own.
+    metrics: dict[str, float | None] = field(default_factory=dict)
+    error: str | None = None
+    check_failure: str | None = None
+    is_reference: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """Base against head: two builds, or two variants within `build`."""
+
+    matrix: str
+    case: dict[str, Any]
+    label: str
+    variant: str
+    threads: int
+    base: str
+    head: str
+    base_seconds: float | None
+    head_seconds: float | None
+    speedup: float | None
+    low: float | None
+    high: float | None
+    # None for older pickles, whose data cannot carry one.
+    verdict: RowVerdict | None
+    outputs: Outputs = "unchecked"
+    error: str | None = None
+    build: str | None = None
+    outputs_note: str | None = None
+    max_error: float | None = None
+    # The base's and the head's. In JSON, they are `base_NAME` and `head_NAME`.
+    metrics: dict[str, tuple[float | None, float | None]] = field(default_factory=dict)
+    # The speed-up in each round, which is what the interval is taken over.
+    samples: tuple[float, ...] = ()
+    # Only where the shards of a merged run had different machines.
+    machine: str | None = None
+    case_id: str | None = None
+    # The rest is not in `report.json`.
+    spread: float | None = None
+    check: OutputCheck | None = None
+
+
+UNPUBLISHED_FIELDS = ("spread", "check", "is_reference", "column")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    builds: list[BuildSummary]
+    rows: list[Row]
+    variant_rows: list[Row]
+    times: list[Time]
+    metrics: Sequence[Metric] = ()
+    threshold_percent: float | None = None
+    measure_seconds: float | None = None
+    timed_seconds: float | None = None
+    allocator: str | None = None
+    is_partial: bool = False
+    # What can bias the result, or weakens it.
+    warnings: list[str] = field(default_factory=list)
+    machines: list[str] = field(default_factory=list)
+    # Every package whose version differs between the base and a head.
+    package_differences: list[str] = field(default_factory=list)
+    method: list[str] = field(default_factory=list)
+    command: str = ""
+    # The heading of the text format's last column, where the user has chosen one.
+    ratio_heading: str = ""
+
+    @property
+    def is_one_build(self) -> bool:
+        return len(self.builds) == 1
+
+    @property
+    def main_rows(self) -> list[Row]:
+        """Those that the run was started for."""
+        return self.variant_rows if self.is_one_build else self.rows
+
+
+def geometric_mean(rows: list[Row]) -> float | None:
+    logs = [math.log(row.speedup) for row in rows if row.speedup and row.verdict not in ("reference", "failed")]
+    return math.exp(sum(logs) / len(logs)) if logs else None
+
+
+def by_pairing(rows: list[Row]) -> dict[tuple[str, str, str | None], list[Row]]:
+    """Rows by who is compared with whom: base, head and, for variants, the build."""
+    groups: dict[tuple[str, str, str | None], list[Row]] = {}
+    for row in rows:
+        groups.setdefault((row.base, row.head, row.build), []).append(row)
+    return groups
+
+
+def changed_rows(rows: list[Row]) -> list[Row]:
+    """Regressions first, and in each direction the largest first."""
+    return sorted((r for r in rows if r.verdict in CHANGED), key=lambda r: (r.verdict != "slower", -change_size(r)))
+
+
+def change_size(row: Row) -> float:
+    return abs(math.log(row.speedup or 1))

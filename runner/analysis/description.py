@@ -1,0 +1,105 @@
+"""What a report says about its builds, its machine and its method."""
+
+import re
+
+from runner.analysis import patches
+from runner.analysis.comparison import BuildSummary
+from runner.analysis.samples import Samples
+from runner.analysis.verdict import FALSE_ALARM_RATE
+from runner.errors import listing
+from runner.model.build import Build, Source
+from runner.model.experiment import Experiment, Machine
+from runner.model.facts import BuildFacts
+from runner.text import byte_size, count, duration
+
+_SECRET_NAME = re.compile(r"TOKEN($|_)|SECRET|PASSWORD|CREDENTIAL|_KEY$", re.IGNORECASE)
+_COMMIT_PATH = re.compile(r"[\w.-]+/[\w.-]+/commit/[0-9a-f]{40}")
+
+
+def summarize_build(build: Build, facts: BuildFacts | None) -> BuildSummary:
+    commit = build.commit
+    if commit is None and facts and re.fullmatch(r"[0-9a-f]{40}", facts.git_version):
+        commit = facts.git_version
+    # A run folder can come from a fork's workflow, so even these are checked before they go into a link.
+    path = f"{build.github}/commit/{commit}"
+    return BuildSummary(
+        name=build.name,
+        spec=build.spec,
+        backend=build.backend,
+        torch_version=facts.torch_version if facts else build.torch,
+        route=build.route,
+        origin=_origin(build),
+        commit=commit,
+        commit_url=f"https://github.com/{path}" if _COMMIT_PATH.fullmatch(path) else None,
+        python=facts.python if facts else None,
+        packages=facts.packages if facts else {},
+        env=shown_env(build.env),
+        config=facts.config if facts else "",
+        carried_onto=build.carried_onto or None,
+        patch=patches.summary(build, facts),
+        distributions=facts.distributions if facts else {},
+    )
+
+
+def shown_env(env: dict[str, str]) -> dict[str, str]:
+    return {name: "***" if _SECRET_NAME.search(name) else value for name, value in env.items()}
+
+
+def route_in_words(build: Build) -> str:
+    overlay, recompiled, parts = build.overlay, build.recompiled, []
+    if recompiled:
+        unchanged = " unchanged" if recompiled.commit == recompiled.wheel_commit else ""
+        parts.append(f"{count(len(recompiled.files), 'C++ file')} recompiled{unchanged}")
+    for files, what in ((overlay.removed, "removed"), (overlay.files, "laid over it")) if overlay else ():
+        parts += [f"{count(len(files), 'Python file')} {what}"] if files else []
+    return f"{build.origin} with {' and '.join(parts)}" if parts else build.origin
+
+
+def _origin(build: Build) -> str:
+    words = route_in_words(build)
+    if build.recipe and isinstance(build.recipe.torchvision, Source):
+        words += f", with torchvision compiled from {build.recipe.torchvision.commit[:10]}"
+    return words + (", from the cache" if build.from_cache else "")
+
+
+def machine_names(experiment: Experiment) -> list[str]:
+    """For each shard of a merged run, but only if they did not all have one machine."""
+    distinct = list(dict.fromkeys(machine.id for machine in experiment.shard_machines))
+    return [f"machine {distinct.index(m.id) + 1}" for m in experiment.shard_machines] if len(distinct) > 1 else []
+
+
+def describe_machines(experiment: Experiment, samples: Samples) -> list[str]:
+    if names := machine_names(experiment):
+        first = {name: names.index(name) for name in names}
+        return [f"{name}: {_machine(experiment.shard_machines[at], samples, at + 1)}" for name, at in first.items()]
+    return [_machine(experiment.machine, samples, None)] if experiment.machine else []
+
+
+def _machine(machine: Machine, samples: Samples, shard: int | None) -> str:
+    parts = count(len(machine.cpus), "CPU"), byte_size(machine.memory_bytes), f"{machine.system} {machine.architecture}"
+    records = [record for record in samples.builds if shard in (None, record.shard)]
+    if not records:
+        return ", ".join(parts)
+    facts = records[0].facts
+    settings = {f"{count(r.threads, 'thread')} on CPU {listing(r.facts.cpus, 64) or 'any'}": None for r in records}
+    text = f"{', '.join([facts.cpu_model, *parts])}; {'; '.join(settings)}"
+    if facts.gpu:
+        details = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in facts.gpu.items() if name != "name")
+        text += f"; GPU {facts.gpu.get('name')} ({details})"
+    return text
+
+
+def describe_method(experiment: Experiment, samples: Samples) -> list[str]:
+    options = experiment.options
+    allocator = {
+        "steady": "a steady allocator (glibc keeps freed memory, which hides page-fault costs)",
+        "system": "the system's allocator",
+    }[options.allocator]
+    cache = " and a cold L2 cache" if options.cold_l2 else ""
+    return [
+        f"The sides took turns in short blocks, in random order on the same CPUs, with {allocator}{cache}: "
+        f"up to {count(samples.last_round, 'round')} of fresh processes, in {duration(samples.seconds)}.",
+        f"Speed-up is base time over head time, with a 95% interval over the rounds. Faster and slower are past "
+        f"{options.threshold_percent:g}%, with a {FALSE_ALARM_RATE:.0%} chance of any false alarm among "
+        f"{count(experiment.comparisons, 'ratio')}; same has its whole interval within {options.threshold_percent:g}%.",
+    ]

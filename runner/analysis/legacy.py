@@ -1,0 +1,151 @@
+"""A comparison from pickles in the older layout. They are unpaired, so they get no verdicts."""
+
+import math
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.analysis.comparison import BuildSummary, Comparison, Row, Time
+from runner.analysis.verdict import standard_deviation
+from runner.analysis.warnings import differing, stated_in
+from runner.errors import InputError
+from runner.model.experiment import FORMAT_1_METRICS
+from runner.model.measurements import Results
+
+_UNPAIRED = (
+    "These times are unpaired, and each comes from one process. "
+    "Noise cannot be told from change, so there are no verdicts."
+)
+_METHOD = (
+    "Speed-up is the ratio of the medians. Its spread follows from the two standard deviations, and is no interval."
+)
+
+# A table, a thread count and a row.
+_Place = tuple[str, int, str]
+
+
+def compare_pickles(
+    loaded: Sequence[tuple[Path, Results]], head_column: str | None, base_column: str | None, heading: str | None
+) -> Comparison:
+    paths, files = [path for path, _ in loaded], [file for _, file in loaded]
+    stems = [path.stem for path in paths]
+    names = [stem if stems.count(stem) == 1 else f"{stem} #{number}" for number, stem in enumerate(stems, 1)]
+    columns = [list(dict.fromkeys(m.column for m in file.measurements)) for file in files]
+    pairs = _chosen_pair(columns, head_column, base_column) if head_column or base_column else _obvious_pairs(columns)
+    # Two builds can have one version string, and must not fall into one column for that.
+    ambiguous = {head[1] for head, base in pairs if head[1] == base[1]}
+
+    def heading_of(file: int, column: str) -> str:
+        return f"{column} [{names[file]}]" if column in ambiguous else column
+
+    pooled: dict[tuple[_Place, str], list[float]] = defaultdict(list)
+    owner: dict[str, str] = {}
+    for position, file in enumerate(files):
+        for m in file.measurements:
+            pooled[(m.table, m.threads, m.row), heading_of(position, m.column)] += m.seconds
+            owner.setdefault(heading_of(position, m.column), names[position])
+    compared = {heading_of(*side) for pair in pairs for side in pair}
+    times = {key: _time(*key, seconds, owner[key[1]], key[1] not in compared) for key, seconds in pooled.items()}
+    rows = [
+        _row(place, [times.get((place, heading_of(*side))) for side in (base, head)], names[base[0]], names[head[0]])
+        for place in dict.fromkeys(place for place, _ in times)
+        for head, base in pairs
+        if any((place, heading_of(*side)) in times for side in (head, base))
+    ]
+    (head_file, _), (base_file, _) = pairs[0]
+    differences = ", ".join(differing(*(stated_in(files[file].torch_config) for file in (base_file, head_file))))
+    return Comparison(
+        builds=[
+            BuildSummary(name, path.name, None, file.torch_version, config=file.torch_config, origin="a pickle")
+            for name, path, file in zip(names, paths, files, strict=True)
+        ],
+        rows=rows,
+        variant_rows=[],
+        times=list(times.values()),
+        metrics=FORMAT_1_METRICS,
+        warnings=[_UNPAIRED, *([f"The builds also differ in: {differences}."] if differences else [])],
+        method=[_METHOD],
+        ratio_heading=(heading or "") if len(pairs) == 1 else "",
+    )
+
+
+# A file's position and one of its columns.
+_Column = tuple[int, str]
+
+
+def _real_columns(columns: list[list[str]]) -> str:
+    return "The columns:" + "".join(f"\n  {name!r}" for name in dict.fromkeys(c for file in columns for c in file))
+
+
+def _chosen_pair(columns: list[list[str]], head: str | None, base: str | None) -> list[tuple[_Column, _Column]]:
+    if not head or not base:
+        raise InputError("--col1 and --col2 go together.", _real_columns(columns))
+    holders = [[position for position, file in enumerate(columns) if name in file] for name in (head, base)]
+    for name, found in zip((head, base), holders, strict=True):
+        if not found:
+            raise InputError(f"There is no column {name!r}.", _real_columns(columns))
+    if head == base and len(holders[0]) < 2:
+        raise InputError("--col1 and --col2 are the same column.", _real_columns(columns))
+    return [((holders[0][0], head), (holders[1][-1], base))]
+
+
+def _obvious_pairs(columns: list[list[str]]) -> list[tuple[_Column, _Column]]:
+    """The first file is the head."""
+    if len(columns) == 2:
+        own = [[name for name in columns[side] if name not in columns[1 - side]] for side in (0, 1)]
+        if not any(own):
+            own = [[name for name in file if not name.startswith("Pillow")] for file in columns]
+        if len(own[0]) == len(own[1]) == 1:
+            return [((0, own[0][0]), (1, own[1][0]))]
+        by_variant = [{_variant(name): name for name in file} for file in own]
+        shared = [variant for variant in by_variant[0] if variant in by_variant[1] and not variant.startswith("Pillow")]
+        if shared and all(len(named) == len(file) for named, file in zip(by_variant, own, strict=True)):
+            return [((0, by_variant[0][variant]), (1, by_variant[1][variant])) for variant in shared]
+    raise InputError(
+        "It is not obvious which columns to compare: give --col1 (the head) and --col2.", _real_columns(columns)
+    )
+
+
+def _variant(column: str) -> str:
+    return re.sub(r" \(.*", "", column)
+
+
+def _time(place: _Place, column: str, seconds: list[float], build: str, is_reference: bool) -> Time:
+    return Time(
+        matrix=place[0],
+        case={},
+        label=place[2],
+        variant=_variant(column),
+        threads=place[1],
+        build=build,
+        column=column,
+        seconds=statistics.median(seconds),
+        deviation_seconds=standard_deviation(seconds, statistics.fmean(seconds)),
+        is_reference=is_reference,
+    )
+
+
+def _row(place: _Place, sides: list[Time | None], base_name: str, head_name: str) -> Row:
+    (base, head), speedup, spread = sides, None, None
+    if base and head and base.seconds and head.seconds:
+        speedup = base.seconds / head.seconds
+        spread = speedup * math.hypot(*((side.deviation_seconds or 0) / (side.seconds or 1) for side in (base, head)))
+    present = head or base
+    return Row(
+        matrix=place[0],
+        case={},
+        label=place[2],
+        variant=present.variant if present else "",
+        threads=place[1],
+        base=base_name,
+        head=head_name,
+        base_seconds=base.seconds if base else None,
+        head_seconds=head.seconds if head else None,
+        speedup=speedup,
+        low=None,
+        high=None,
+        verdict=None,
+        spread=spread,
+    )

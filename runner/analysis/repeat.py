@@ -1,0 +1,60 @@
+"""The command that repeats a run, with its builds pinned and without local paths."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+
+from runner.analysis.description import shown_env
+from runner.environments.backends import CONTAINERS
+from runner.model.build import Build, Source
+from runner.model.experiment import Experiment
+
+_FLAGS = {
+    "only": "--only",
+    "overrides": "--set",
+    "device": "--device",
+    "cuda": "--cuda",
+    "threads": "--threads",
+    "threshold_percent": "--threshold",
+    "allocator": "--allocator",
+    "cold_l2": "--cold-l2",
+    "budget_seconds": "--budget",
+    "timeout_seconds": "--timeout",
+    "allow_output_changes": "--allow-output-changes",
+}
+
+
+def repeat_command(experiment: Experiment) -> str:
+    builds, changed = experiment.builds, experiment.options.model_dump(exclude_defaults=True)
+    words = ["runner", "ab" if len(builds) > 1 else "run"]
+    for position, build in enumerate(builds):
+        flag = "--build" if len(builds) == 1 else "--head" if position else "--base"
+        words += [flag, build.public_spec or build.pinned_spec]
+    for prefix, build in zip(("--base-", "--head-") if len(builds) > 1 else ("--",), builds, strict=False):
+        words += option_words(f"{prefix}env", shown_env(build.env)) + option_words(f"{prefix}with", _extras(build))
+    words += [word for matrix in experiment.matrices for word in matrix.arguments]
+    from_source = any(build.is_compiled for build in builds) and not any(build.route == "patch" for build in builds)
+    words += option_words("--from-source", from_source) or option_words("--exact", experiment.exact)
+    words += option_words("--build-env", shown_env(experiment.build_env))
+    words += option_words("--backend", {build.backend for build in builds if build.recipe} - {CONTAINERS})
+    if "threads" in changed:
+        changed["threads"] = ",".join(map(str, changed["threads"]))
+    return shlex.join([*words, *(w for name, flag in _FLAGS.items() for w in option_words(flag, changed.get(name)))])
+
+
+def option_words(flag: str, value: object) -> list[str]:
+    if value is None or isinstance(value, bool):
+        return [flag] if value else []
+    if isinstance(value, Mapping):
+        value = [f"{name}={item}" for name, item in value.items()]
+    values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    return [
+        word
+        for one in values
+        for word in (flag, f"{one:f}".rstrip("0").rstrip(".") if isinstance(one, float) else str(one))
+    ]
+
+
+def _extras(build: Build) -> list[str]:
+    if build.recipe and isinstance(vision := build.recipe.torchvision, Source):
+        return [*(text for text in build.extras if not text.startswith("torchvision")), f"torchvision@{vision.commit}"]
+    return list(build.extras)

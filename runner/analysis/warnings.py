@@ -1,0 +1,126 @@
+"""What can bias a result or weakens it: differences between the builds, and trouble with the machine."""
+
+import math
+import re
+import statistics
+from collections.abc import Sequence
+
+from runner.analysis import patches
+from runner.analysis.comparison import Row
+from runner.analysis.samples import Samples
+from runner.analysis.verdict import FIRST_LOOK
+from runner.errors import listing
+from runner.model.build import Build
+from runner.model.experiment import Experiment
+from runner.model.facts import BuildFacts
+from runner.text import count, duration
+
+_CONFIG_FACTS = {
+    "compiler": r"^\s*- ((?:GCC|clang|MSVC) [\d.]+)",
+    "BLAS": r"BLAS_INFO=(\w+)",
+    "MKL": r"Math Kernel Library Version ([\d.]+)",
+    "oneDNN": r"(?:MKL-DNN|oneDNN) v([\d.]+)",
+    "OpenMP": r"- OpenMP (\d+)",
+    "CPU capability": r"CPU capability usage: (.+)",
+    "build type": r"BUILD_TYPE=(\w+)",
+}
+_ROUNDS_TO_BLAME_NOISE = 8
+_NOISY_SHARE = 0.25
+
+
+WHEEL_AGAINST_SOURCE = (
+    "A wheel is compared with a source build, so the compiler and its flags differ along with the code. "
+    "Use --base merge-base to build both the same way."
+)
+
+
+def pairs_a_wheel_with_source(builds: Sequence[Build]) -> bool:
+    base, *heads = builds
+    return any((base.is_wheel and head.is_compiled) or (base.is_compiled and head.is_wheel) for head in heads)
+
+
+def warnings_for(
+    experiment: Experiment, samples: Samples, all_facts: Sequence[BuildFacts | None], rows: list[Row]
+) -> list[str]:
+    builds, device, warnings = experiment.builds, experiment.options.device, _completeness(experiment, samples, rows)
+    for head, facts in zip(builds[1:], all_facts[1:], strict=True):
+        if facts and (first := all_facts[0]):
+            differences = differing(_conditions(builds[0], first, device), _conditions(head, facts, device))
+            others = [text for text in _packages_differing(first, facts) if text.split()[0] not in facts.packages]
+            if text := ", ".join(filter(None, [*differences, listing(others, 5)])):
+                warnings.append(f"{builds[0].name} and {head.name} also differ in: {text}.")
+    warnings += [WHEEL_AGAINST_SOURCE] * pairs_a_wheel_with_source(builds) + patches.warnings(builds, all_facts)
+    for build, facts in zip(builds, all_facts, strict=True):
+        if facts and facts.debug:
+            warnings.append(f"{build.name} is a debug build.")
+    crowded = {(record.threads, len(record.facts.cpus)) for record in samples.builds}
+    for threads, cpus in sorted(pair for pair in crowded if pair[0] > pair[1] > 0):
+        warnings.append(f"{threads} threads shared {count(cpus, 'CPU')}, so those times include waiting for one.")
+    return warnings + _noise(rows, experiment.options.threshold_percent)
+
+
+def stated_in(config: str) -> dict[str, str]:
+    found = {name: re.findall(pattern, config, re.MULTILINE) for name, pattern in _CONFIG_FACTS.items()}
+    # A clang build also names the GCC that it poses as, first.
+    return {name: matches[-1].strip() if matches else "none" for name, matches in found.items()}
+
+
+def differing(base: dict[str, str], head: dict[str, str]) -> list[str]:
+    return [f"{name} {base[name]} → {head[name]}" for name in base if base[name] != head.get(name, base[name])]
+
+
+def package_differences(builds: Sequence[Build], all_facts: Sequence[BuildFacts | None]) -> list[str]:
+    heads = zip(builds[1:], all_facts[1:], strict=True)
+    found = {head.name: _packages_differing(all_facts[0], facts) for head, facts in heads}
+    return [f"{builds[0].name} → {name}: {', '.join(texts)}" for name, texts in found.items() if texts]
+
+
+def _packages_differing(base: BuildFacts | None, head: BuildFacts | None) -> list[str]:
+    if not (base and head and base.distributions and head.distributions):
+        return []
+    names = sorted({*base.distributions, *head.distributions} - {"torch"})
+    return differing(*({name: side.distributions.get(name, "none") for name in names} for side in (base, head)))
+
+
+def _conditions(build: Build, facts: BuildFacts, device: str) -> dict[str, str]:
+    return {
+        **stated_in(facts.config),
+        "debug build": "yes" if facts.debug else "no",
+        "Python": facts.python,
+        **{name: version for name, version in facts.packages.items() if name != "torchvision"},
+        **({"CUDA": facts.gpu.get("cuda", "")} if device == "cuda" else {}),
+        "backend": build.backend,
+    }
+
+
+def _completeness(experiment: Experiment, samples: Samples, rows: list[Row]) -> list[str]:
+    warnings = []
+    if samples.end is None:
+        warnings.append("This report is partial: the run did not finish. `runner resume` finishes it.")
+    elif samples.end.reason == "budget":
+        short = sum(row.verdict == "inconclusive" and len(row.samples) < _ROUNDS_TO_BLAME_NOISE for row in rows)
+        if short:
+            budget = duration(samples.end.budget_seconds)
+            warnings.append(f"The budget of {budget} left {count(short, 'row')} with too few rounds. Raise --budget.")
+        if unseen := sum(samples[case].probes is None for case in experiment.cases):
+            warnings.append(f"{count(unseen, 'case')} never ran, and the outputs of those are unchecked.")
+    if shard := experiment.shard:
+        warnings.append(f"This is shard {shard.index} of {shard.count}. `runner merge` joins the shards.")
+    return warnings
+
+
+def _noise(rows: list[Row], threshold_percent: float) -> list[str]:
+    judged = [row for row in rows if row.verdict not in ("reference", "failed") and len(row.samples) >= FIRST_LOOK]
+    margins = [
+        math.sqrt(row.high / row.low) - 1
+        for row in judged
+        if row.verdict == "inconclusive" and row.low and row.high and len(row.samples) >= _ROUNDS_TO_BLAME_NOISE
+    ]
+    too_wide = [margin for margin in margins if margin > threshold_percent / 100]
+    if not too_wide or len(too_wide) < _NOISY_SHARE * len(judged):
+        return []
+    return [
+        f"The machine is too noisy for a {threshold_percent:g}% threshold: "
+        f"{len(too_wide)} of {count(len(judged), 'row')} ended with intervals of about "
+        f"±{statistics.median(too_wide):.1%}. Quiet it, or raise --budget or --threshold."
+    ]

@@ -1,0 +1,141 @@
+"""`runner.compare` and `runner.load_run`. What stands here is public, and keeps working in every later release."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import click
+from pydantic import BaseModel, Field
+
+from runner.analysis.compare import exit_code
+from runner.analysis.repeat import option_words
+from runner.cli.measuring import ab
+from runner.errors import ExitCode, InputError
+from runner.errors import RunnerError as RunnerError
+from runner.report import markdown
+from runner.report.data import json_fields
+from runner.store.folder import RunFolder
+from runner.workflows import run
+from runner.workflows.publish import comparison_of
+from runner.workflows.request import RunRequest
+
+_Path = str | os.PathLike[str]
+_Texts = str | Sequence[str]
+
+
+class Row(BaseModel, frozen=True, extra="allow"):
+    """A row of `report.json`. docs/reports.md explains the fields."""
+
+    matrix: str
+    case: dict[str, Any]
+    case_id: str
+    label: str
+    variant: str
+    threads: int
+    base: str
+    head: str
+    build: str | None
+    base_seconds: float | None
+    head_seconds: float | None
+    speedup: float | None
+    low: float | None
+    high: float | None
+    samples: tuple[float, ...]
+    verdict: Literal["faster", "slower", "same", "inconclusive", "failed", "reference"]
+    outputs: Literal["match", "differ", "unchecked"]
+    outputs_note: str | None
+    max_error: float | None
+    error: str | None
+    base_peak_bytes: int | None
+    head_peak_bytes: int | None
+    base_compile_seconds: float | None
+    head_compile_seconds: float | None
+    machine: str | None
+
+
+class Result(BaseModel, frozen=True):
+    folder: Path
+    rows: tuple[Row, ...]
+    variant_rows: tuple[Row, ...]
+    warnings: tuple[str, ...]
+    partial: bool
+    # What `runner ab` exits with.
+    exit_code: int
+    markdown: str = Field(repr=False)
+
+
+def compare(
+    *,
+    base: str | None = None,
+    head: _Texts = (),
+    matrix: _Path | Sequence[_Path] = (),
+    stmt: str | None = None,
+    setup: str | None = None,
+    only: _Texts = (),
+    set: _Texts = (),
+    threads: int | Sequence[int] | None = None,
+    base_name: str | None = None,
+    head_name: _Texts = (),
+    env: Mapping[str, str] | None = None,
+    base_env: Mapping[str, str] | None = None,
+    head_env: Mapping[str, str] | None = None,
+    with_: _Texts = (),
+    base_with: _Texts = (),
+    head_with: _Texts = (),
+    device: Literal["cpu", "cuda"] | None = None,
+    cuda: str | None = None,
+    backend: str | None = None,
+    python: str | None = None,
+    exact: bool = False,
+    from_source: bool = False,
+    build_env: Mapping[str, str] | None = None,
+    out: _Path | None = None,
+    cpus: str | int | Sequence[int] | None = None,
+    timeout: float | str | None = None,
+    allocator: Literal["steady", "system"] | None = None,
+    threshold: float | None = None,
+    budget: float | str | None = None,
+    cold_l2: bool = False,
+    fail_on: Literal["regression"] | None = None,
+    allow_output_changes: bool = False,
+    collect_code: bool = False,
+    comment: int | None = None,
+    repo: str | None = None,
+    shard: str | None = None,
+    pins: _Path | None = None,
+    slurm: int | None = None,
+    slurm_option: Mapping[str, str] | None = None,
+) -> Result:
+    """Does what `runner ab` does, with its options as keywords. Raises RunnerError where that exits with 2 or 3."""
+    # Through the command's own parser, so that both have the same defaults, settings and checks.
+    keywords, words = dict(locals()), []
+    for name, value in keywords.items():
+        if name in ("threads", "cpus") and isinstance(value, Iterable) and not isinstance(value, str):
+            value = ",".join(map(str, value)) or None
+        words += option_words("--" + name.strip("_").replace("_", "-"), value)
+    try:
+        parameters = ab.make_context("ab", words).params
+    except click.UsageError as error:
+        raise InputError(error.format_message()) from None
+    return _result(run.start(RunRequest.of(parameters), lambda text: None))
+
+
+def load_run(path: _Path) -> Result:
+    """Opens a run folder of any release, and changes nothing in it."""
+    comparison = comparison_of(folder := RunFolder.open(Path(path).expanduser()))
+    code = ExitCode.INTERRUPTED if comparison.is_partial else exit_code(comparison, folder.experiment.options)
+    return _result(run.Outcome(folder, comparison, code))
+
+
+def _result(outcome: run.Outcome) -> Result:
+    folder, comparison, code = outcome
+    return Result(
+        folder=folder.path,
+        rows=tuple(Row(**json_fields(row, comparison.metrics)) for row in comparison.rows),
+        variant_rows=tuple(Row(**json_fields(row, comparison.metrics)) for row in comparison.variant_rows),
+        warnings=tuple(comparison.warnings),
+        partial=comparison.is_partial,
+        exit_code=code.value,
+        markdown=markdown.render(comparison),
+    )

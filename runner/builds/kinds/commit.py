@@ -1,0 +1,36 @@
+"""`git:REF`, and a SHA."""
+
+import re
+
+from runner.builds.spec import GIT_REF, CommitKind, Resolution, Revision, Spec, check_ref
+from runner.model.build import PinnedTorch
+
+
+class Ref(CommitKind):
+    name, forms = "git", "git:REF"
+    can_be_bisected = True
+
+    def checked(self, value: str) -> str:
+        return check_ref(value)
+
+    def hint(self, typed: str) -> str:
+        return f"For a branch or a tag, write git:{typed}." if GIT_REF.fullmatch(typed) else ""
+
+    def default_name(self, spec: Spec, pinned: PinnedTorch) -> str:
+        return spec.value
+
+    def revision(self, spec: Spec, run: Resolution, base_source: str | None) -> Revision:
+        return Revision(spec, run.catalog.torch_repository.resolve(spec.value))
+
+
+class Sha(Ref):
+    name, forms = "sha", "a commit SHA"
+
+    def parse(self, typed: str) -> Spec | None:
+        return Spec(typed, self, typed.lower()) if re.fullmatch(r"[0-9a-fA-F]{7,40}", typed) else None
+
+    def hint(self, typed: str) -> str:
+        return ""
+
+    def default_name(self, spec: Spec, pinned: PinnedTorch) -> str:
+        return spec.value[:10]

@@ -1,0 +1,37 @@
+"""`merge-base`: where the heads branched off."""
+
+from collections.abc import Sequence
+
+from runner.builds.refs import branch_point
+from runner.builds.spec import CommitKind, Resolution, Revision, Spec
+from runner.console import notice
+from runner.errors import InputError
+from runner.model.build import PinnedTorch
+
+
+class MergeBase(CommitKind):
+    name = forms = "merge-base"
+    follows_heads = True
+
+    def parse(self, typed: str) -> Spec | None:
+        return Spec(typed, self) if typed == self.name else None
+
+    def check_place(self, position: int, specs: Sequence[Spec]) -> None:
+        if position or len(specs) == 1:
+            raise InputError("merge-base can only be the --base of a comparison.", "Give a commit instead.")
+        if not all(head.kind.has_history for head in specs[1:]):
+            raise InputError("merge-base needs heads that are commits.", "Use a SHA, git:REF, pr:N or worktree.")
+
+    def default_name(self, spec: Spec, pinned: PinnedTorch) -> str:
+        return pinned.pinned_spec if pinned.pinned_spec.startswith("nightly") else spec.text
+
+    def revision(self, spec: Spec, run: Resolution, base_source: str | None) -> Revision:
+        repository, points = run.catalog.torch_repository, set()
+        for head in map(run.revision, dict.fromkeys(run.specs[1:])):
+            if (point := branch_point(head, repository)) == head.commit:
+                notice(f"{head.spec} has already landed, so merge-base is its parent.")
+                point = repository.resolve(f"{point}^")
+            points.add(point)
+        if len(points) > 1:
+            notice("The heads branched off at different commits, so merge-base is the last that all share.")
+        return Revision(spec, repository.git("merge-base", "--octopus", *sorted(points)))

@@ -1,0 +1,81 @@
+"""One version of each package for all sides of a run, wherever their requirements allow, from `uv pip compile`."""
+
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from uv import find_uv_bin
+
+from runner.builds.catalog import DoesNotFit
+from runner.builds.platform import Platform
+from runner.console import notice
+from runner.errors import ServiceError
+from runner.model.frozen import content_key
+from runner.scratch import cache_dir, scratch_dir, write_atomically
+from runner.services import network
+from runner.text import one_line, without_credentials
+
+# These are chosen by the spec, so no other package may bring them in.
+_NEVER = "torch ; sys_platform == 'never'\ntorchvision ; sys_platform == 'never'\n"
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What one side's environment needs beside torch itself."""
+
+    # Every build has these, so a Python without them does not fit.
+    basics: tuple[str, ...]
+    others: tuple[str, ...]
+    # The names whose versions the user chose. Another side does not follow those: the difference is the point.
+    chosen: frozenset[str]
+    index: str
+
+
+def lock_together(sides: Sequence[Needs], platform: Platform) -> list[dict[str, str]]:
+    """Each side prefers what the one before it got. Then the earlier ones follow wherever a later one had no choice."""
+    distinct = list(dict.fromkeys(sides))
+    locks: dict[Needs, dict[str, str]] = {}
+    preferred: dict[str, str] = {}
+    for side in (*distinct, *reversed(distinct[:-1])):
+        if side not in locks or any(preferred.get(name, own) != own for name, own in locks[side].items()):
+            locks[side] = _lock(side, preferred, platform)
+            preferred |= {name: version for name, version in locks[side].items() if name not in side.chosen}
+    return [locks[side] for side in sides]
+
+
+def _lock(side: Needs, preferred: dict[str, str], platform: Platform) -> dict[str, str]:
+    try:
+        return _compile([*side.basics, *side.others], side.index, preferred, platform)
+    except DoesNotFit as failure:
+        # A source package would have to run on the host to say what it needs, so that is left to the installer.
+        versions = _compile(list(side.basics), side.index, preferred, platform)
+        notice(f"Not all versions can be fixed ahead, so the report will name any that differ. {failure.cause}")
+        return {name: version for name, version in versions.items() if name not in side.chosen}
+
+
+def _compile(requirements: list[str], index: str, preferred: dict[str, str], platform: Platform) -> dict[str, str]:
+    memo = cache_dir("indexes") / f"{content_key(requirements, index, preferred, str(platform))}.lock"
+    target = [f"--python-platform={platform.architecture}-manylinux_2_36"] if platform.linux_architecture else []
+    with scratch_dir() as folder:
+        # uv takes what the output file holds as its preferences.
+        (folder / "lock").write_text("".join(f"{name}=={version}\n" for name, version in preferred.items()))
+        (folder / "needs").write_text("\n".join(requirements))
+        (folder / "never").write_text(_NEVER)
+        command = [
+            *(find_uv_bin(), "pip", "compile", "needs", "--overrides=never", "--output-file=lock", "--no-config"),
+            *("--quiet", "--no-header", "--no-annotate", "--no-build", "--index-strategy=unsafe-best-match"),
+            *(f"--python={sys.executable}", f"--python-version={platform.python}", *target),
+        ]
+        result = subprocess.run(command, cwd=folder, env=network.uv_environment(index), capture_output=True, text=True)
+        reason = one_line(re.sub(r"^error:|[×╰├─▶│]", "", without_credentials(result.stderr)), 300)
+        if not result.returncode:
+            write_atomically(memo, (folder / "lock").read_bytes())
+        elif "No solution found" in reason and not memo.exists():
+            raise DoesNotFit(reason)
+        elif not memo.exists():
+            raise ServiceError(f"The packages' versions cannot be chosen: {reason}", "Check the network and the index.")
+        else:
+            notice(f"Using the packages' versions from an earlier run. {reason}")
+    return dict(re.findall(r"^([\w.-]+)==(\S+)", memo.read_text(), re.MULTILINE))

@@ -1,0 +1,81 @@
+"""Completes the recipes of a run with all that is installed beside torch."""
+
+from collections.abc import Sequence
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from runner.builds import published, source, wheels
+from runner.builds.catalog import Catalog
+from runner.builds.extras import Extras
+from runner.builds.lock import Needs, lock_together
+from runner.builds.options import BuildOptions
+from runner.builds.spec import Resolution, Spec
+from runner.builds.vision import choose_vision
+from runner.model.build import PinnedTorch, Recipe, Source, WheelFile
+
+# A torch whose recipe is complete, and the version of its torchvision.
+WithVision = tuple[PinnedTorch, str | None]
+# Before this, torch needs numpy 1 and the `pkg_resources` of an older setuptools.
+_FIRST_MODERN_TORCH = Version("2.3.0.dev0")
+# Of a commit's requirements.txt, what its wheel will ask for.
+_AT_RUN_TIME = ("filelock", "fsspec", "jinja2", "networkx", "sympy", "typing-extensions")
+
+
+def with_packages(
+    sides: Sequence[tuple[Spec, PinnedTorch, Extras]], run: Resolution, options: BuildOptions
+) -> list[WithVision]:
+    numpy = "numpy<2" if any(_is_old(torch, run.catalog) for _, torch, _ in sides) else "numpy"
+    drafts: dict[int, tuple[Recipe, str | None]] = {}
+    needs = []
+    for position, (spec, torch, extras) in enumerate(sides):
+        if torch.recipe is None:
+            continue
+        vision, version = choose_vision(spec, torch, extras, run, options)
+        basics = (numpy, "pillow", "setuptools<70" if _is_old(torch, run.catalog) else "setuptools")
+        chosen = frozenset(name for name, wanted in extras.requirements.items() if wanted.specifier)
+        packages = {Requirement(text).name: text for text in (*basics, *["requests"] * bool(vision))}
+        packages |= {n: str(r) for n, r in extras.requirements.items() if n in chosen or r.extras or n not in packages}
+        packages.pop("torchvision", None)  # it is installed without its dependencies
+        others = (*(text for name, text in packages.items() if name != "pillow-simd"), *_needs_of(torch, run))
+        needs.append(Needs(tuple(text for text in basics if text in others), others, chosen, torch.recipe.index))
+        is_compiled = isinstance(vision, Source)
+        recipe = torch.recipe.replace(
+            torchvision=vision,
+            packages=[text for name, text in packages.items() if name != "pillow" or "pillow-simd" not in packages],
+            toolchain=torch.recipe.toolchain or extras.compiler or is_compiled or "pillow-simd" in packages,
+            cuda_toolkit=run.catalog.cuda_version if is_compiled else torch.recipe.cuda_toolkit,
+        )
+        drafts[position] = recipe, version
+    complete: list[WithVision] = [(torch, None) for _, torch, _ in sides]
+    for (position, (recipe, version)), lock in zip(drafts.items(), lock_together(needs, run.platform), strict=True):
+        complete[position] = sides[position][1].replace(recipe=_locked(recipe, lock)), version
+    return complete
+
+
+def _locked(recipe: Recipe, versions: dict[str, str]) -> Recipe:
+    pins = {name: f"{name}=={version}" for name, version in versions.items()}
+    # torchvision is compiled against this numpy, and `runner build` prints these two.
+    shown = {"numpy": pins.get("numpy"), "numpy<2": pins.get("numpy"), "pillow": pins.get("pillow")}
+    return recipe.replace(packages=sorted(shown.get(text) or text for text in recipe.packages), locked=[*pins.values()])
+
+
+def _needs_of(torch: PinnedTorch, run: Resolution) -> list[str]:
+    package = torch.recipe and torch.recipe.torch
+    if isinstance(package, Source):
+        listed = source.requirements_in(run.catalog.torch_repository, package.commit, "requirements.txt")
+        return [str(wanted) for wanted in listed if canonicalize_name(wanted.name) in _AT_RUN_TIME]
+    if isinstance(package, WheelFile) and not package.url:
+        return list(map(str, wheels.requirements(wheels.metadata(wheels.fetch(package)))))
+    version = Version(torch.torch or "")
+    on_the_index = published.index_for(version, run.catalog).wheels("torch", run.platform)
+    return list(map(str, next(wheel for wheel in on_the_index if wheel.version == version).requirements()))
+
+
+def _is_old(torch: PinnedTorch, catalog: Catalog) -> bool:
+    stated = None if torch.torch or not torch.commit else catalog.torch_repository.read(torch.commit, "version.txt")
+    try:
+        return Version(torch.torch or (stated or b"").decode(errors="replace")) < _FIRST_MODERN_TORCH
+    except InvalidVersion:
+        return False

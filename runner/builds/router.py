@@ -1,0 +1,162 @@
+"""Commits, each by the cheapest route that is faithful to it.
+
+1. Its whole difference from a wheel is patched in.
+2. Its own change is carried onto a nightly, and patched in.
+3. Its tree is compiled.
+"""
+
+import sys
+from dataclasses import replace
+
+from packaging.version import Version
+
+from runner.builds import published, source, wheels
+from runner.builds.options import BuildOptions, Target
+from runner.builds.patch import changes
+from runner.builds.patch.routes import CommitRoute, PatchRoutes
+from runner.builds.patch.scope import Limits, Scope, Unpatchable
+from runner.builds.patch.wheel import KnownWheel, patched
+from runner.builds.refs import branch_point
+from runner.builds.spec import CommitKind, ReadyKind, Resolution, Revision, Spec
+from runner.model.build import Change, PinnedTorch, Recipe, Source
+
+
+def _recompiled(routes: list[CommitRoute]) -> set[str]:
+    return {file for route in routes for file in route.scope.recompiled}
+
+
+class CommitRouter:
+    def __init__(self, run: Resolution, options: BuildOptions, target: Target, ready: dict[Spec, PinnedTorch]) -> None:
+        """`ready` has the run's other specs."""
+        self._run, self._options, self._target, self._ready = run, options, target, ready
+        self._repository, platform = run.catalog.torch_repository, run.platform
+        self._must_compile = bool(options.from_source or options.flags)
+        is_supported = platform.architecture == "x86_64" and (platform.linux_architecture or sys.platform == "linux")
+        no_cpp = options.no_cpp_patches or ("" if is_supported else "C++ is patched in only on x86-64 Linux")
+        limits = Limits(run.catalog.device, no_cpp, options.refused_files)
+        self._patches = PatchRoutes(run.catalog, platform, limits, self._has_vision)
+
+    def route(self, specs: list[Spec]) -> dict[Spec, PinnedTorch]:
+        """The base is among those returned where it gets files recompiled."""
+        run, base = self._run, self._run.specs[0]
+        if base not in self._ready:
+            start = run.revision(base).commit if isinstance(base.kind, CommitKind) else None
+            revisions = [run.revision(spec, None if spec == base else start) for spec in specs]
+            return dict(zip(specs, self._together(revisions), strict=True))
+        # Against a base that is no commit, each head takes its own route.
+        assert isinstance(base.kind, ReadyKind)
+        wheel = base.kind.source(self._ready[base], run)
+        routes = {
+            spec: self._route_beside(wheel, run.revision(spec, wheel.commit if wheel else None)) for spec in specs
+        }
+        files, start = _recompiled(list(routes.values())), wheel.commit if wheel else ""
+        pinned = {
+            spec: self._pin(route, files if route.wheel is wheel else set(), start) for spec, route in routes.items()
+        }
+        return {base: self._recompiled_base(wheel, files), **pinned} if wheel and files else pinned
+
+    def _together(self, revisions: list[Revision]) -> list[PinnedTorch]:
+        """One route for all of them, on one wheel if any, so that only their code differs."""
+        base, *heads = revisions
+        routes = self._own_trees(revisions, self._patches)
+        files = _recompiled(routes)
+        is_ready = not files if routes[0].wheel else all(self._is_compiled(route.commit) for route in routes)
+        if base.spec.kind.follows_heads and not (is_ready or self._options.exact or self._must_compile):
+            try:
+                carried = self._patches.carried_onto_any_nightly(base, heads)
+                # The commits' own trees win unless they compile more.
+                if not routes[0].wheel or len(_recompiled(carried)) < len(files):
+                    return self._against_a_stand_in(carried)
+            except Unpatchable as obstacle:
+                if not routes[0].wheel:
+                    reason = f"the change cannot be carried onto a nightly, as {obstacle}"
+                    routes = [replace(route, reason=reason) for route in routes]
+        return [self._pin(route, files, base.commit if heads else "") for route in routes]
+
+    def _route_beside(self, wheel: KnownWheel | None, head: Revision) -> CommitRoute:
+        why_not = ""
+        if wheel and not self._must_compile:
+            has_a_branch = wheel.file is None and head.spec.kind.has_history  # only a nightly lies on main
+            try:
+                route = self._patches.whole(wheel, head)
+                return self._patches.with_mains_share(route) if has_a_branch else route
+            except Unpatchable as whole:
+                why_not = f"its difference from {wheel.pinned.pinned_spec} cannot be patched in, as {whole}"
+            if has_a_branch and not self._options.exact:
+                try:
+                    carried = self._patches.carried(wheel, head)
+                    return replace(carried, reason=f"{why_not}; its own change can")
+                except Unpatchable as own:
+                    is_repeated = why_not.endswith(str(own))
+                    why_not += "" if is_repeated else f"; nor can its own change be carried onto it, as {own}"
+        limits = self._patches.limits
+        no_cpp = limits.no_cpp or "the base is not a wheel that can get the same files"
+        (route,) = self._own_trees([head], replace(self._patches, limits=replace(limits, no_cpp=no_cpp)))
+        return replace(route, reason=why_not) if why_not and not route.wheel else route
+
+    def _against_a_stand_in(self, heads: list[CommitRoute]) -> list[PinnedTorch]:
+        nightly, files = heads[0].wheel, _recompiled(heads)
+        assert nightly
+        base = self._recompiled_base(nightly, files) if files else nightly.pinned
+        reason = "it stands in for the merge base, with the head's own change carried onto it"
+        built = [self._pin(route, files, nightly.commit, by_sha=False) for route in heads]
+        return [base.replace(reason=reason), *built]
+
+    def _own_trees(self, revisions: list[Revision], patches: PatchRoutes) -> list[CommitRoute]:
+        if self._must_compile:
+            reason = "that was asked for"
+        elif all(self._is_compiled(revision.commit) for revision in revisions):
+            reason = "it has been compiled before"
+        else:
+            try:
+                # A wheel that the run uses anyway is the fairest one to share.
+                preferred = frozenset(p.pinned_spec for spec, p in self._ready.items() if spec.kind.is_published)
+                return patches.on_the_nearest_wheel(revisions, preferred)
+            except Unpatchable as obstacle:
+                reason = str(obstacle)
+        return [CommitRoute(revision, revision.commit, reason) for revision in revisions]
+
+    def _has_vision(self, wheel: KnownWheel) -> bool:
+        run, version = self._run, Version(wheel.pinned.torch or "")
+        return not run.needs_vision or bool(published.matching_vision(version, run.catalog, run.platform))
+
+    def _recompiled_base(self, wheel: KnownWheel, files: set[str]) -> PinnedTorch:
+        build = patched(self._repository, wheel, wheel.commit, Scope(), files)
+        return build.replace(reason="both sides must get the same files from the same compiler")
+
+    def _pin(self, route: CommitRoute, recompiled: set[str], base_source: str, by_sha: bool = True) -> PinnedTorch:
+        repository, revision, wheel = self._repository, route.revision, route.wheel
+        change, is_public = self._change_of(route, base_source), not revision.checked_out
+        commit = change.commit if change else route.commit
+        pinned = patched(repository, wheel, commit, route.scope, recompiled) if wheel else self._compiled(commit)
+        # A ghstack base moves on, and with it what the SHA's own change would be taken to be.
+        by_sha &= is_public and (not route.since or repository.is_ancestor(route.since, repository.main_branch()))
+        return pinned.replace(
+            route="overlay" if wheel and not (recompiled or change or route.scope.removed) else pinned.route,
+            commit=revision.commit if is_public else commit,
+            github=repository.github if is_public else None,
+            pinned_spec=f"patch:{change.file_name}" if change and not by_sha else revision.commit,
+            change=change,
+            carried_onto=pinned.pinned_spec if route.since else "",
+            reason=route.reason,
+            notes=(*revision.notes, *pinned.notes),
+        )
+
+    def _change_of(self, route: CommitRoute, base_source: str) -> Change | None:
+        """Against the base's source, as `patch:FILE` takes it."""
+        if not (route.revision.checked_out or route.since):
+            return None
+        parent = base_source or (route.wheel.commit if route.wheel else branch_point(route.revision, self._repository))
+        return changes.as_change(self._repository, route.commit, parent)
+
+    def _compiled(self, commit: str) -> PinnedTorch:
+        cuda, platform = self._run.catalog.cuda_version, self._run.platform
+        torch = source.torch_source(self._repository, commit, platform.architecture, cuda, self._options.flags)
+        recipe = Recipe(python=platform.python, torch=torch, toolchain=True, cuda_toolkit=cuda)
+        origin = "compiled from source"
+        return PinnedTorch(route="source", origin=origin, pinned_spec=commit, git_version=commit, recipe=recipe)
+
+    def _is_compiled(self, commit: str) -> bool:
+        recipe = self._compiled(commit).recipe
+        assert recipe and isinstance(recipe.torch, Source)
+        return bool(wheels.cached_wheel(source.compiled_key(recipe, recipe.torch, self._target.system_of(recipe))))

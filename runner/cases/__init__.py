@@ -1,0 +1,1 @@
+"""Turns a source of cases, such as a YAML file, into matrices with their cases listed."""

@@ -1,0 +1,89 @@
+"""From what a source gives, and the user's selection, to matrices with their cases listed."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+from runner.cases.filters import Filter, with_overrides
+from runner.cases.labels import default_label, make_distinct
+from runner.cases.sources import SOURCES
+from runner.errors import InputError
+from runner.model.experiment import Options
+from runner.model.frozen import content_key
+from runner.model.matrix import MAX_CASES, ListedCase, Matrix
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A matrix whose cases are yet to be listed. Each function gets a case's values, with `device` and `threads`."""
+
+    matrix: Matrix
+    is_excluded: Callable[[dict[str, Any]], bool] = lambda variables: False
+    label: Callable[[dict[str, Any]], str] | None = None
+    # From a variant's name to whether a case has it. The other variants are in every case.
+    conditions: Mapping[str, Callable[[dict[str, Any]], bool]] = field(default_factory=dict)
+
+
+def load_matrices(values: Mapping[str, Any], options: Options) -> list[Matrix]:
+    """`values` has what the user gave for the sources' options."""
+    chosen = {module: {o.name: values[o.name] for o in own if o.name in values} for module, own in SOURCES.items()}
+    chosen = {module: arguments for module, arguments in chosen.items() if arguments}
+    if not chosen:
+        raise InputError("There is nothing to measure.", "Give --matrix, for instance --matrix interp, or --stmt.")
+    if len(chosen) > 1:
+        flags = " and ".join(f"--{next(iter(arguments))}" for arguments in chosen.values())
+        raise InputError(f"{flags} each say what to measure.", "Give one of them, not both.")
+    ((module, arguments),) = chosen.items()
+    return expand(import_module(module).load(**arguments), options)
+
+
+def expand(grids: Sequence[Grid], options: Options) -> list[Matrix]:
+    """The journals of format 1 refer to cases by their positions in this order, so it must never change."""
+    matrices = with_overrides(_with_distinct_names(grid.matrix for grid in grids), options)
+    if sum(math.prod(map(len, matrix.axes.values())) * len(matrix.threads) for matrix in matrices) > MAX_CASES:
+        raise InputError(f"This run has more than the limit of {MAX_CASES:,} cases.", "Split it.")
+    wanted = Filter(options.only, matrices)
+    matrices = [m.replace(cases=_cases(m, g, options.device, wanted)) for m, g in zip(matrices, grids, strict=True)]
+    if not any(matrix.cases for matrix in matrices):
+        filters = "".join(f" with --only {text}" for text in options.only)
+        remedy = "`runner matrix` lists the cases; check --only, `exclude` and `when`."
+        raise InputError(f"No case is left on {options.device}{filters}.", remedy)
+    return matrices
+
+
+def _with_distinct_names(matrices: Iterable[Matrix]) -> list[Matrix]:
+    """Rows are told apart by their matrix's name, so two matrices cannot share one."""
+    named: dict[str, Matrix] = {}
+    for matrix in matrices:
+        if any((m.file, m.text, m.files) == (matrix.file, matrix.text, matrix.files) for m in named.values()):
+            raise InputError(f"The matrix {matrix.file} is given twice.", "Give it once.")
+        name = matrix.name
+        while name in named:
+            name += f" ({matrix.file})"
+        named[name] = matrix.replace(name=name)
+    return list(named.values())
+
+
+def _cases(matrix: Matrix, grid: Grid, device: str, wanted: Filter) -> list[ListedCase]:
+    offered = wanted.variants(matrix)
+    combinations = [
+        {name: value for choice in choices for name, value in choice.items()}
+        for choices in itertools.product(*matrix.axes.values())
+    ]
+    cases = []
+    for threads in (threads for threads in matrix.threads if wanted.keeps({"threads": threads})):
+        fixed = {"device": device, "threads": threads}
+        kept = [values for values in combinations if not grid.is_excluded(values | fixed)]
+        # Labels are settled before filtering, so that --only never renames a row.
+        labels = [grid.label(values | fixed) if grid.label else default_label(values) or matrix.name for values in kept]
+        for values, label in zip(kept, make_distinct(labels, kept), strict=True):
+            candidates = offered if wanted.keeps(values) else ()
+            if variants := tuple(
+                v for v in candidates if v not in grid.conditions or grid.conditions[v](values | fixed)
+            ):
+                key = content_key(matrix.name, values, threads)[:16]
+                cases.append(ListedCase(id=key, values=values, threads=threads, label=label, variants=variants))
+    return cases

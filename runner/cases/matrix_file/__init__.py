@@ -1,0 +1,1 @@
+"""Reads a matrix from YAML, and names the line of every mistake."""

@@ -1,1 +1,0 @@
-"""Internal. From "it got slower" to why, and since when."""

@@ -1,0 +1,173 @@
+"""From a pinned build to an environment that workers can start in. What exists is not made again."""
+
+import io
+import tarfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from runner.builds import wheels
+from runner.builds.patch.changes import restore
+from runner.builds.source import builder_recipe, compiled_key, parallel_compiles
+from runner.console import notice
+from runner.environments.backends import Backends
+from runner.environments.base import Backend, Environment
+from runner.environments.log import build_log
+from runner.environments.patch.library import PatchLibrary, tool_version
+from runner.environments.patch.step import write_step
+from runner.environments.steps import Installable, write_steps
+from runner.errors import BuildError
+from runner.model.build import Build, Package, Recipe, Source, WheelFile
+from runner.model.experiment import role_names
+from runner.model.frozen import content_key
+from runner.scratch import cache_dir, exclusive, scratch_dir
+from runner.services.repository import Repository
+from runner.settings import asset_dir
+
+
+def provision_all(builds: Sequence[Build], backends: Backends, logs: Path) -> list[Environment]:
+    named = zip(builds, role_names(len(builds)), strict=True)
+    return [provision(build, backends[build.backend], logs / f"{role}-build.log") for build, role in named]
+
+
+def provision(build: Build, backend: Backend, log_path: Path | None = None) -> Environment:
+    if build.recipe is None:
+        return backend.runtime.existing(build.target)
+    if not backend.cache.has(key := environment_key(build.recipe, backend)):
+        restore_change(build)
+    return _environment(build.recipe, build.name, backend, log_path or cache_dir("logs") / f"{key}.log")
+
+
+def as_made(build: Build, environment: Environment) -> Build:
+    if build.recipe is None:
+        return build.replace(target=environment.reference)  # an image's name can move on; its id cannot
+    # A recompiled build was made, and marked, while its route was being settled.
+    return build if build.recompiled else build.replace(from_cache=not environment.is_new)
+
+
+def restore_change(build: Build) -> None:
+    if build.change and build.recipe:
+        for part in build.recipe.from_repositories.values():
+            if part is not build.recipe.torchvision:
+                restore(Repository(part.repository), build.change)
+
+
+def environment_key(recipe: Recipe, backend: Backend) -> str:
+    installers = [(asset_dir("docker") / name).read_text() for name in ("Dockerfile", "install.py")]
+    if recipe.is_patched:
+        installers += [(asset_dir("docker") / "overlay.py").read_text(), tool_version()]
+    return content_key(recipe.without_locations(), backend.builder.system_of(recipe), installers)
+
+
+def compiled_sources(recipe: Recipe, backend: Backend) -> dict[str, Source]:
+    """By their keys in the wheel cache."""
+    sources = [package for package in (recipe.torch, recipe.torchvision) if isinstance(package, Source)]
+    return {compiled_key(recipe, source, backend.builder.system_of(recipe)): source for source in sources}
+
+
+def missing_keys(recipe: Recipe | None, backend: Backend) -> list[str]:
+    """The entries that making this would add to the cache."""
+    if recipe is None or backend.cache.has(key := environment_key(recipe, backend)):
+        return []
+    if recipe.is_patched:
+        return [key, *missing_keys(recipe.unpatched(), backend)]
+    downloads = [package.key for package in (recipe.torch, recipe.torchvision) if isinstance(package, WheelFile)]
+    return [key, *(key for key in (*downloads, *compiled_sources(recipe, backend)) if not wheels.cached_wheel(key))]
+
+
+def _environment(recipe: Recipe, name: str, backend: Backend, log_path: Path) -> Environment:
+    key = environment_key(recipe, backend)
+    with exclusive(key, f"the build of {name}"):
+        is_new = not (backend.cache.has(key) or ((shared := backend.shared) and shared.pull_build(key)))
+        if is_new:
+            (_patch if recipe.is_patched else _install)(key, recipe, name, backend, log_path)
+        return replace(backend.cache.use(key), is_new=is_new)
+
+
+def _install(key: str, recipe: Recipe, name: str, backend: Backend, log_path: Path) -> None:
+    torch, vision = (_installable(p, recipe, name, backend, log_path) for p in (recipe.torch, recipe.torchvision))
+    backend.builder.prepare_parent(recipe)
+    with scratch_dir() as steps, build_log(log_path, f"Installing {name}", "install", backend.name) as log:
+        write_steps(steps, recipe, torch, vision, backend.runtime.machine().architecture)
+        backend.builder.install(key, recipe, _summary(recipe), steps, log)
+
+
+def _patch(key: str, recipe: Recipe, name: str, backend: Backend, log_path: Path) -> None:
+    wheel = _environment(recipe.unpatched(), f"the wheel under {name}", backend, log_path)
+    builder, library = wheel, PatchLibrary(recipe, backend, log_path) if recipe.recompiled else None
+    if recipe.recompiled and recipe.recompiled.with_system_compiler:
+        backend.builder.prepare_parent(with_compiler := recipe.unpatched().replace(toolchain=True))
+        if backend.is_isolated:  # on the host, every environment has the host's
+            builder = _environment(with_compiler, "the wheel with a compiler", backend, log_path)
+    with scratch_dir() as step:
+        write_step(step, recipe.overlay, library, builder)
+        with build_log(log_path, f"Patching the wheel for {name}", "overlay", backend.name) as log:
+            backend.builder.derive(key, wheel, _summary(recipe), step, log)
+
+
+def _installable(package: Package | None, recipe: Recipe, name: str, backend: Backend, log_path: Path) -> Installable:
+    if isinstance(package, WheelFile):
+        return wheels.fetch(package)
+    if isinstance(package, Source):
+        return compiled_wheel(package, recipe, name, backend, log_path)
+    return package
+
+
+def compiled_wheel(source: Source, recipe: Recipe, name: str, backend: Backend, log_path: Path) -> Path:
+    key = compiled_key(recipe, source, backend.builder.system_of(recipe))
+    what = f"{source.project} at {source.commit[:10]}"
+    with exclusive(key, f"the compile of {what}"), scratch_dir() as scratch:
+        if wheel := wheels.cached_wheel(key):
+            notice(f"The compiled {what} is in the cache.")
+            return wheel
+        output = scratch / "output"
+        output.mkdir()
+        if not ((shared := backend.shared) and shared.pull_wheel(key, output)):
+            builder = _environment(builder_recipe(recipe, source), f"the builder for {name}", backend, log_path)
+            archive = scratch / "source.tar"
+            with Repository(source.repository).checked_out(source.commit) as tree:
+                _pack(tree, source.commit, archive)
+            flags = {"MAX_JOBS": str(_jobs(backend, recipe)), **source.flags}
+            with build_log(log_path, f"Compiling {what}", source.project, backend.name) as log:
+                if backend.builder.compile(builder, archive, flags, output, log):
+                    raise log.failure(f"Compiling {what}")
+        made = list(output.glob(f"{source.project}-*.whl"))
+        if len(made) != 1:
+            raise BuildError(f"Compiling {what} gave no {source.project} wheel.", f"The log: {log_path}")
+        return wheels.keep(made[0], key)
+
+
+def _jobs(backend: Backend, recipe: Recipe) -> int:
+    machine = backend.runtime.machine()
+    return parallel_compiles(len(machine.cpus), machine.memory_bytes, "cuda" if recipe.cuda_toolkit else "cpu")
+
+
+def _pack(tree: Path, commit: str, archive: Path) -> None:
+    """The history stays behind. A bare HEAD is enough for the build to stamp its commit."""
+
+    def without_git(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        member.uid = member.gid = 0
+        return None if Path(member.name).name == ".git" else member
+
+    with tarfile.open(archive, "w") as tar:
+        tar.add(tree, "source", filter=without_git)
+        for name, content in (("HEAD", f"{commit}\n".encode()), ("objects/.keep", b""), ("refs/.keep", b"")):
+            member = tarfile.TarInfo(f"source/.git/{name}")
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+
+
+def _summary(recipe: Recipe) -> str:
+    """For `runner cache`."""
+
+    def short(package: Package) -> str:
+        if isinstance(package, Source):
+            return f"{package.project}@{package.commit[:10]}"
+        return package if isinstance(package, str) else "==".join(package.filename.split("-")[:2])
+
+    parts = [short(package) for package in (recipe.torch or "builder", recipe.torchvision) if package]
+    if recipe.overlay:
+        parts.append(f"overlay {recipe.overlay.commit[:10]}")
+    if recipe.recompiled:
+        parts.append(f"recompiled {recipe.recompiled.commit[:10]}")
+    return ", ".join([*parts, f"Python {recipe.python}", *(["compiler"] if recipe.toolchain else [])])

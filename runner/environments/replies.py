@@ -1,0 +1,71 @@
+"""What a worker may answer. It runs a stranger's code, so every reply is checked against these."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StringConstraints
+
+from runner.model.facts import Count, Long, Short
+from runner.model.frozen import Frozen
+
+Nanoseconds = Annotated[int, Field(gt=0, lt=2**62)]
+
+
+class Envelope(Frozen):
+    id: int
+    status: Literal["ok", "error"]
+    result: dict[str, Any] = {}
+    error: Long = ""
+    healthy: bool = False
+
+
+class Done(Frozen):
+    pass
+
+
+class Leaf(Frozen):
+    path: Short
+    kind: Short
+    shape: Annotated[list[Count], Field(max_length=64)]
+    dtype: Short
+    layout: Short
+    text: Short
+    pieces: Count
+    digest: Short
+
+
+class FirstOutput(Frozen):
+    inputs: dict[Short, Short]
+    changed_inputs: list[Short]
+    leaves: list[Leaf]
+    unreadable: Short
+    check_failure: Long
+
+
+class Calibration(Frozen):
+    seconds: Annotated[float, Field(gt=1e-10, lt=1e9)]
+    metrics: Annotated[dict[Short, Count | Annotated[float, Field(allow_inf_nan=False)] | None], Field(max_length=50)]
+    generators: Annotated[list[Literal["torch", "numpy", "python", "cuda"]], Field(max_length=4)]
+
+
+class Timing(Frozen):
+    nanoseconds: Nanoseconds
+
+
+class Piece(Frozen):
+    dtype: Annotated[str, StringConstraints(pattern=r"^(bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128))$")]
+    data: Annotated[str, StringConstraints(pattern=r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$")]
+
+
+class FileNames(Frozen):
+    names: Annotated[list[Long], Field(max_length=1000)]
+
+
+class ProfileEntry(Frozen):
+    name: Short
+    calls: Count
+    seconds: Annotated[float, Field(gt=-1e9, lt=1e9)]
+    memory: int | None
+
+
+class Profile(Frozen):
+    entries: list[ProfileEntry]

@@ -1,0 +1,56 @@
+"""A recipe as the folder of steps that `docker/install.py` carries out, in an image or on the host."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from runner.model.build import Recipe, Source
+from runner.scratch import link_or_copy
+from runner.settings import asset_dir
+
+# Each is a layer of the image. The first holds what is slow to install and common to many builds.
+STEPS = ("shared", "packages")
+# A requirement, or a wheel on this machine.
+Installable = str | Path | None
+
+
+def write_steps(folder: Path, recipe: Recipe, torch: Installable, vision: Installable, architecture: str) -> None:
+    (folder / "tools").mkdir()
+    shutil.copy(asset_dir("docker") / "install.py", folder / "tools")
+    shutil.copy(asset_dir("docker") / "Dockerfile", folder)
+    for step in STEPS:
+        (folder / step).mkdir()
+    simd = [package for package in recipe.packages if package.lower().startswith("pillow-simd")]
+    installs: list[dict[str, Any]] = [
+        {
+            "packages": [
+                package for package in dict.fromkeys((*recipe.packages, *recipe.locked)) if package not in simd
+            ],
+            # A builder's requirements are named by a stranger's commit, and a source package runs code.
+            "wheels_only": recipe.torch is None,
+        }
+    ]
+    if vision:
+        installs.append({"packages": [_staged(vision, folder / "packages")], "dependencies": False})
+    if simd:
+        flags = {"CFLAGS": "-mavx2 -O3"} if architecture == "x86_64" else {}
+        installs.append({"packages": simd, "replaces": "pillow", "env": flags})
+    shared: dict[str, Any] = {"python": recipe.python}
+    packages: dict[str, Any] = {"installs": installs}
+    if torch and not isinstance(recipe.torch, Source):
+        shared["installs"] = [{"packages": [_staged(torch, folder / "shared")]}]
+        packages["toolchain"] = recipe.toolchain
+    else:  # every commit is another torch, but all of them and their builders have one compiler
+        shared["toolchain"] = recipe.toolchain
+        if torch:
+            installs.insert(0, {"packages": [_staged(torch, folder / "packages")]})
+    for step, content in {"shared": shared, "packages": packages}.items():
+        (folder / step / "step.json").write_text(json.dumps(content, sort_keys=True))
+
+
+def _staged(package: str | Path, folder: Path) -> str:
+    if isinstance(package, str):
+        return package
+    link_or_copy(package, folder / package.name)
+    return f"./{package.name}"

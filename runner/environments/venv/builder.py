@@ -1,0 +1,86 @@
+"""Building virtual environments, and compiling on the host."""
+
+import os
+import platform
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from uv import find_uv_bin
+
+from runner.environments.base import Environment
+from runner.environments.log import BuildLog
+from runner.environments.steps import STEPS
+from runner.environments.venv.cache import READY, whole_or_absent
+from runner.environments.venv.runtime import environment_without_secrets
+from runner.errors import BuildError
+from runner.model.build import Recipe
+from runner.scratch import cache_dir, link_or_copy, scratch_dir, write_atomically
+from runner.services import network
+from runner.settings import asset_dir
+
+
+class VenvBuilder:
+    def obstacle(self, python: str = "") -> str:
+        return ""
+
+    def system_of(self, recipe: Recipe) -> str:
+        return " ".join([sys.platform, platform.machine(), *platform.libc_ver()])
+
+    def prepare_parent(self, recipe: Recipe) -> None:
+        if recipe.toolchain and not shutil.which(os.environ.get("CXX", "c++")):
+            raise BuildError("This build needs a C++ compiler on the host.", "Install g++, or use --backend docker.")
+
+    def install(self, key: str, recipe: Recipe, summary: str, steps: Path, log: BuildLog) -> None:
+        with whole_or_absent(key, summary) as folder:
+            installer = [sys.executable, str(steps / "tools/install.py"), "--uv", find_uv_bin(), str(folder)]
+            for step in STEPS:
+                if _run_logged([*installer, str(steps / step)], steps, network.uv_environment(recipe.index), log):
+                    raise log.failure(f"Installing {summary}")
+
+    def derive(self, key: str, wheel: Environment, summary: str, step: Path, log: BuildLog) -> None:
+        original = Path(wheel.home)
+        with whole_or_absent(key, summary) as folder:
+            shutil.copytree(original, folder, True, shutil.ignore_patterns(READY), link_or_copy)
+            _repoint_scripts(original, folder)
+            command = [str(folder / "bin/python"), str(step / "overlay.py")]
+            if _run_logged(command, step, environment_without_secrets(isolated=True), log):
+                raise log.failure(f"Making {summary}")
+
+    def run_job(self, environment: Environment, folder: Path, compilers: Path | None, log: BuildLog) -> int:
+        # The user's own include and library paths are no part of the wheel's build.
+        env = {name: value for name, value in os.environ.items() if name in ("PATH", "HOME", "LD_LIBRARY_PATH")}
+        command = [environment.reference, "job.py", str(compilers or "")]
+        return _run_logged(command, folder, {**env, "LC_ALL": "C", "TMPDIR": str(folder)}, log)
+
+    def compile(self, builder: Environment, source: Path, flags: dict[str, str], output: Path, log: BuildLog) -> int:
+        env = {"CCACHE_DIR": str(cache_dir("ccache")), **environment_without_secrets(isolated=True), **flags}
+        env["PATH"] = f"{Path(builder.reference).parent}{os.pathsep}{env.get('PATH', '')}"
+        with scratch_dir() as work:
+            script = ["sh", str(asset_dir("docker") / "compile.sh"), str(output)]
+            unpacking = ["tar", "-xf", str(source)]
+            return _run_logged(unpacking, work, env, log) or _run_logged(script, work / "source", env, log)
+
+
+def _repoint_scripts(original: Path, folder: Path) -> None:
+    """`torchrun`, `activate` and the like name their environment, and would start the wheel's code."""
+    for script in (folder / "bin").iterdir():
+        if script.is_file() and not script.is_symlink() and bytes(original) in (text := script.read_bytes()):
+            mode = script.stat().st_mode
+            write_atomically(script, text.replace(bytes(original), bytes(folder)))
+            script.chmod(mode)
+
+
+def _run_logged(command: list[str], folder: Path, env: dict[str, str], log: BuildLog) -> int:
+    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, cwd=folder, env=env, errors="replace", start_new_session=True, **streams) as process:
+        try:
+            for line in process.stdout or ():
+                log.write(line)
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
+    return process.returncode

@@ -1,0 +1,109 @@
+"""Workers as processes of the host."""
+
+import contextlib
+import os
+import re
+import select
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from runner.environments import host
+from runner.environments.base import CHANNEL, LOG, Environment, Process, Sandbox
+from runner.errors import BuildError, InputError
+from runner.model.experiment import Machine
+from runner.model.frozen import content_key
+from runner.scratch import cache_dir, scratch_dir
+
+_SECRET = re.compile(r"TOKEN($|_)|SECRET|PASSWORD|CREDENTIAL|API_KEY|^TORCH_AB_|INDEX(_URL)?$")
+_SECONDS_TO_EXIT = 30
+
+
+def environment_without_secrets(isolated: bool) -> dict[str, str]:
+    dropped = ("PYTHONPATH", "PYTHONHOME", "PYTHONOPTIMIZE") if isolated else ("PYTHONOPTIMIZE",)
+    return {name: value for name, value in os.environ.items() if name not in dropped and not _SECRET.search(name)}
+
+
+class HostRuntime:
+    def machine(self) -> Machine:
+        return host.this_machine()
+
+    def require_gpu(self) -> None:
+        host.require_nvidia_driver()
+
+    def cpus_used_by_other_hosts(self) -> set[int]:
+        return set()
+
+    def existing(self, target: str) -> Environment:
+        if not os.access(target, os.X_OK):
+            raise InputError(f"The interpreter {target} is gone.", "Put it back, or start a new run.")
+        return Environment(target, can_change=True)
+
+    @contextlib.contextmanager
+    def sandbox(
+        self, environment: Environment, files: dict[str, bytes], cpus: Sequence[int], device: str
+    ) -> Iterator[Sandbox]:
+        with scratch_dir() as folder:
+            for name, content in files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(content)
+            (folder / "scratch").mkdir()
+            yield _LocalSandbox(environment, folder)
+
+
+class _LocalSandbox:
+    def __init__(self, environment: Environment, folder: Path) -> None:
+        self.root = str(folder)
+        self.scratch = str(folder / "scratch")
+        self.bytecode_dir = str(cache_dir("bytecode") / content_key(environment.reference))
+        self._environment = environment
+
+    def spawn(self, python_code: str, folder: str, env: dict[str, str]) -> Process:
+        # A developer's own interpreter may well depend on PYTHONPATH.
+        inherited = environment_without_secrets(isolated=bool(self._environment.key))
+        if "PYTHONPATH" in inherited:
+            inherited["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, inherited["PYTHONPATH"].split(os.pathsep)))
+        inherited["PATH"] = f"{Path(self._environment.reference).parent}{os.pathsep}{inherited.get('PATH', '')}"
+        try:
+            return _LocalProcess([self._environment.reference, "-c", python_code], folder, {**inherited, **env})
+        except OSError as error:
+            raise BuildError(f"Cannot start {self._environment.reference}: {error.strerror}.") from None
+
+    def revive(self) -> bool:
+        return False
+
+
+class _LocalProcess:
+    def __init__(self, command: list[str], folder: str, env: dict[str, str]) -> None:
+        pipe = subprocess.PIPE
+        # In a session of its own, Ctrl-C reaches the runner alone, which then closes the channel.
+        self._process = subprocess.Popen(
+            command, cwd=folder, env=env, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True
+        )
+        assert self._process.stdin and self._process.stdout and self._process.stderr
+        self._input = self._process.stdin
+        self._outputs = {self._process.stderr: LOG, self._process.stdout: CHANNEL}
+
+    def write(self, data: bytes) -> None:
+        while data:
+            data = data[self._input.write(data) :]
+
+    def read(self, timeout: float) -> tuple[int, bytes] | None:
+        while readable := select.select(list(self._outputs), [], [], timeout)[0]:
+            stream = readable[0]
+            if data := stream.read(1 << 16):
+                return self._outputs[stream], data
+            stream.close()
+            if self._outputs.pop(stream) == CHANNEL:
+                return None
+        raise TimeoutError
+
+    def close(self) -> int | None:
+        for stream in (self._input, *self._outputs):
+            stream.close()
+        try:
+            code = self._process.wait(_SECONDS_TO_EXIT)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            code = self._process.wait()
+        return code if code >= 0 else 128 - code

@@ -1,1 +1,0 @@
-"""Internal. The REST client and the PR comment."""

@@ -1,1 +1,0 @@
-"""Internal. From a YAML file to frozen cases."""

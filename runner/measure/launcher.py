@@ -1,0 +1,166 @@
+"""The builds of a run, kept alive side by side, and the starting of their workers."""
+
+import contextlib
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.console import notice
+from runner.environments.backends import Backends
+from runner.environments.base import Environment, Sandbox
+from runner.environments.choice import timing_runtime
+from runner.environments.replies import Done
+from runner.environments.verify import expected_hashes, verify, verify_one_compiler
+from runner.environments.worker import Worker, WorkerFailure, WorkerLog, worker_files
+from runner.errors import BuildError, EngineError, InputError
+from runner.measure.cpus import Reservation, reserve
+from runner.model.experiment import STEADY_ALLOCATOR, Experiment
+from runner.model.facts import BuildFacts
+from runner.model.matrix import Case
+from runner.model.records import BuildRecord
+from runner.worker import requests
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_SECONDS_TO_START = 600
+_MOST_REVIVALS = 3
+
+
+@dataclass(frozen=True)
+class Group:
+    """The cases that can share a process: those of one matrix at one thread count."""
+
+    matrix: str
+    threads: int
+
+    @classmethod
+    def of(cls, case: Case) -> "Group":
+        return cls(case.matrix.name, case.threads)
+
+
+class SandboxRestarted(Exception):
+    """A container died, through no fault of the case that was running. The step can be tried again."""
+
+
+class WorkerLauncher:
+    def __init__(
+        self, experiment: Experiment, made: list[tuple[Environment, Sandbox]], reservation: Reservation, logs: Path
+    ) -> None:
+        self.experiment, self.builds, self.options = experiment, experiment.builds, experiment.options
+        self._environments, self.sandboxes = [pair[0] for pair in made], [pair[1] for pair in made]
+        # What each build said of itself, by thread count. Every later process must say the same.
+        self.records: dict[tuple[int, int], BuildRecord] = {}
+        self.on_first_start: Callable[[BuildRecord], None] = lambda record: None
+        self._reservation, self._revivals = reservation, 0
+        self._uses_vision = {c.matrix.name for c in experiment.cases for v in c.variants if "torchvision" in v.requires}
+        self._logs = [WorkerLog(logs / f"{role}-worker.log") for role in experiment.roles]
+
+    def start_workers(self, group: Group, builds: Sequence[int], env: dict[str, str]) -> dict[int, Worker]:
+        """They import torch at the same time, while nothing is being timed."""
+        while True:
+            with contextlib.suppress(SandboxRestarted):
+                return self._start(group, builds, env)
+
+    def blame_sandbox(self, build: int) -> None:
+        """Raises SandboxRestarted if the build's container has died."""
+        if self.sandboxes[build].revive():
+            self._revivals += 1
+            if self._revivals > _MOST_REVIVALS:
+                raise EngineError(
+                    f"Containers have died {self._revivals} times in this run, last that of {self.builds[build].name}.",
+                    "Find what stops them: `docker events` and the engine's log may tell.",
+                )
+            notice(f"The container of {self.builds[build].name} died and has been started again.")
+            raise SandboxRestarted
+
+    def _start(self, group: Group, builds: Sequence[int], env: dict[str, str]) -> dict[int, Worker]:
+        started = time.monotonic()
+        # One hash seed for all, so that sets are in one order and no side has luckier dicts.
+        env = {"PYTHONHASHSEED": str(random.randrange(1, 2**32)), **env}
+        workers: dict[int, Worker] = {}
+        with contextlib.ExitStack() as cleanup:
+            try:
+                for build in random.sample(list(builds), len(builds)):
+                    workers[build] = self._launch(group, build, env)
+                    cleanup.callback(workers[build].close)
+                for build in workers:  # on a failure, `build` says whose it was
+                    workers[build].receive(Done, _SECONDS_TO_START)
+                for build, worker in workers.items():
+                    self._check(group, build, worker, time.monotonic() - started)
+            except (WorkerFailure, EngineError) as failure:
+                self.blame_sandbox(build)
+                if isinstance(failure, EngineError):
+                    raise
+                remedy = f"It needs Python 3.8 or later, torch and numpy. Its output: {self._logs[build].path}"
+                raise BuildError(f"{self.builds[build].name} cannot start: {failure.cause}", remedy) from None
+            cleanup.pop_all()
+        return workers
+
+    def _launch(self, group: Group, build: int, env: dict[str, str]) -> Worker:
+        position, matrix = next((p, m) for p, m in enumerate(self.experiment.matrices) if m.name == group.matrix)
+        sandbox, options, cpus = self.sandboxes[build], self.options, self._reservation.for_threads(group.threads)
+        variables = {
+            **(STEADY_ALLOCATOR if options.allocator == "steady" else {}),
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "PYTHONUNBUFFERED": "1",
+            "TORCHINDUCTOR_CACHE_DIR": f"{sandbox.scratch}/inductor",
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",  # no pool of processes beside the timed one
+            "TRITON_CACHE_DIR": f"{sandbox.scratch}/triton",
+            "TORCH_EXTENSIONS_DIR": f"{sandbox.scratch}/extensions",
+            "TORCH_COMPILE_DEBUG_DIR": f"{sandbox.scratch}/code",
+            **env,
+            **matrix.env,
+            **self.builds[build].env,
+            **dict.fromkeys(_THREAD_VARIABLES, str(group.threads)),
+            **dict.fromkeys(("OMP_DYNAMIC", "MKL_DYNAMIC"), "FALSE"),
+        }
+        worker = Worker(sandbox, f"matrix{position}", variables, cpus, self._logs[build])
+        preload, everywhere = ["torchvision"] if group.matrix in self._uses_vision else [], self._reservation.all
+        worker.send(
+            requests.Start(
+                sandbox.bytecode_dir, everywhere, cpus, options.device, group.threads, options.cold_l2, preload
+            )
+        )
+        return worker
+
+    def _check(self, group: Group, index: int, worker: Worker, seconds: float) -> None:
+        build, environment, threads = self.builds[index], self._environments[index], group.threads
+        question = requests.Describe(list(expected_hashes(build)), environment.can_change)
+        verify(build, environment, facts := worker.ask(question, BuildFacts, _SECONDS_TO_START))
+        cpus = self._reservation.for_threads(threads)
+        if set(facts.threads.values()) != {threads} or facts.cpus not in ([], cpus):
+            cause = f"{build.name} should have {threads} threads on the CPUs {cpus}, but reports {facts.threads}"
+            remedy = "Remove the OMP_, GOMP_, KMP_ and MKL_ variables that override them."
+            raise BuildError(f"{cause} on {facts.cpus}.", remedy)
+        shard = self.experiment.shard.index if self.experiment.shard else 0
+        record = BuildRecord(build=index, threads=threads, shard=shard, startup_seconds=seconds, facts=facts)
+        if (first := self.records.setdefault((index, threads), record)) is record:
+            verify_one_compiler(self.builds, self.records.values())
+            self.on_first_start(record)
+        elif not first.facts.is_same_build(facts):
+            raise InputError(f"{build.name} has changed since this run began.", "Start a new run.")
+
+
+def refuse_thread_variables(env: dict[str, str], where: str) -> None:
+    if names := [name for name in _THREAD_VARIABLES if name in env]:
+        raise InputError(f"{where} sets {names[0]}, but the runner fixes the thread count.", "Use --threads.")
+
+
+@contextlib.contextmanager
+def open_launcher(
+    experiment: Experiment, environments: Sequence[Environment], backends: Backends, logs: Path
+) -> Iterator[WorkerLauncher]:
+    files, options = worker_files(), experiment.options
+    for position, matrix in enumerate(experiment.matrices):
+        files |= {f"matrix{position}/{name}": content for name, content in {".keep": b"", **matrix.files}.items()}
+    threads, runtime = max(case.threads for case in experiment.cases), timing_runtime(backends, experiment.builds)
+    logs.mkdir(parents=True, exist_ok=True)
+    with reserve(runtime, threads, options.cpus, options.device) as reservation, contextlib.ExitStack() as stack:
+        if len(reservation.measuring) < threads:
+            notice(f"Warning: {threads} threads will share {len(reservation.measuring)} CPUs.")
+        made = []
+        for build, environment in zip(experiment.builds, environments, strict=True):
+            sandbox = backends[build.backend].runtime.sandbox(environment, files, reservation.all, options.device)
+            made.append((environment, stack.enter_context(sandbox)))
+        yield WorkerLauncher(experiment, made, reservation, logs)

@@ -1,0 +1,166 @@
+"""A pinned build: all that is needed to make it again, with no credentials. Runs store these."""
+
+import base64
+from typing import Literal
+
+from runner.model.frozen import Frozen, content_key
+
+
+class WheelFile(Frozen):
+    filename: str
+    # Where to get it. Empty for a wheel that only the cache holds.
+    url: str = ""
+    sha256: str = ""
+    # PyTorch's index gives no hashes, and has replaced files under one name.
+    uploaded: str = ""
+
+    @property
+    def key(self) -> str:
+        return content_key(self.sha256) if self.sha256 else content_key(self)
+
+
+class Source(Frozen):
+    project: Literal["torch", "torchvision"]
+    repository: str
+    commit: str
+    flags: dict[str, str] = {}
+    build_requirements: tuple[str, ...] = ()
+
+
+class Overlay(Frozen):
+    repository: str
+    commit: str
+    # From each path to the SHA-256 of its content.
+    files: dict[str, str]
+    removed: tuple[str, ...] = ()
+
+
+class Recompiled(Frozen):
+    """C++ files that are compiled again and take over from the wheel's own."""
+
+    repository: str
+    # Where this side's files come from, and where the wheel's came from. On a base they are the same.
+    commit: str
+    wheel_commit: str
+    # The same for all sides of a comparison.
+    files: tuple[str, ...]
+    # Set once the wheel's own GCC has proved to be out of reach.
+    with_system_compiler: bool = False
+
+
+class Change(Frozen):
+    """A diff that gives a commit which exists nowhere else: uncommitted edits, or a PR on top of a nightly."""
+
+    parent: str
+    commit: str
+    diff_base64: str
+
+    @property
+    def file_name(self) -> str:
+        return f"change-{self.commit[:12]}.patch"
+
+    @property
+    def file_content(self) -> bytes:
+        """For `patch:FILE`. The first line is as `git format-patch --base` writes it."""
+        return f"base-commit: {self.parent}\n\n".encode() + base64.b64decode(self.diff_base64)
+
+
+# A string is a requirement such as `torch==2.1.0`.
+Package = str | WheelFile | Source
+
+
+class Recipe(Frozen):
+    """What goes into an image or a virtual environment."""
+
+    python: str
+    torch: Package | None = None
+    torchvision: Package | None = None
+    packages: tuple[str, ...] = ()
+    # The version of everything that torch and the packages need, as `name==version`.
+    locked: tuple[str, ...] = ()
+    # One of PyTorch's indexes, asked before the default index.
+    index: str = ""
+    overlay: Overlay | None = None
+    recompiled: Recompiled | None = None
+    toolchain: bool = False
+    # The CUDA toolkit's version, where something is compiled for CUDA.
+    cuda_toolkit: str = ""
+
+    def without_locations(self) -> "Recipe":
+        """A commit is the same wherever its repository lies, so keys leave the place out."""
+        return self.replace(**{name: part.replace(repository="") for name, part in self.from_repositories.items()})
+
+    @property
+    def from_repositories(self) -> dict[str, Source | Overlay | Recompiled]:
+        return {name: part for name, part in self if isinstance(part, Source | Overlay | Recompiled)}
+
+    @property
+    def is_patched(self) -> bool:
+        return bool(self.overlay or self.recompiled)
+
+    def unpatched(self) -> "Recipe":
+        """The wheel's own environment, which all its patches share."""
+        return self.replace(overlay=None, recompiled=None)
+
+
+class PinnedTorch(Frozen):
+    """The torch that a spec means, whichever side it is on."""
+
+    # A word for JSON, and the same for people.
+    route: str
+    origin: str
+    # A spec that gives this same torch on another day, and one for a published report if that holds a local path.
+    pinned_spec: str
+    public_spec: str = ""
+    torch: str | None = None
+    # The commit whose code is measured. For a nightly, the one on main that it was cut from.
+    commit: str | None = None
+    # What `torch.version.git_version` must say.
+    git_version: str | None = None
+    # OWNER/NAME, where the commit is on GitHub.
+    github: str | None = None
+    # What the runner makes, or else the image or interpreter that it uses as it is.
+    recipe: Recipe | None = None
+    target: str = ""
+    # Why it takes its route, where there was a choice.
+    reason: str = ""
+    change: Change | None = None
+    # The nightly, where the commit's own change is measured on top of it and not in the commit's tree.
+    carried_onto: str = ""
+    # What a reader of the report must know, such as edits that are not in the build.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.route == "source"
+
+    @property
+    def is_wheel(self) -> bool:
+        return not (self.is_compiled or self.target)
+
+    @property
+    def overlay(self) -> Overlay | None:
+        return self.recipe.overlay if self.recipe else None
+
+    @property
+    def recompiled(self) -> Recompiled | None:
+        return self.recipe.recompiled if self.recipe else None
+
+
+class Build(PinnedTorch):
+    """One side of a run."""
+
+    name: str
+    spec: str
+    backend: str
+    env: dict[str, str] = {}
+    extras: tuple[str, ...] = ()
+    torchvision: str | None = None
+    # Whether it may run on the host without the user's saying so.
+    is_trusted: bool = False
+    from_cache: bool = False
+
+    @property
+    def only_backend(self) -> str:
+        """What is used as it is cannot move to another."""
+        return "" if self.recipe else self.backend

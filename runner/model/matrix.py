@@ -1,0 +1,108 @@
+"""What is timed, as plain data that no longer depends on where it came from."""
+
+import base64
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from runner.model.frozen import Frozen
+
+MAX_CASES = 100_000
+# The name of the one variant of a matrix that has a plain statement.
+SOLE_VARIANT = "torch"
+# In `requires`, this stands for a C++ compiler and the Python headers, not for a package.
+COMPILER = "compiler"
+# Each choice of an axis sets one name, or several together.
+Axes = dict[str, list[dict[str, Any]]]
+
+
+class Variant(Frozen):
+    name: str = SOLE_VARIANT
+    setup: str = ""
+    stmt: str
+    check: str = ""
+    output: str = ""
+    reference: bool = False
+    optional: bool = False
+    compiled: bool = False
+    requires: tuple[str, ...] = ()
+
+
+class VariantPair(Frozen):
+    """A ratio within one build."""
+
+    base: str
+    head: str
+    check_outputs: bool = False
+
+
+class ListedCase(Frozen):
+    # From the matrix's name, the values and the threads alone, so it is the same in every run that has this case.
+    id: str
+    values: dict[str, Any]
+    threads: int
+    label: str
+    variants: tuple[str, ...]
+
+
+class Matrix(Frozen):
+    """Cases that share a setup, files and an environment, and so can share a process."""
+
+    name: str
+    # The words of a command line that give this matrix again, without local paths.
+    arguments: tuple[str, ...]
+    # Where it came from: as the user named it, that file's name, and its text. Nothing is parsed from these.
+    typed: Annotated[str, Field(alias="given")] = ""
+    file: str
+    text: str = ""
+    files_base64: dict[str, str] = {}
+    env: dict[str, str] = {}
+    setup: str = ""
+    variants: tuple[Variant, ...]
+    pairs: tuple[VariantPair, ...] = ()
+    # From a dtype's name, or "*" for all, to `rtol` and `atol`.
+    tolerance: dict[str, dict[str, float]] = {}
+    threads: tuple[int, ...] = (1,)
+    axes: Axes = {}
+    cases: tuple[ListedCase, ...] = ()
+
+    @cached_property
+    def files(self) -> dict[str, bytes]:
+        return {name: base64.b64decode(content) for name, content in self.files_base64.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """A listed case, joined with its matrix and its variants."""
+
+    id: str
+    # Among all the cases of the run, before any sharding.
+    position: int
+    matrix: Matrix
+    values: dict[str, Any]
+    threads: int
+    label: str
+    variants: tuple[Variant, ...]
+
+    @property
+    def pairs(self) -> list[VariantPair]:
+        names = {variant.name for variant in self.variants}
+        return [pair for pair in self.matrix.pairs if pair.base in names and pair.head in names]
+
+    def variant(self, name: str) -> Variant:
+        return next(variant for variant in self.variants if variant.name == name)
+
+
+def cases_of(matrices: Iterable[Matrix]) -> list[Case]:
+    listed = ((matrix, case) for matrix in matrices for case in matrix.cases)
+    return [
+        Case(c.id, position, m, c.values, c.threads, c.label, tuple(v for v in m.variants if v.name in c.variants))
+        for position, (m, c) in enumerate(listed)
+    ]
+
+
+def values_by_name(axes: Axes) -> dict[str, list[Any]]:
+    return {name: [choice[name] for choice in choices] for choices in axes.values() for name in choices[0]}

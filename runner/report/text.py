@@ -1,0 +1,59 @@
+"""The `text` format: the layout of `torch.utils.benchmark.Compare`, with a last column of speed-ups."""
+
+from runner.analysis.comparison import Comparison, Row, Time
+from runner.report import findings
+from runner.text import aligned, one_line, printable
+
+_UNITS = (
+    ("nanoseconds", "ns", 1e-9),
+    ("microseconds", "us", 1e-6),
+    ("milliseconds", "ms", 1e-3),
+    ("seconds", "s", 1.0),
+)
+_INDENT = " " * 4
+
+
+def render(comparison: Comparison) -> str:
+    lines = ["Description:"]
+    for build in comparison.builds:
+        lines += [f"- {build.name}", f"Torch version: {build.torch_version}", f"Torch config: {build.config}", ""]
+    for matrix in dict.fromkeys(time.matrix for time in comparison.times):
+        rows = [row for row in (*comparison.rows, *comparison.variant_rows) if row.matrix == matrix]
+        lines += _table(comparison, matrix, [time for time in comparison.times if time.matrix == matrix], rows)
+    lines += [
+        f"{problem.kind}: {one_line(problem.where)}: {problem.cause}" for problem in findings.problems(comparison)
+    ]
+    return printable("\n".join([*lines, *comparison.warnings]).rstrip() + "\n")
+
+
+def _table(comparison: Comparison, title: str, times: list[Time], rows: list[Row]) -> list[str]:
+    fastest = min((time.seconds for time in times if time.seconds), default=1.0)
+    unit, symbol, scale = next((unit for unit in reversed(_UNITS) if fastest >= unit[2]), _UNITS[0])
+    cells: dict[tuple[int, str], dict[str, str]] = {}
+    for time in times:
+        text = "failed" if time.error else _figure(time.seconds, time.deviation_seconds, scale)
+        cells.setdefault((time.threads, time.label), {}).setdefault(time.column, text)
+    headings = list(dict.fromkeys(time.column for time in sorted(times, key=lambda time: not time.is_reference)))
+    rows = [row for row in rows if row.verdict != "reference"]
+    has_variants = len({row.variant for row in rows if row.build is None}) > 1
+    for row in rows:
+        detail = f" in {row.build}" if row.build else f", {row.variant}" if has_variants else ""
+        heading = comparison.ratio_heading or f"Speed-up: {row.head} vs {row.base}{detail}"
+        cells[row.threads, row.label][heading] = _figure(row.speedup, row.spread, 1)
+        if heading not in headings:
+            headings.append(heading)
+    table = [
+        [f"{_INDENT}  {one_line(label)}", *(texts.get(h, "") for h in headings)] for (_, label), texts in cells.items()
+    ]
+    header, *body = aligned([["", *map(one_line, headings)], *table], "<^", "  |  ")
+    lines = ["[" + f" {one_line(title)} ".center(len(header) - 2, "-") + "]", header]
+    for threads in sorted({threads for threads, _ in cells}):
+        lines.append(f"{threads} threads: ".ljust(len(header), "-"))
+        lines += [line for (own, _), line in zip(cells, body, strict=True) if own == threads]
+    return [*lines, "", f"Times are in {unit} ({symbol}).", ""]
+
+
+def _figure(value: float | None, spread: float | None, scale: float) -> str:
+    if value is None:
+        return ""
+    return f"{value / scale:.3f}" + ("" if spread is None else f" (+-{spread / scale:.3f})")

@@ -1,1 +1,0 @@
-"""Internal. Pure functions from samples to intervals and verdicts."""

@@ -1,0 +1,94 @@
+"""What this build is, and the machine under it, as seen from inside."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import platform
+import re
+import subprocess
+import sys
+from importlib import metadata
+from typing import Any
+
+import torch
+
+from .state import current_cpus
+
+_ALWAYS_NAMED = ("torchvision", "numpy", "pillow", "pillow-simd")
+_GPU_FIELDS = ("driver_version", "clocks.sm", "clocks.max.sm", "clocks.mem")
+
+
+def describe(device: str, hashed_files: list[str], can_change: bool) -> dict[str, Any]:
+    root = os.path.dirname(os.path.dirname(torch.__file__))
+    parallel = torch.__config__.parallel_info()
+    installed = _distributions()
+    return {
+        "torch_version": str(torch.__version__),
+        "git_version": str(torch.version.git_version),
+        "location": os.path.dirname(torch.__file__),
+        "debug": bool(torch.version.debug),
+        "config": torch.__config__.show(),
+        "python": platform.python_version(),
+        "packages": {name.replace("-simd", ""): installed[name] for name in _ALWAYS_NAMED if name in installed},
+        "distributions": installed,
+        "file_hashes": {name: _sha256(os.path.join(root, name)) for name in hashed_files},
+        "fingerprint": _fingerprint() if can_change else "",
+        "threads": {
+            "torch": torch.get_num_threads(),
+            **{
+                library: int(number)
+                for library, number in re.findall(r"\b(omp|mkl)_get_max_threads\(\) : (\d+)", parallel)
+            },
+        },
+        "cpus": current_cpus(),
+        "cpu_model": _cpu_model(),
+        "gpu": _gpu() if device == "cuda" else {},
+        # A patched build has this module. It raises if the wheel's old code could still be reached.
+        "patch": sys.modules["torch_ab_patch"].facts() if "torch_ab_patch" in sys.modules else None,
+    }
+
+
+def _distributions() -> dict[str, str]:
+    """Of two with one name, the one that an import finds."""
+    found = reversed([distribution.metadata for distribution in metadata.distributions()])
+    return {re.sub(r"[-_.]+", "-", d["Name"]).lower(): str(d["Version"]) for d in found if d and "Name" in d}
+
+
+def _sha256(path: str) -> str:
+    try:
+        with open(path, "rb") as stream:
+            return hashlib.sha256(stream.read()).hexdigest()
+    except OSError:
+        return ""
+
+
+def _fingerprint() -> str:
+    """A developer's build keeps its version when it is edited or compiled again."""
+    digest = hashlib.sha256()
+    for parent, folders, names in os.walk(os.path.dirname(torch.__file__)):
+        folders[:] = sorted(set(folders) - {"__pycache__", "include", "csrc", "share"})
+        for name in sorted(name for name in names if name.endswith((".py", ".so", ".dylib"))):
+            with contextlib.suppress(OSError):
+                status = os.stat(os.path.join(parent, name))
+                digest.update(f"{name} {status.st_size} {status.st_mtime_ns}".encode())
+    return digest.hexdigest()[:16]
+
+
+def _cpu_model() -> str:
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as stream:
+        if match := re.search(r"^model name\s*:\s*(.+)$", stream.read(), re.MULTILINE):
+            return match[1]
+    return platform.processor() or platform.machine()
+
+
+def _gpu() -> dict[str, str]:
+    gpu = {"name": torch.cuda.get_device_name(), "cuda": str(torch.version.cuda)}
+    command = ["nvidia-smi", "--format=csv,noheader", "--query-gpu=" + ",".join(_GPU_FIELDS)]
+    if uuid := getattr(torch.cuda.get_device_properties(0), "uuid", None):
+        command.append(f"--id=GPU-{uuid}")
+    with contextlib.suppress(OSError, subprocess.SubprocessError, IndexError):
+        line = subprocess.check_output(command, text=True, timeout=30).splitlines()[0]
+        gpu.update(zip(("driver", "sm_clock", "max_sm_clock", "memory_clock"), line.split(", ")))
+    return gpu

@@ -1,0 +1,35 @@
+"""The peak memory of one call, as torch's own allocator counts it."""
+
+from __future__ import annotations
+
+from .call import Call
+
+NAME, TITLE, UNIT = "peak_bytes", "Peak memory", "bytes"
+
+
+def measure(call: Call) -> int | None:
+    """Above what was held before the call."""
+    import torch
+
+    if call.device == "cuda":
+        torch.cuda.synchronize()
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        call.run()
+        return int(torch.cuda.max_memory_allocated() - before)
+    # The legacy profiler needs no Kineto, whose start-up is slow and noisy.
+    try:
+        profiler = torch.autograd.profiler_legacy.profile(profile_memory=True)
+        torch.autograd._enable_profiler_legacy(profiler.config())
+    except (AttributeError, RuntimeError):
+        return None
+    try:
+        call.run()
+    finally:
+        threads = torch.autograd._disable_profiler_legacy()
+    events = [event for thread in threads for event in thread if event.kind() == "memory_alloc"]
+    held = peak = 0
+    for event in sorted(events, key=lambda event: event.start_us()):
+        held += event.cpu_memory_usage()
+        peak = max(peak, held)
+    return peak

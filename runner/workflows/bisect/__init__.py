@@ -1,0 +1,1 @@
+"""Finds the first build in which one row changed."""

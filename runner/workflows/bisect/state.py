@@ -1,0 +1,43 @@
+"""`bisect.json`: all that a bisection needs to go on."""
+
+from pathlib import Path
+
+from runner.model.experiment import Experiment
+from runner.model.frozen import Frozen
+from runner.store.folder import BISECTION
+from runner.store.migration import upgrade_experiment
+from runner.store.versioned import read_versioned
+from runner.workflows.bisect.search import Finding
+
+
+class Step(Frozen):
+    build: str
+    finding: Finding
+    reason: str
+
+
+class Bisection(Frozen):
+    format: int = 2
+    good: str
+    bad: str
+    # The matrix and options of every step. Its builds are the two ends as first pinned.
+    template: Experiment
+    backend: str
+    # Whether commits may be built: on the host they need --backend local.
+    may_build_commits: bool
+    requires: tuple[str, ...]
+    python: str
+    from_source: bool
+    keep_builds: bool
+    as_json: bool
+    steps: tuple[Step, ...] = ()
+    # Each level's candidates as first listed, so that a resumed search takes the same path.
+    candidates: dict[str, tuple[str, ...]] = {}
+    # Builds that were not in the cache before, and are removed once the search has passed them.
+    made: dict[str, tuple[str, ...]] = {}
+
+
+def read_bisection(folder: Path) -> Bisection:
+    return read_versioned(
+        folder / BISECTION, Bisection, lambda old: {**old, "template": upgrade_experiment(old["template"])}
+    )

@@ -1,0 +1,46 @@
+"""Carries a run folder to its end on this machine: builds what is missing, then measures what is missing."""
+
+from runner.analysis.samples import Samples
+from runner.console import Progress
+from runner.environments.backends import Backends
+from runner.environments.choice import timing_runtime
+from runner.environments.provision import as_made, provision_all
+from runner.errors import InputError
+from runner.measure.executor import LiveExecutor
+from runner.measure.launcher import open_launcher
+from runner.measure.schedule import Position, Scheduler
+from runner.model.records import EndRecord
+from runner.store import journal
+from runner.store.folder import RunFolder
+from runner.text import count
+
+
+def measure(folder: RunFolder, backends: Backends) -> None:
+    with journal.appending(folder.journal) as store:
+        if folder.is_finished():
+            return
+        samples, cases = Samples(folder.records(), store), len(folder.experiment.cases)
+        machine, earlier = timing_runtime(backends, folder.experiment.builds).machine(), folder.experiment.machine
+        if samples.builds and earlier and earlier.id != machine.id:
+            cause = f"{folder.path} was measured on another machine, and times from two cannot be mixed."
+            raise InputError(cause, "Resume it there, or start a new run here.")
+        folder.update(machine=earlier if samples.builds and earlier else machine)
+        if not cases:  # more shards than cases
+            samples.add(EndRecord(reason="settled", budget_seconds=0))
+            return
+        environments = provision_all(folder.experiment.builds, backends, folder.logs)
+        if not samples.builds:
+            folder.update(builds=list(map(as_made, folder.experiment.builds, environments)))
+        with (
+            open_launcher(folder.experiment, environments, backends, folder.logs) as launcher,
+            Progress(f"Measuring {count(cases, 'case')}") as progress,
+        ):
+            scheduler = Scheduler(folder.experiment, LiveExecutor(launcher, samples, folder.path / "code"), samples)
+            scheduler.on_progress = lambda at: progress.update(_in_words(at, cases), at.seconds_left)
+            scheduler.run()
+
+
+def _in_words(at: Position, cases: int) -> str:
+    if at.round:
+        return f"round {at.round}, {at.cases_left} of {cases} cases open"
+    return f"checking outputs, case {cases - at.cases_left + 1} of {cases}"

@@ -1,0 +1,88 @@
+"""From a request to its pinned builds: resolved now, or read from the file of `runner pin`."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from runner.builds.options import Target
+from runner.builds.resolve import resolve
+from runner.console import notice
+from runner.environments.backends import Backends
+from runner.environments.base import Backend
+from runner.environments.choice import assumed_target, choose_backend
+from runner.errors import EngineError, InputError
+from runner.measure.cpus import check_cpus
+from runner.model.build import Build
+from runner.store.pins import Pins, read_pins
+from runner.text import without_credentials
+from runner.workflows.preview import announce, describe_run
+from runner.workflows.request import RunRequest
+from runner.workflows.routes import compile_patches, settle_routes
+
+
+def pinned_builds(request: RunRequest, backends: Backends, will_measure_here: bool = True) -> list[Build]:
+    """With any C++ patches compiled, since only that shows whether their route holds."""
+    backend = _backend_for(request, backends)
+    if will_measure_here:
+        check_machine(request, backend)
+    if not request.pins:
+        return settle_routes(partial(_resolved, request, backend.target), backend)
+    announce(builds := _resolved(request, backend.target), backend)
+    return compile_patches(builds, backend)
+
+
+def builds_without_a_backend(request: RunRequest) -> list[Build]:
+    return _resolved(request, assumed_target(request.backend))
+
+
+def write_pins(request: RunRequest) -> str:
+    request.check()
+    requires, builds = request.build_options.requires or (), tuple(builds_without_a_backend(request))
+    return Pins(device=request.device, requires=requires, builds=builds).model_dump_json(indent=1)
+
+
+def preview(request: RunRequest) -> str:
+    """For --dry-run, which also works without an engine."""
+    request.check()
+    try:
+        backend = _backend_for(request, Backends())
+    except EngineError as error:
+        notice(f"{error}\nThis preview assumes an engine with an empty cache.")
+        return describe_run(request.experiment(builds_without_a_backend(request)), None)
+    return describe_run(request.experiment(_resolved(request, backend.target)), backend)
+
+
+def check_machine(request: RunRequest, backend: Backend) -> None:
+    """Before any download."""
+    if request.device == "cuda":
+        backend.runtime.require_gpu()
+    check_cpus(request.cpus, backend.runtime.machine())
+
+
+def _backend_for(request: RunRequest, backends: Backends) -> Backend:
+    builds = _from_pins(request, request.pins) if request.pins else request.build_requests
+    return choose_backend(backends, request.backend, builds, request.python)
+
+
+def _resolved(request: RunRequest, target: Target, refused_files: dict[str, str] | None = None) -> list[Build]:
+    if request.pins:
+        return [
+            build.replace(backend=build.only_backend or target.backend) for build in _from_pins(request, request.pins)
+        ]
+    options = replace(request.build_options, refused_files=refused_files or {})
+    return resolve(request.build_requests, request.catalog, options, target)
+
+
+def _from_pins(request: RunRequest, path: Path) -> tuple[Build, ...]:
+    pins, typed = read_pins(path), [spec for spec in (request.build, request.base, *request.heads) if spec]
+    if typed and [without_credentials(spec.strip()) for spec in typed] != [build.spec for build in pins.builds]:
+        raise InputError(f"{path} pins other builds than those given.", "With --pins, leave the specs out.")
+    names, packages = (request.base_name, request.head_names), (request.extras, request.base_with, request.head_with)
+    if any((*names, *packages, request.env, request.base_env, request.head_env, request.build_env)):
+        cause = "--pins already fixes each build's name, packages and environment."
+        raise InputError(cause, "Give those options to `runner pin`.")
+    if pins.device != request.device or (len(pins.builds) == 1) != (request.build_flags == ("--build",)):
+        raise InputError(f"{path} was written for another --device or command.", "Run `runner pin` again.")
+    if missing := [text for text in request.build_options.requires or () if text not in pins.requires]:
+        raise InputError(f"The matrix needs {missing[0]}, which {path} lacks.", "Give `runner pin` the same --matrix.")
+    return pins.builds

@@ -1,0 +1,105 @@
+"""Starting, resuming and merging runs. Whatever stops one, what was measured is reported."""
+
+import contextlib
+import shlex
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from runner.analysis.compare import exit_code
+from runner.analysis.comparison import Comparison
+from runner.console import Show, notice
+from runner.environments.backends import Backends
+from runner.errors import ExitCode, InputError, RunnerError
+from runner.report import terminal
+from runner.services.github import GitHub
+from runner.store.folder import BISECTION, RunFolder, refuse_occupied
+from runner.store.merge import check_shards, merge_into
+from runner.workflows import comment, slurm
+from runner.workflows.bisect.command import resume_bisection
+from runner.workflows.measuring import measure
+from runner.workflows.pinning import pinned_builds
+from runner.workflows.publish import publish
+from runner.workflows.request import RunRequest
+
+
+class Outcome(NamedTuple):
+    folder: RunFolder
+    comparison: Comparison
+    exit_code: ExitCode
+
+
+def start(request: RunRequest, show: Show) -> Outcome:
+    if request.shard and (request.slurm or request.comment):
+        remedy = "Comment on the merged run; --slurm makes its own shards."
+        raise InputError("--shard cannot go with --slurm or --comment.", remedy)
+    if request.slurm:
+        request = request.replace(backend=slurm.backend_for_jobs(request.backend, request.cpus))
+    elif request.slurm_options:
+        raise InputError("--slurm-option needs --slurm.", "Add --slurm N, the number of shards.")
+    request.check()
+    if target := comment.comment_target(request.comment, request.repo) if request.comment else None:
+        comment.check_access(GitHub.from_environment(), target)
+    builds = pinned_builds(request, backends := Backends(), will_measure_here=not request.slurm)
+    folder = RunFolder.create(request.out_folder(), request.experiment(builds).replace(comment=target))
+    return _finish(folder, backends, show)
+
+
+def resume(path: Path, show: Show) -> ExitCode:
+    if (path / BISECTION).exists():
+        return resume_bisection(path, show)
+    return _finish(RunFolder.open(path), Backends(), show).exit_code
+
+
+def merge(paths: Sequence[Path], out: Path, show: Show) -> Outcome:
+    refuse_occupied(out)
+    shards = check_shards([RunFolder.open(path) for path in paths])
+    merge_into(folder := RunFolder.create(out, shards[0].experiment.replace(shard=None)), shards)
+    return _conclude(folder, publish(folder), show)
+
+
+def _finish(folder: RunFolder, backends: Backends, show: Show) -> Outcome:
+    try:
+        (slurm.measure_on_slurm if folder.experiment.slurm else measure)(folder, backends)
+    except InputError:
+        raise
+    except (KeyboardInterrupt, RunnerError, OSError):
+        with _uninterrupted(), contextlib.suppress(OSError):  # on a full disk, the journal is what counts
+            if folder.journal.stat().st_size:
+                _summarize(folder, publish(folder), show)
+        notice(f"To go on from here: runner resume {shlex.quote(str(folder.path))}")
+        raise
+    try:
+        comparison = publish(folder)
+    except (KeyboardInterrupt, OSError):
+        notice(f"All is measured. To write the reports: runner resume {shlex.quote(str(folder.path))}")
+        raise
+    return _conclude(folder, comparison, show)
+
+
+def _conclude(folder: RunFolder, comparison: Comparison, show: Show) -> Outcome:
+    _summarize(folder, comparison, show)
+    if target := folder.experiment.comment:
+        try:
+            show(f"Comment: {comment.post(GitHub.from_environment(), target, comment.comment_body(comparison))}")
+        except RunnerError:
+            again = ["runner", "comment", str(folder.path), "--pr", str(target.number), "--repo", target.repository]
+            notice(f"The run is saved, but the comment was not posted. To try again: {shlex.join(again)}")
+            raise
+    return Outcome(folder, comparison, exit_code(comparison, folder.experiment.options))
+
+
+def _summarize(folder: RunFolder, comparison: Comparison, show: Show) -> None:
+    show(terminal.render(comparison).removesuffix("\n"))
+    notice(f"Reports: {folder.path / 'speedup.md'}, and report.html and report.json beside it")
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """An impatient second Ctrl-C must not cost the report. Only the main thread gets signals."""
+    with contextlib.ExitStack() as restore:
+        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
+            restore.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
+        yield

@@ -1,0 +1,99 @@
+"""The worker's protocol and the first pass, with real worker processes on the miniature torch."""
+
+import contextlib
+import sys
+
+import pytest
+
+from runner.environments import replies
+from runner.environments.backends import Backends
+from runner.environments.base import Environment
+from runner.measure.first_pass import probe_case
+from runner.measure.launcher import Group, open_launcher
+from runner.measure.workers import CellFailure, WorkerSet
+from runner.model.records import Cell
+from runner.worker import requests
+from support.simulation import experiment_of, release
+
+BASE, HEAD = Cell(0, "torch"), Cell(1, "torch")
+SETUP = "import os, random, time, numpy; head = int(os.environ['HEAD']); x = numpy.ones(4); calls = []"
+
+
+@pytest.fixture
+def start(miniature, tmp_path):
+    def workers_for(stmt, setup="", more=""):
+        builds = [release("2.9.0", backend="local", env={**miniature, "HEAD": head}) for head in "01"]
+        experiment = experiment_of(f"setup: |\n  {SETUP}\n  {setup}\nstmt: |\n  {stmt}\n{more}", builds)
+        environments = [Environment(sys.executable)] * 2
+        launcher = stack.enter_context(open_launcher(experiment, environments, Backends(), tmp_path))
+        workers = stack.enter_context(contextlib.closing(WorkerSet(launcher, Group.of(experiment.cases[0]))))
+        workers.start([0, 1])
+        return workers, experiment.cases[0]
+
+    with contextlib.ExitStack() as stack:
+        yield workers_for
+
+
+def test_a_block_makes_exactly_its_calls_and_times_only_those(start):
+    workers, case = start("calls.append(time.sleep(0.002))", more="output: len(calls)")
+    workers.prepare(case, BASE, new_case=True)
+    assert workers.time(BASE, 23, 4, [], 0) >= 23 * 2_000_000
+    first = workers.ask(BASE, requests.FirstCall("torch", check="assert len(calls) == 28, calls"), replies.FirstOutput)
+    assert first.check_failure == ""
+
+
+def test_an_error_is_answered_and_a_repeated_one_keeps_its_process(start):
+    workers, case = start("x", setup="raise ValueError(os.getpid())")
+    causes = []
+    for _ in range(3):
+        workers.start([0])
+        with pytest.raises(CellFailure, match="ValueError") as failure:
+            workers.prepare(case, BASE, new_case=True)
+        causes.append(failure.value.cause)
+    assert causes[0] != causes[1] == causes[2]
+
+
+def test_only_a_request_reaches_the_session(start):
+    class IsHealthy(requests.Request):
+        pass
+
+    with pytest.raises(CellFailure, match="KeyError"):
+        start("x")[0].ask(BASE, IsHealthy(), replies.Done)
+
+
+def test_a_file_comes_back_whole_and_is_then_gone(start, tmp_path):
+    workers, case = start("x", setup="os.mkdir('out'); open('out/a', 'wb').write(bytes(range(256)) * 9000)")
+    workers.prepare(case, BASE, new_case=True)
+    assert workers.ask(BASE, requests.ListFiles("out"), replies.FileNames).names == ["a"]
+    workers.take_file(BASE, "out/a", tmp_path / "a")
+    assert (tmp_path / "a").read_bytes() == bytes(range(256)) * 9000
+    assert workers.ask(BASE, requests.ListFiles("out"), replies.FileNames).names == []
+
+
+@pytest.mark.parametrize(
+    ("stmt", "setup", "result", "words"),
+    [
+        ("x + 1", "", "match", ""),
+        ("x + (os.environ['HEAD'] == '1')", "", "differ", "largest error 1, in 4 of 4 values"),
+        ("x + 1", "x += head", "unchecked", "different inputs (x)"),
+        ("x + random.random() + int(os.environ['HEAD'])", "", "unchecked", "two builds need not draw alike"),
+        ("time.perf_counter_ns()", "", "unchecked", "does not repeat its own output"),
+        ("x * (time.perf_counter_ns() if os.environ['HEAD'] == '1' else 1)", "", "differ", "largest error"),
+        ("numpy.add(x, 1, out=x)", "", "match", "changes its input (x)"),
+        ("y = x", "", "unchecked", "has no value"),
+    ],
+)
+def test_the_first_pass_compares_outputs_and_says_why_it_cannot(start, stmt, setup, result, words):
+    workers, case = start(stmt, setup)
+    (check,) = probe_case(workers, case, [BASE, HEAD]).outputs
+    assert (check.result, words in check.note) == (result, True), check.note
+
+
+def test_the_first_pass_sizes_the_calls_and_finds_draws_and_failed_checks(start):
+    workers, case = start("time.sleep(0.01 * head), head and random.random()", more="check: assert not head, 'planted'")
+    record = probe_case(workers, case, [BASE, HEAD])
+    assert (record.case_id, record.cells[1].seconds >= 0.01) == (case.id, True)
+    assert [(p.generators, p.check_failure) for p in record.cells] == [
+        ((), ""),
+        (("python",), "AssertionError: planted"),
+    ]
