@@ -24,9 +24,7 @@ class Progress:
     """One line that is redrawn on a terminal, and a plain line every few seconds elsewhere."""
 
     def __init__(self, title: str, expected_seconds: float | None = None) -> None:
-        self._title = title
-        self._detail = ""
-        self._started = time.monotonic()
+        self._title, self._detail, self._started = title, "", time.monotonic()
         self._expected_end = None if expected_seconds is None else self._started + expected_seconds
         self._finished = threading.Event()
         self._live: Live | None = None

@@ -22,8 +22,7 @@ class RunnerError(Exception):
 
     def __init__(self, cause: str, remedy: str = "") -> None:
         super().__init__(cause, remedy)
-        self.cause = cause
-        self.remedy = remedy
+        self.cause, self.remedy = cause, remedy
 
     def __str__(self) -> str:
         return f"{self.cause}\n{self.remedy}".strip()
@@ -53,8 +52,5 @@ def listing(items: Iterable[object], most: int = 12) -> str:
 
 def suggest(wrong: str, choices: Iterable[str]) -> str:
     """The remedy for a name that does not exist."""
-    known = list(choices)
-    nearest = difflib.get_close_matches(wrong, known, n=1)
-    if nearest:
-        return f"Did you mean '{nearest[0]}'? Known: {listing(known)}."
-    return f"Known: {listing(known) or 'none'}."
+    nearest = difflib.get_close_matches(wrong, known := list(choices), n=1)
+    return (f"Did you mean '{nearest[0]}'? " if nearest else "") + f"Known: {listing(known) or 'none'}."

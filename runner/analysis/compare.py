@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from runner.analysis import description
 from runner.analysis.comparison import Comparison, Row, RowVerdict, Time
@@ -91,6 +92,9 @@ class _CaseReader:
             self._judged[base, head] = judge(values, self.experiment.options.threshold_percent, self.in_doubt)
         return self._judged[base, head]
 
+    def _place(self, cell: Cell) -> tuple[str, dict[str, Any], str, str, int]:
+        return self.case.matrix.name, self.case.values, self.case.label, cell.variant, self.case.threads
+
     def _time(self, cell: Cell, build: str) -> Time:
         entry, variant = self.entry, self.case.variant(cell.variant)
         blocks = [] if cell in entry.failures else entry.seconds(cell)
@@ -104,11 +108,7 @@ class _CaseReader:
             seconds = _at_the_speed_of(self.times[base].seconds, self._judge(base, cell)) or seconds
         probe = (entry.probes or {}).get(cell)
         return Time(
-            matrix=self.case.matrix.name,
-            case=self.case.values,
-            label=self.case.label,
-            variant=cell.variant,
-            threads=self.case.threads,
+            *self._place(cell),
             build=build,
             column=column_heading(variant, build, self.all_facts[cell.build]),
             seconds=seconds,
@@ -134,11 +134,7 @@ class _CaseReader:
         check = self.entry.outputs.get((base, head))
         notes = [f"the check failed on {name}: {side.check_failure}" for name, side in named if side.check_failure]
         return Row(
-            matrix=self.case.matrix.name,
-            case=self.case.values,
-            label=self.case.label,
-            variant=head.variant,
-            threads=self.case.threads,
+            *self._place(head),
             base=names[0],
             head=names[1],
             base_seconds=sides[0].seconds,

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from runner.analysis.verdict import CHANGED as CHANGED
 from runner.model.experiment import Metric
 from runner.model.records import OutputCheck, Outputs
 
 REPORT_FORMAT = 1
 RowVerdict = Literal["faster", "slower", "same", "inconclusive", "failed", "reference"]
-CHANGED = ("slower", "faster")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,14 +36,22 @@ class BuildSummary:
 
 
 @dataclass(frozen=True, slots=True)
-class Time:
-    """One variant of one case in one build."""
-
+class CaseVariant:
     matrix: str
     case: dict[str, Any]
     label: str
     variant: str
     threads: int
+
+    @property
+    def case_key(self) -> tuple[str, str, int]:
+        return self.matrix, self.label, self.threads
+
+
+@dataclass(frozen=True, slots=True)
+class Time(CaseVariant):
+    """One variant of one case in one build."""
+
     build: str
     # Its heading in the older layout.
     column: str
@@ -57,14 +65,9 @@ class Time:
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class Row(CaseVariant):
     """Base against head: two builds, or two variants within `build`."""
 
-    matrix: str
-    case: dict[str, Any]
-    label: str
-    variant: str
-    threads: int
     base: str
     head: str
     base_seconds: float | None
@@ -137,11 +140,6 @@ def by_pairing(rows: list[Row]) -> dict[tuple[str, str, str | None], list[Row]]:
     for row in rows:
         groups.setdefault((row.base, row.head, row.build), []).append(row)
     return groups
-
-
-def changed_rows(rows: list[Row]) -> list[Row]:
-    """Regressions first, and in each direction the largest first."""
-    return sorted((r for r in rows if r.verdict in CHANGED), key=lambda r: (r.verdict != "slower", -change_size(r)))
 
 
 def change_size(row: Row) -> float:

@@ -91,10 +91,8 @@ def _machine(machine: Machine, samples: Samples, shard: int | None) -> str:
 
 def describe_method(experiment: Experiment, samples: Samples) -> list[str]:
     options = experiment.options
-    allocator = {
-        "steady": "a steady allocator (glibc keeps freed memory, which hides page-fault costs)",
-        "system": "the system's allocator",
-    }[options.allocator]
+    steady = "a steady allocator (glibc keeps freed memory, which hides page-fault costs)"
+    allocator = steady if options.allocator == "steady" else "the system's allocator"
     cache = " and a cold L2 cache" if options.cold_l2 else ""
     return [
         f"The sides took turns in short blocks, in random order on the same CPUs, with {allocator}{cache}: "

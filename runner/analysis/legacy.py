@@ -1,5 +1,6 @@
 """A comparison from pickles in the older layout. They are unpaired, so they get no verdicts."""
 
+import itertools
 import math
 import re
 import statistics
@@ -24,6 +25,8 @@ _METHOD = (
 
 # A table, a thread count and a row.
 _Place = tuple[str, int, str]
+# A file's position and one of its columns.
+_Column = tuple[int, str]
 
 
 def compare_pickles(
@@ -48,12 +51,10 @@ def compare_pickles(
             owner.setdefault(heading_of(position, m.column), names[position])
     compared = {heading_of(*side) for pair in pairs for side in pair}
     times = {key: _time(*key, seconds, owner[key[1]], key[1] not in compared) for key, seconds in pooled.items()}
-    rows = [
-        _row(place, [times.get((place, heading_of(*side))) for side in (base, head)], names[base[0]], names[head[0]])
-        for place in dict.fromkeys(place for place, _ in times)
-        for head, base in pairs
-        if any((place, heading_of(*side)) in times for side in (head, base))
-    ]
+    rows = []
+    for place, (head, base) in itertools.product(dict.fromkeys(place for place, _ in times), pairs):
+        if any(sides := [times.get((place, heading_of(*side))) for side in (base, head)]):
+            rows.append(_row(sides[0], sides[1], names[base[0]], names[head[0]]))
     (head_file, _), (base_file, _) = pairs[0]
     differences = ", ".join(differing(*(stated_in(files[file].torch_config) for file in (base_file, head_file))))
     return Comparison(
@@ -69,10 +70,6 @@ def compare_pickles(
         method=[_METHOD],
         ratio_heading=(heading or "") if len(pairs) == 1 else "",
     )
-
-
-# A file's position and one of its columns.
-_Column = tuple[int, str]
 
 
 def _real_columns(columns: list[list[str]]) -> str:
@@ -103,9 +100,8 @@ def _obvious_pairs(columns: list[list[str]]) -> list[tuple[_Column, _Column]]:
         shared = [variant for variant in by_variant[0] if variant in by_variant[1] and not variant.startswith("Pillow")]
         if shared and all(len(named) == len(file) for named, file in zip(by_variant, own, strict=True)):
             return [((0, by_variant[0][variant]), (1, by_variant[1][variant])) for variant in shared]
-    raise InputError(
-        "It is not obvious which columns to compare: give --col1 (the head) and --col2.", _real_columns(columns)
-    )
+    cause = "It is not obvious which columns to compare: give --col1 (the head) and --col2."
+    raise InputError(cause, _real_columns(columns))
 
 
 def _variant(column: str) -> str:
@@ -113,39 +109,17 @@ def _variant(column: str) -> str:
 
 
 def _time(place: _Place, column: str, seconds: list[float], build: str, is_reference: bool) -> Time:
-    return Time(
-        matrix=place[0],
-        case={},
-        label=place[2],
-        variant=_variant(column),
-        threads=place[1],
-        build=build,
-        column=column,
-        seconds=statistics.median(seconds),
-        deviation_seconds=standard_deviation(seconds, statistics.fmean(seconds)),
-        is_reference=is_reference,
-    )
+    (table, threads, label), deviation = place, standard_deviation(seconds, statistics.fmean(seconds))
+    where = table, dict[str, object](), label, _variant(column), threads
+    return Time(*where, build, column, statistics.median(seconds), deviation, is_reference=is_reference)
 
 
-def _row(place: _Place, sides: list[Time | None], base_name: str, head_name: str) -> Row:
-    (base, head), speedup, spread = sides, None, None
+def _row(base: Time | None, head: Time | None, base_name: str, head_name: str) -> Row:
+    speedup, spread, present = None, None, head or base
+    assert present
     if base and head and base.seconds and head.seconds:
         speedup = base.seconds / head.seconds
         spread = speedup * math.hypot(*((side.deviation_seconds or 0) / (side.seconds or 1) for side in (base, head)))
-    present = head or base
-    return Row(
-        matrix=place[0],
-        case={},
-        label=place[2],
-        variant=present.variant if present else "",
-        threads=place[1],
-        base=base_name,
-        head=head_name,
-        base_seconds=base.seconds if base else None,
-        head_seconds=head.seconds if head else None,
-        speedup=speedup,
-        low=None,
-        high=None,
-        verdict=None,
-        spread=spread,
-    )
+    where = present.matrix, present.case, present.label, present.variant, present.threads
+    seconds = base.seconds if base else None, head.seconds if head else None
+    return Row(*where, base_name, head_name, *seconds, speedup, low=None, high=None, verdict=None, spread=spread)

@@ -52,14 +52,11 @@ def warnings(builds: Sequence[Build], all_facts: Sequence[BuildFacts | None]) ->
         found += [*build.notes, *(live.notes if live else ())]
         if position and build.reason and build.is_wheel and not (build.overlay or build.recompiled):
             found.append(f"{build.name} changes nothing that is in the wheel, so it was measured as that wheel.")
+        caveat = "Both sides are alike, but the speed-up in a released wheel may be another."
         if live and live.compiler.partition(".")[0] != live.wheel_compiler.partition(".")[0]:
-            found.append(
-                f"The wheel's compiler ({live.wheel_compiler}) could not be had, so {live.compiler} recompiled the "
-                "files. Both sides are alike, but the speed-up in a released wheel may be another."
-            )
+            cause = f"The wheel's compiler ({live.wheel_compiler}) could not be had"
+            found.append(f"{cause}, so {live.compiler} recompiled the files. {caveat}")
         elif live and live.functions_of_equal_size < _CLOSE_SHARE * live.functions:
-            found.append(
-                "The unchanged files compile to other code than the wheel has, so its flags or its source differ. "
-                "Both sides are alike, but the speed-up in a released wheel may be another."
-            )
+            cause = "The unchanged files compile to other code than the wheel has"
+            found.append(f"{cause}, so its flags or its source differ. {caveat}")
     return list(dict.fromkeys(found))

@@ -85,9 +85,8 @@ def _best_rule(masks: dict[Condition, int], sets: _Rows, unexplained: int) -> tu
                 if covered in seen or (covered & targets).bit_count() < 2:
                     continue
                 seen.add(covered)
-                scored.append(
-                    (_log_chance(covered & unexplained, targets, unexplained), conditions | {condition}, covered)
-                )
+                log_chance = _log_chance(covered & unexplained, targets, unexplained)
+                scored.append((log_chance, conditions | {condition}, covered))
         for log_chance, conditions, covered in scored:
             # Corrected for every rule of this length that could have been tried.
             corrected = log_chance + math.log(math.comb(len(masks), length))

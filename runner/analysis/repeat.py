@@ -47,11 +47,8 @@ def option_words(flag: str, value: object) -> list[str]:
     if isinstance(value, Mapping):
         value = [f"{name}={item}" for name, item in value.items()]
     values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    return [
-        word
-        for one in values
-        for word in (flag, f"{one:f}".rstrip("0").rstrip(".") if isinstance(one, float) else str(one))
-    ]
+    texts = (f"{one:f}".rstrip("0").rstrip(".") if isinstance(one, float) else str(one) for one in values)
+    return [word for text in texts for word in (flag, text)]
 
 
 def _extras(build: Build) -> list[str]:

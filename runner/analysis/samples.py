@@ -10,17 +10,7 @@ from runner.analysis.verdict import Turns, comparisons_in_doubt, round_value
 from runner.model.experiment import Experiment, Pair
 from runner.model.facts import BuildFacts
 from runner.model.matrix import Case
-from runner.model.records import (
-    BuildRecord,
-    Cell,
-    CellProbe,
-    EndRecord,
-    FailureRecord,
-    OutputCheck,
-    ProbeRecord,
-    Record,
-    VisitRecord,
-)
+from runner.model.records import BuildRecord, Cell, CellProbe, EndRecord, OutputCheck, Record
 
 
 @dataclass(slots=True)
@@ -30,7 +20,6 @@ class CaseSamples:
     failures: dict[Cell, str] = field(default_factory=dict)
     # For each visit its round, and each cell's seconds per call, block by block.
     visits: list[tuple[int, dict[Cell, "array[float]"]]] = field(default_factory=list)
-
     known_values: dict[Pair, list[float]] = field(default_factory=dict)
 
     def is_random(self, *cells: Cell) -> bool:
@@ -80,7 +69,7 @@ class Samples:
         self._take_in(record)
 
     def _take_in(self, record: Record) -> None:
-        if isinstance(record, VisitRecord):
+        if record.type == "visit":
             blocks = {}
             for entry in record.blocks:
                 scale = 1e-9 / entry.calls
@@ -90,13 +79,13 @@ class Samples:
             self._cases[record.case_id].visits.append((record.round, blocks))
             self._cases[record.case_id].known_values.clear()
             self.last_round, self.seconds = max(self.last_round, record.round), max(self.seconds, record.at)
-        elif isinstance(record, ProbeRecord):
+        elif record.type == "probe":
             self._cases[record.case_id].probes = {probe.cell: probe for probe in record.cells}
             self._cases[record.case_id].outputs = {(check.base, check.head): check for check in record.outputs}
             self.seconds = max(self.seconds, record.at)
-        elif isinstance(record, FailureRecord):
+        elif record.type == "failure":
             self._cases[record.case_id].failures.setdefault(record.cell, record.cause)
-        elif isinstance(record, BuildRecord):
+        elif record.type == "build":
             self.builds.append(record)
         else:
             self.end = record

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 Verdict = Literal["faster", "slower", "same", "inconclusive"]
+CHANGED = ("slower", "faster")
 
 # The chance of any false `faster` or `slower` in a whole report.
 FALSE_ALARM_RATE = 0.05
@@ -89,10 +90,8 @@ def judge(values: Sequence[float], threshold_percent: float, comparisons: int) -
         is_settled = size - margin > threshold and margin < max(_PRECISION, size / 5)
     elif size + margin <= threshold and rounds >= _ROUNDS_FOR_SAME:
         verdict, is_settled = "same", True
-    speedup = math.exp(mean)
-    return Judgement(
-        verdict, speedup, math.exp(mean - margin), math.exp(mean + margin), speedup * deviation, is_settled
-    )
+    speedup, low, high = math.exp(mean), math.exp(mean - margin), math.exp(mean + margin)
+    return Judgement(verdict, speedup, low, high, speedup * deviation, is_settled)
 
 
 def comparisons_in_doubt(rows: Iterable[Sequence[float]], threshold_percent: float, comparisons: int) -> int:
@@ -102,9 +101,7 @@ def comparisons_in_doubt(rows: Iterable[Sequence[float]], threshold_percent: flo
     """
     doubtful = list(rows)
     while True:
-        left = [
-            row for row in doubtful if judge(row, threshold_percent, comparisons).verdict not in ("faster", "slower")
-        ]
+        left = [row for row in doubtful if judge(row, threshold_percent, comparisons).verdict not in CHANGED]
         if len(left) == len(doubtful):
             return comparisons
         comparisons, doubtful = comparisons - (len(doubtful) - len(left)), left

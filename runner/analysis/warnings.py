@@ -26,8 +26,6 @@ _CONFIG_FACTS = {
 }
 _ROUNDS_TO_BLAME_NOISE = 8
 _NOISY_SHARE = 0.25
-
-
 WHEEL_AGAINST_SOURCE = (
     "A wheel is compared with a source build, so the compiler and its flags differ along with the code. "
     "Use --base merge-base to build both the same way."

@@ -10,6 +10,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 # In order of preference: 3.11 has wheels of every torch from 1.13 on.
 PYTHONS = ("3.11", "3.12", "3.10", "3.13", "3.14", "3.15", "3.9", "3.8")
 HOST_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+_HOST_PLATFORMS = frozenset(tags.platform_tags())
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,3 @@ class Platform:
     def __str__(self) -> str:
         system = "Linux" if self.linux_architecture else platform.system()
         return f"Python {self.python} on {system} {self.architecture}"
-
-
-_HOST_PLATFORMS = frozenset(tags.platform_tags())

@@ -28,12 +28,8 @@ def releases(catalog: Catalog, platform: Platform | None = None) -> dict[str, Li
 
 def nightlies(catalog: Catalog, platform: Platform | None = None) -> dict[str, ListedWheel]:
     """By date, newest first."""
-    dated = [(nightly_date(wheel.version), wheel) for wheel in catalog.nightly_index.wheels("torch", platform)]
-    found: dict[str, ListedWheel] = {}
-    for date, wheel in sorted(dated, key=lambda pair: pair[0], reverse=True):
-        if date:
-            found.setdefault(date, wheel)
-    return found
+    oldest_first = {nightly_date(w.version): w for w in reversed(catalog.nightly_index.wheels("torch", platform))}
+    return {date: oldest_first[date] for date in sorted(oldest_first, reverse=True) if date}
 
 
 def nightly_date(version: Version) -> str:

@@ -46,13 +46,10 @@ class CommitRouter:
         # Against a base that is no commit, each head takes its own route.
         assert isinstance(base.kind, ReadyKind)
         wheel = base.kind.source(self._ready[base], run)
-        routes = {
-            spec: self._route_beside(wheel, run.revision(spec, wheel.commit if wheel else None)) for spec in specs
-        }
-        files, start = _recompiled(list(routes.values())), wheel.commit if wheel else ""
-        pinned = {
-            spec: self._pin(route, files if route.wheel is wheel else set(), start) for spec, route in routes.items()
-        }
+        start = wheel.commit if wheel else ""
+        routes = {spec: self._route_beside(wheel, run.revision(spec, start or None)) for spec in specs}
+        files = _recompiled(list(routes.values()))
+        pinned = {spec: self._pin(r, files if r.wheel is wheel else set(), start) for spec, r in routes.items()}
         return {base: self._recompiled_base(wheel, files), **pinned} if wheel and files else pinned
 
     def _together(self, revisions: list[Revision]) -> list[PinnedTorch]:

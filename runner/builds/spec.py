@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from runner.builds.catalog import Catalog
 from runner.builds.patch.wheel import KnownWheel
@@ -55,8 +55,7 @@ class Resolution:
     def once(self, key: object, look_up: Callable[[], _Found]) -> _Found:
         if key not in self.known:
             self.known[key] = look_up()
-        found: _Found = self.known[key]
-        return found
+        return cast(_Found, self.known[key])
 
     def revision(self, spec: Spec, base_source: str | None = None) -> Revision:
         kind = spec.kind
@@ -72,7 +71,7 @@ class Kind:
     is_trusted = True
     # The one backend that can run it. Such a build is used as it is.
     only_backend = ""
-    can_be_bisected = False
+    can_be_the_base, can_be_bisected = True, False
     # Whether it is a wheel of PyTorch's own indexes, as it is there.
     is_published = False
     # Whether it lies on a branch. A commit that does not starts from the base's source.
@@ -98,6 +97,8 @@ class Kind:
 
     def check_place(self, position: int, specs: Sequence[Spec]) -> None:
         """Refuses a place among the run's specs that it cannot have."""
+        if position == 0 and len(specs) > 1 and not self.can_be_the_base:
+            raise InputError(f"{specs[0]} can only be a --head.", "Give a nightly or a commit as the --base.")
 
     def checkout(self, spec: Spec) -> str:
         """A checkout that stands in for PyTorch's repository."""
@@ -137,11 +138,6 @@ def check_ref(ref: str) -> str:
     if not GIT_REF.fullmatch(ref):
         raise InputError(f"'{ref}' is not a git ref.", "Give a branch, a tag or a commit SHA.")
     return ref
-
-
-def refuse_as_base(position: int, specs: Sequence[Spec]) -> None:
-    if position == 0 and len(specs) > 1:
-        raise InputError(f"{specs[0]} can only be a --head.", "Give a nightly or a commit as the --base.")
 
 
 def local_path(typed: str) -> Path:

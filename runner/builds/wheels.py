@@ -2,7 +2,6 @@
 
 import email.parser
 import hashlib
-import io
 import re
 import shutil
 import zipfile
@@ -12,7 +11,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
+import remotezip
 import requests
+import urllib3
 from packaging.requirements import InvalidRequirement, Requirement
 
 from runner.console import Progress
@@ -21,7 +22,6 @@ from runner.model.build import WheelFile
 from runner.model.frozen import content_key
 from runner.scratch import cache_dir, exclusive, scratch_dir
 from runner.services import network
-from runner.services.remote_file import NoRanges, RemoteFile
 from runner.text import byte_size, without_credentials
 
 _CHUNK_BYTES = 1 << 20
@@ -62,14 +62,16 @@ def fetch(wheel: WheelFile) -> Path:
 @contextmanager
 def peek(wheel: WheelFile) -> Iterator[zipfile.ZipFile]:
     """Downloads the whole wheel only from a server that cannot send pieces."""
-    remote = None
+    remote, failures = None, (remotezip.RemoteZipError, requests.RequestException, urllib3.exceptions.HTTPError)
     if not cached_wheel(wheel.key):
-        with suppress(NoRanges, requests.RequestException):
-            remote = RemoteFile(network.http(), network.with_credentials(wheel.url), network.TIMEOUT_SECONDS)
+        with suppress(*failures, zipfile.BadZipFile):
+            # Not every index answers a range that counts from the end.
+            how = {"support_suffix_range": False, "allow_redirects": True, "timeout": network.TIMEOUT_SECONDS}
+            remote = remotezip.RemoteZip(network.with_credentials(wheel.url), session=network.http(), **how)
     try:
-        with zipfile.ZipFile(io.BufferedReader(remote) if remote else fetch(wheel)) as archive:
+        with remote or zipfile.ZipFile(fetch(wheel)) as archive:
             yield archive
-    except (NoRanges, requests.RequestException, zipfile.BadZipFile) as error:
+    except (*failures, zipfile.BadZipFile) as error:
         raise ServiceError(f"Cannot read {wheel.url}: {network.explain(error)}.", "Try again.") from None
 
 
@@ -106,10 +108,8 @@ def _adopt_file(path: Path, scratch: Path) -> WheelFile:
         with _archive(path, InputError) as archive:
             found = [name for name in archive.namelist() if PurePosixPath(name).match("torch-*.whl")]
             if len(found) != 1:
-                raise InputError(
-                    f"{path.name} holds {len(found)} torch wheels, not one.",
-                    "Give a .whl file, or the artifacts.zip of a build job of PyTorch's CI.",
-                )
+                remedy = "Give a .whl file, or the artifacts.zip of a build job of PyTorch's CI."
+                raise InputError(f"{path.name} holds {len(found)} torch wheels, not one.", remedy)
             path = scratch / PurePosixPath(found[0]).name
             with archive.open(found[0]) as packed, path.open("wb") as unpacked:
                 shutil.copyfileobj(packed, unpacked)
@@ -141,9 +141,9 @@ def metadata_in(archive: zipfile.ZipFile) -> bytes:
 
 
 def read_member(path: Path, name: str) -> str:
-    with _archive(path, BuildError) as archive:
-        exists = name in archive.namelist()
-        return archive.open(name).read(_LARGEST_TEXT_BYTES).decode(errors="replace") if exists else ""
+    with _archive(path, BuildError) as archive, suppress(KeyError):
+        return archive.open(name).read(_LARGEST_TEXT_BYTES).decode(errors="replace")
+    return ""
 
 
 def requirements(wheel_metadata: bytes) -> list[Requirement]:

@@ -80,10 +80,8 @@ def _cases(matrix: Matrix, grid: Grid, device: str, wanted: Filter) -> list[List
         # Labels are settled before filtering, so that --only never renames a row.
         labels = [grid.label(values | fixed) if grid.label else default_label(values) or matrix.name for values in kept]
         for values, label in zip(kept, make_distinct(labels, kept), strict=True):
-            candidates = offered if wanted.keeps(values) else ()
-            if variants := tuple(
-                v for v in candidates if v not in grid.conditions or grid.conditions[v](values | fixed)
-            ):
+            holding = (v for v in offered if v not in grid.conditions or grid.conditions[v](values | fixed))
+            if wanted.keeps(values) and (variants := tuple(holding)):
                 key = content_key(matrix.name, values, threads)[:16]
                 cases.append(ListedCase(id=key, values=values, threads=threads, label=label, variants=variants))
     return cases

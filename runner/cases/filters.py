@@ -98,6 +98,5 @@ def _matching_values(text: str, candidates: Iterable[Any]) -> list[Any]:
     if as_typed := [value for value in possible if show(value) == text]:
         return as_typed
     wanted = _typed_value(text)
-    return [value for value in possible if same_value(value, wanted)] or [
-        value for value in possible if isinstance(value, list) and value and value == [wanted] * len(value)
-    ]
+    squares = [value for value in possible if isinstance(value, list) and value and value == [wanted] * len(value)]
+    return [value for value in possible if same_value(value, wanted)] or squares

@@ -1,10 +1,7 @@
 """`build`, `pin`, `cache` and `doctor`."""
 
-from __future__ import annotations
-
 import json
 import time
-from typing import TYPE_CHECKING
 
 import click
 
@@ -12,9 +9,6 @@ from runner.cli import options
 from runner.console import notice
 from runner.errors import ExitCode
 from runner.text import aligned, byte_size, count, duration
-
-if TYPE_CHECKING:
-    from runner.workflows.request import RunRequest
 
 _UNUSED_FOR_SECONDS = 30 * 86400
 
@@ -25,7 +19,7 @@ _UNUSED_FOR_SECONDS = 30 * 86400
 @click.option("--dry-run", is_flag=True, help="Print the pins and build nothing. Needs no backend.")
 @click.option("--push", metavar="REGISTRY/NAME", help="Push the build, for others to pull through TORCH_AB_REGISTRY.")
 @options.stacked(options.as_json, options.building, options.with_request)
-def build(request: RunRequest, dry_run: bool, as_json: bool, push: str | None) -> None:
+def build(request: options.Request, dry_run: bool, as_json: bool, push: str | None) -> None:
     """Resolve and build one spec, and measure nothing."""
     from runner.workflows.build import build_ahead
 
@@ -37,7 +31,7 @@ def build(request: RunRequest, dry_run: bool, as_json: bool, push: str | None) -
 @click.command()
 @options.stacked(options.two_sides, options.one_side, options.workload, options.building, options.environment)
 @options.with_request
-def pin(request: RunRequest) -> None:
+def pin(request: options.Request) -> None:
     """Print the pinned builds, for each shard's --pins. Builds nothing."""
     from runner.workflows.pinning import write_pins
 

@@ -1,15 +1,8 @@
 """`profile` and `bisect`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import click
 
 from runner.cli import options
-
-if TYPE_CHECKING:
-    from runner.workflows.request import RunRequest
 
 _PROFILERS = click.Choice(["torch", "cprofile"])
 # So that `ab` can be replaced by `profile` in a command line.
@@ -22,7 +15,7 @@ _IGNORED = [click.option(flag, hidden=True, expose_value=False) for flag in ("--
 @click.option("--top", type=click.IntRange(min=1), default=20, metavar="N", help="How many lines to show.")
 @options.stacked(options.two_sides, options.one_side, options.workload, options.building, options.running, *_IGNORED)
 @options.with_request
-def profile(request: RunRequest, profiler: str, axis: str | None, top: int) -> int:
+def profile(request: options.Request, profiler: str, axis: str | None, top: int) -> int:
     """Show where a case's time goes, side by side."""
     from runner.workflows.profile import profile
 
@@ -35,7 +28,7 @@ def profile(request: RunRequest, profiler: str, axis: str | None, top: int) -> i
 @click.option("--keep-builds", is_flag=True, help="Leave the builds of all steps in the cache.")
 @options.stacked(options.as_json, options.workload, options.building, options.running, options.judging)
 @options.with_request
-def bisect(request: RunRequest, good: str, bad: str, keep_builds: bool, as_json: bool) -> int:
+def bisect(request: options.Request, good: str, bad: str, keep_builds: bool, as_json: bool) -> int:
     """Find the first release, nightly or commit in which one case changed."""
     from runner.workflows.bisect.command import start_bisection
 

@@ -1,16 +1,10 @@
 """`ab`, `run`, `resume` and `merge`."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from runner.cli import options
-
-if TYPE_CHECKING:
-    from runner.workflows.request import RunRequest
 
 _measuring = options.stacked(options.workload, options.building, options.running, options.judging, options.outcome)
 _SPECS = "2.1.0, stable, nightly[:DATE], a SHA, git:REF, pr:N, worktree[:PATH], patch:FILE, wheel:PATH, image:NAME"
@@ -20,7 +14,7 @@ _SPECS = "2.1.0, stable, nightly[:DATE], a SHA, git:REF, pr:N, worktree[:PATH], 
 @options.stacked(options.two_sides, _measuring)
 @click.option("--dry-run", is_flag=True, help="Print the routes, the cases and the expected time, and build nothing.")
 @options.with_request
-def ab(request: RunRequest, dry_run: bool) -> int:
+def ab(request: options.Request, dry_run: bool) -> int:
     """Build two or more torches, measure them in turns, and report."""
     from runner.workflows import pinning, run
 
@@ -31,7 +25,7 @@ def ab(request: RunRequest, dry_run: bool) -> int:
 
 @click.command("run")
 @options.stacked(options.one_side, _measuring, options.with_request)
-def run_one(request: RunRequest) -> int:
+def run_one(request: options.Request) -> int:
     """Measure one build, and compare the matrix's variants."""
     from runner.workflows import run
 

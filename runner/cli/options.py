@@ -6,13 +6,17 @@ import math
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
 from runner.cases.sources import SOURCE_OPTIONS
 from runner.environments.backends import BACKENDS
 
+if TYPE_CHECKING:
+    from runner.workflows.request import RunRequest
+
+Request: TypeAlias = "RunRequest"
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _LARGEST_NUMBER = 4096
@@ -30,8 +34,7 @@ class _Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in new
 
 
 def _matching(pattern: str, text: str) -> re.Match[str]:
-    match = re.fullmatch(pattern, text, re.ASCII | re.DOTALL)
-    if not match:
+    if not (match := re.fullmatch(pattern, text, re.ASCII | re.DOTALL)):
         raise ValueError
     return match
 
@@ -83,12 +86,7 @@ PATH = click.Path(path_type=Path)
 
 
 def stacked(*decorators: Decorator) -> Decorator:
-    def apply(command: Callable[..., Any]) -> Callable[..., Any]:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return apply
+    return lambda command: functools.reduce(lambda inner, decorator: decorator(inner), reversed(decorators), command)
 
 
 def _setting(flag: str, *names: str, **attributes: Any) -> Decorator:
@@ -151,9 +149,7 @@ running = stacked(
     environment,
     click.option("--out", type=PATH, metavar="DIR", help="The run folder.  [default: results/<time>-<matrix>]"),
     _setting("--cpus", type=CPUS, help="The CPUs to time on. By default, free ones."),
-    _setting(
-        "--timeout", "timeout_seconds", type=DURATION, default="10m", help="How long one case may take to answer."
-    ),
+    _setting("--timeout", "timeout_seconds", type=DURATION, default="10m", help="How long a case may take to answer."),
     _setting("--allocator", type=_ALLOCATORS, default="steady", help="`system` counts page faults, and is noisier."),
 )
 judging = stacked(

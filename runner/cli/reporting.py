@@ -1,17 +1,11 @@
 """`report`, `comment`, `repro` and `matrix`: the commands that run no build."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from runner.cli import options
 from runner.errors import InputError
-
-if TYPE_CHECKING:
-    from runner.workflows.request import RunRequest
 
 _FORMAT_OF_SUFFIX = {".md": "md", ".txt": "text", ".log": "text", ".json": "json", ".csv": "csv", ".html": "html"}
 _FORMATS = click.Choice(list(dict.fromkeys(_FORMAT_OF_SUFFIX.values())))
@@ -72,7 +66,7 @@ def repro(path: Path, only: tuple[str, ...], output: Path | None, force: bool) -
 @click.argument("matrix", metavar="[M]", required=False, callback=lambda context, option, name: name and (name,))
 @click.option("--schema", is_flag=True, help="Print the JSON Schema of a matrix, for editors.")
 @options.stacked(options.device, options.selecting, options.as_json, options.with_request)
-def matrix(request: RunRequest, as_json: bool, schema: bool) -> None:
+def matrix(request: options.Request, as_json: bool, schema: bool) -> None:
     """Check a matrix and list its cases. Without M, list the shipped matrices."""
     from runner.workflows.listing import list_cases, matrix_schema
 

@@ -147,6 +147,5 @@ class Backend:
 
     @property
     def target(self) -> Target:
-        return Target(
-            self.name, self.runtime.machine().architecture if self.is_isolated else None, self.builder.system_of
-        )
+        architecture = self.runtime.machine().architecture if self.is_isolated else None
+        return Target(self.name, architecture, self.builder.system_of)

@@ -2,10 +2,10 @@
 
 import collections
 import contextlib
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
 from runner.console import Progress
 from runner.errors import BuildError, RunnerError
@@ -18,22 +18,13 @@ _MAX_LOG_BYTES = 256 << 20
 _LONGEST_LINE = 1 << 16
 _SHOWN_LINES = 8
 # Before anything of its kind has been built on this machine.
-_FIRST_GUESS_SECONDS = {
-    "install": 90,
-    "torch": 3600,
-    "torchvision": 600,
-    "objects": 40,
-    "link": 10,
-    "overlay": 5,
-    "wheel-facts": 5,
-}
+_FIRST_GUESS_SECONDS = {"install": 90, "torch": 3600, "torchvision": 600, "objects": 40, "link": 10}
+_SHORT_STEP_SECONDS = 5
 
 
 class BuildLog:
-    def __init__(self, path: Path, progress: Progress) -> None:
-        self.path = path
-        self._progress = progress
-        self._stream = path.open("a", encoding="utf-8", buffering=1)
+    def __init__(self, path: Path, stream: TextIO, progress: Progress) -> None:
+        self.path, self._progress, self._stream = path, progress, stream
         self._written = 0
         self._unfinished = ""
         self._tail: collections.deque[str] = collections.deque(maxlen=_SHOWN_LINES)
@@ -54,9 +45,6 @@ class BuildLog:
         excerpt = "\n".join(f"  {one_line(line, 240)}" for line in self._compiler_errors or self._tail)
         return BuildError(f"{what} failed:\n{excerpt}", f"The whole log: {self.path}")
 
-    def close(self) -> None:
-        self._stream.close()
-
     def _line(self, line: str) -> None:
         if not line.strip():
             return
@@ -76,7 +64,7 @@ class BuildLog:
 def expected_seconds(kind: str, backend: str) -> float:
     """As long as the last build of this kind took."""
     memo = _memo(kind, backend)
-    return float(json.loads(memo.read_bytes()) if memo.exists() else _FIRST_GUESS_SECONDS[kind])
+    return float(memo.read_text() if memo.exists() else _FIRST_GUESS_SECONDS.get(kind, _SHORT_STEP_SECONDS))
 
 
 def _memo(kind: str, backend: str) -> Path:
@@ -88,6 +76,6 @@ def build_log(path: Path, title: str, kind: str, backend: str, pieces: float = 1
     expected = expected_seconds(kind, backend) * pieces
     path.parent.mkdir(parents=True, exist_ok=True)
     with Progress(f"{title}, in about {duration(expected)}", expected) as progress:
-        with contextlib.closing(BuildLog(path, progress)) as log:
-            yield log
-        write_atomically(_memo(kind, backend), json.dumps(progress.elapsed / pieces).encode())
+        with path.open("a", encoding="utf-8", buffering=1) as stream:
+            yield BuildLog(path, stream, progress)
+        write_atomically(_memo(kind, backend), str(progress.elapsed / pieces).encode())

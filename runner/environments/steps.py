@@ -16,21 +16,14 @@ Installable = str | Path | None
 
 
 def write_steps(folder: Path, recipe: Recipe, torch: Installable, vision: Installable, architecture: str) -> None:
-    (folder / "tools").mkdir()
+    for step in ("tools", *STEPS):
+        (folder / step).mkdir()
     shutil.copy(asset_dir("docker") / "install.py", folder / "tools")
     shutil.copy(asset_dir("docker") / "Dockerfile", folder)
-    for step in STEPS:
-        (folder / step).mkdir()
     simd = [package for package in recipe.packages if package.lower().startswith("pillow-simd")]
-    installs: list[dict[str, Any]] = [
-        {
-            "packages": [
-                package for package in dict.fromkeys((*recipe.packages, *recipe.locked)) if package not in simd
-            ],
-            # A builder's requirements are named by a stranger's commit, and a source package runs code.
-            "wheels_only": recipe.torch is None,
-        }
-    ]
+    plain = [package for package in dict.fromkeys((*recipe.packages, *recipe.locked)) if package not in simd]
+    # A builder's requirements are named by a stranger's commit, and a source package runs code.
+    installs: list[dict[str, Any]] = [{"packages": plain, "wheels_only": recipe.torch is None}]
     if vision:
         installs.append({"packages": [_staged(vision, folder / "packages")], "dependencies": False})
     if simd:

@@ -1,6 +1,5 @@
 """The host's end of one worker process."""
 
-import base64
 import contextlib
 import signal
 import time
@@ -11,15 +10,14 @@ from pydantic import BaseModel, ValidationError
 
 from runner import worker as worker_package
 from runner.environments.base import CHANNEL, WORKER_PACKAGE, Process, Sandbox
-from runner.environments.replies import Envelope, Piece
+from runner.environments.replies import Envelope
 from runner.text import duration, one_line
-from runner.worker.requests import Request, TakeFilePiece
+from runner.worker.requests import Request
 from runner.worker.wire import HEADER, MAX_MESSAGE_BYTES, announced_size, frame
 
 Reply = TypeVar("Reply", bound=BaseModel)
 _MAX_LOG_BYTES = 4 << 20
 _TAIL_BYTES = 2000
-_MAX_FILE_BYTES = 512 << 20
 
 
 def worker_files() -> dict[str, bytes]:
@@ -39,8 +37,7 @@ class WorkerLog:
     """A build's output, cut off before it can fill the disk."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self._room = _MAX_LOG_BYTES
+        self.path, self._room = path, _MAX_LOG_BYTES
 
     def write(self, data: bytes) -> None:
         if self._room > 0:
@@ -58,9 +55,7 @@ class Worker:
             f"from {WORKER_PACKAGE} import supervisor; supervisor.main({supervisor_cpus})"
         )
         self._process: Process | None = sandbox.spawn(launch, f"{sandbox.root}/{folder}", env)
-        self._log = log
-        self._tail = b""
-        self._requests = 0
+        self._log, self._tail, self._requests = log, b"", 0
 
     def ask(self, request: Request, reply: type[Reply], timeout: float) -> Reply:
         self.send(request)
@@ -82,14 +77,6 @@ class Worker:
             return reply.model_validate(envelope.result)
         except ValidationError:
             raise WorkerFailure("the worker sent a malformed message") from None
-
-    def take_file(self, path: str, target: Path, timeout: float) -> None:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with target.open("wb") as stream:
-            while data := self.ask(TakeFilePiece(path, stream.tell()), Piece, timeout).data:
-                stream.write(base64.b64decode(data))
-                if stream.tell() > _MAX_FILE_BYTES:
-                    raise WorkerFailure(f"{target.name} is larger than the limit of 512 MiB")
 
     def close(self) -> int | None:
         process, self._process = self._process, None

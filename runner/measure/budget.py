@@ -30,9 +30,7 @@ def case_allowance(case: Case, probes: Sequence[CellProbe]) -> float:
     if not subjects:
         return 0.0
     visit = plan_visit(subjects).seconds + setup_seconds(subjects)
-    calls = sum(
-        min(max(_SECONDS_PER_CELL, _CALLS_TO_AFFORD * probe.seconds), _MOST_SECONDS_PER_CELL) for probe in subjects
-    )
+    calls = sum(min(max(_SECONDS_PER_CELL, _CALLS_TO_AFFORD * p.seconds), _MOST_SECONDS_PER_CELL) for p in subjects)
     return max(calls, _SLOW_VISITS_TO_AFFORD * visit) + sum(probe.metric(compile_time.NAME) or 0 for probe in probes)
 
 

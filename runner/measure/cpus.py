@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -37,9 +38,8 @@ class Reservation:
 
 def check_cpus(wanted: Sequence[int], machine: Machine) -> None:
     if missing := sorted(set(wanted) - set(machine.cpus)):
-        raise InputError(
-            f"--cpus names CPUs that cannot be used: {listing(missing)}.", f"Usable: {listing(machine.cpus, 64)}."
-        )
+        remedy = f"Usable: {listing(machine.cpus, 64)}."
+        raise InputError(f"--cpus names CPUs that cannot be used: {listing(missing)}.", remedy)
 
 
 def cores_of(machine: Machine) -> list[tuple[int, ...]]:
@@ -56,18 +56,16 @@ def cores_of(machine: Machine) -> list[tuple[int, ...]]:
 def reserve(runtime: Runtime, threads: int, wanted: Sequence[int] = (), device: str = "cpu") -> Iterator[Reservation]:
     machine = runtime.machine()
     check_cpus(wanted, machine)
-    has_waited = False
-    while True:
+    for attempt in itertools.count():
         with contextlib.ExitStack() as locks:
             reservation = _try_to_reserve(machine, runtime.cpus_used_by_other_hosts(), threads, wanted, device, locks)
             if reservation:
-                if machine.is_here:
+                if machine.is_here and reservation.spare and hasattr(os, "sched_setaffinity"):
                     locks.enter_context(_host_on(reservation.spare))
                 yield reservation
                 return
-        if not has_waited:
+        if not attempt:
             notice("Waiting for another run on this machine to finish timing.")
-            has_waited = True
         time.sleep(_SECONDS_BETWEEN_TRIES * (1 + os.getpid() % 7 / 10))
 
 
@@ -89,10 +87,7 @@ def _try_to_reserve(
         return None
     others = [core for core in cores if core not in named]
     needed = min(len(others), 1 if wanted else threads + 1)
-    taken: list[tuple[int, ...]] = []
-    for core in others:
-        if len(taken) < needed and take(core):
-            taken.append(core)
+    taken = list(itertools.islice(filter(take, others), needed))
     if len(taken) < needed:
         return None
     if wanted:
@@ -103,15 +98,13 @@ def _try_to_reserve(
 
 
 def _lock(names: list[str], locks: contextlib.ExitStack) -> bool:
-    with contextlib.suppress(FileExistsError):
-        _LOCK_FOLDER.mkdir()
-        _LOCK_FOLDER.chmod(0o1777)
+    # Folders, which every user can open and lock whoever made them.
+    for folder, mode in ((_LOCK_FOLDER, 0o1777), *((_LOCK_FOLDER / name, 0o755) for name in names)):
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir()
+            folder.chmod(mode)
     with contextlib.ExitStack() as attempt:
         for name in names:
-            # Folders, which every user can open and lock whoever made them.
-            with contextlib.suppress(FileExistsError):
-                (_LOCK_FOLDER / name).mkdir()
-                (_LOCK_FOLDER / name).chmod(0o755)
             descriptor = os.open(_LOCK_FOLDER / name, os.O_RDONLY)
             attempt.callback(os.close, descriptor)
             try:
@@ -124,9 +117,6 @@ def _lock(names: list[str], locks: contextlib.ExitStack) -> bool:
 
 @contextlib.contextmanager
 def _host_on(cpus: Sequence[int]) -> Iterator[None]:
-    if not cpus or not hasattr(os, "sched_setaffinity"):
-        yield
-        return
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cpus)
     try:

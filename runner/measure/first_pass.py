@@ -49,19 +49,16 @@ def probe_case(workers: WorkerSet, case: Case, cells: list[Cell], code_folder: P
 
 def _first_call(workers: WorkerSet, case: Case, cell: Cell) -> FirstOutput:
     variant = case.variant(cell.variant)
-    return workers.ask(
-        cell, requests.FirstCall(variant.name, variant.output, variant.check, variant.compiled), FirstOutput
-    )
+    request = requests.FirstCall(variant.name, variant.output, variant.check, variant.compiled)
+    return workers.ask(cell, request, FirstOutput)
 
 
 def _compare(workers: WorkerSet, case: Case, pair: Pair, outputs: dict[Cell, FirstOutput]) -> Difference:
     def read(cell: Cell, leaf: int, piece: int) -> Piece:
         return workers.ask(cell, requests.OutputPiece(cell.variant, leaf, piece), Piece)
 
-    base, head = pair
-    return compare_outputs(
-        outputs[base], outputs[head], (partial(read, base), partial(read, head)), case.matrix.tolerance
-    )
+    readers = partial(read, pair[0]), partial(read, pair[1])
+    return compare_outputs(outputs[pair[0]], outputs[pair[1]], readers, case.matrix.tolerance)
 
 
 def _excuse(workers: WorkerSet, case: Case, probe: CellProbe, base: FirstOutput, head: FirstOutput) -> str:
@@ -77,14 +74,12 @@ def _excuse(workers: WorkerSet, case: Case, probe: CellProbe, base: FirstOutput,
 
 
 def _check(pair: Pair, found: Difference, excuse: str, changed: list[str]) -> OutputCheck:
-    remark = (
-        f"the statement changes its input ({listing(changed, 4)}), so later calls see other data" if changed else ""
-    )
+    remark = f"the statement changes its input ({listing(changed, 4)}), so later calls see other data"
     return OutputCheck(
         base=pair[0],
         head=pair[1],
         result="unchecked" if excuse else found.result,
-        note="; ".join(filter(None, (excuse, found.note, remark))),
+        note="; ".join(filter(None, (excuse, found.note, remark if changed else ""))),
         max_error=found.max_error,
         is_excused=bool(excuse),
         changes_input=bool(changed),
@@ -92,10 +87,8 @@ def _check(pair: Pair, found: Difference, excuse: str, changed: list[str]) -> Ou
 
 
 def _collect_code(workers: WorkerSet, case: Case, cell: Cell, folder: Path) -> None:
-    source, role = (
-        f"{workers.launcher.sandboxes[cell.build].scratch}/code",
-        workers.launcher.experiment.roles[cell.build],
-    )
+    source = f"{workers.launcher.sandboxes[cell.build].scratch}/code"
+    role = workers.launcher.experiment.roles[cell.build]
     target = folder / role / f"{case.position + 1:03}-{slug(case.label)}-{slug(cell.variant)}"
     for name in workers.ask(cell, requests.ListFiles(source), FileNames).names:
         # The names come from the build, so none of them may lead out of the folder.

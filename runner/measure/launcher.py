@@ -4,8 +4,8 @@ import contextlib
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from runner.console import notice
 from runner.environments.backends import Backends
@@ -27,8 +27,7 @@ _SECONDS_TO_START = 600
 _MOST_REVIVALS = 3
 
 
-@dataclass(frozen=True)
-class Group:
+class Group(NamedTuple):
     """The cases that can share a process: those of one matrix at one thread count."""
 
     matrix: str
@@ -65,13 +64,11 @@ class WorkerLauncher:
     def blame_sandbox(self, build: int) -> None:
         """Raises SandboxRestarted if the build's container has died."""
         if self.sandboxes[build].revive():
-            self._revivals += 1
+            self._revivals, name = self._revivals + 1, self.builds[build].name
             if self._revivals > _MOST_REVIVALS:
-                raise EngineError(
-                    f"Containers have died {self._revivals} times in this run, last that of {self.builds[build].name}.",
-                    "Find what stops them: `docker events` and the engine's log may tell.",
-                )
-            notice(f"The container of {self.builds[build].name} died and has been started again.")
+                cause = f"Containers have died {self._revivals} times in this run, last that of {name}."
+                raise EngineError(cause, "Find what stops them: `docker events` and the engine's log may tell.")
+            notice(f"The container of {name} died and has been started again.")
             raise SandboxRestarted
 
     def _start(self, group: Group, builds: Sequence[int], env: dict[str, str]) -> dict[int, Worker]:
@@ -116,12 +113,9 @@ class WorkerLauncher:
             **dict.fromkeys(("OMP_DYNAMIC", "MKL_DYNAMIC"), "FALSE"),
         }
         worker = Worker(sandbox, f"matrix{position}", variables, cpus, self._logs[build])
-        preload, everywhere = ["torchvision"] if group.matrix in self._uses_vision else [], self._reservation.all
-        worker.send(
-            requests.Start(
-                sandbox.bytecode_dir, everywhere, cpus, options.device, group.threads, options.cold_l2, preload
-            )
-        )
+        preload = ["torchvision"] if group.matrix in self._uses_vision else []
+        placement = sandbox.bytecode_dir, self._reservation.all, cpus
+        worker.send(requests.Start(*placement, options.device, group.threads, options.cold_l2, preload))
         return worker
 
     def _check(self, group: Group, index: int, worker: Worker, seconds: float) -> None:

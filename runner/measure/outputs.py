@@ -74,11 +74,8 @@ def _form_differences(one: Leaf, other: Leaf) -> list[str]:
         return [f"type {one.kind} against {other.kind}"]
     if one.kind == "value" and one.digest != other.digest:
         return [f"{one.text} against {other.text}"]
-    aspects = (
-        ("shape", one.shape, other.shape),
-        ("dtype", one.dtype, other.dtype),
-        ("memory format", one.layout, other.layout),
-    )
+    names = ("shape", "dtype", "memory format")
+    aspects = zip(names, *((leaf.shape, leaf.dtype, leaf.layout) for leaf in (one, other)), strict=True)
     return [f"{name} {first} against {second}" for name, first, second in aspects if first != second]
 
 

@@ -1,15 +1,18 @@
 """One worker for each build, for one round. A worker that fails is replaced by a clean one."""
 
+import base64
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.environments.replies import Done, Timing
+from runner.environments.replies import Done, Piece, Timing
 from runner.environments.worker import Reply, Worker, WorkerFailure
 from runner.measure.launcher import Group, WorkerLauncher
 from runner.model.matrix import Case
 from runner.model.records import Cell
-from runner.worker.requests import Prepare, Request, TimeBlock
+from runner.worker.requests import Prepare, Request, TakeFilePiece, TimeBlock
+
+_MAX_FILE_BYTES = 512 << 20
 
 
 class CellFailure(Exception):
@@ -49,10 +52,12 @@ class WorkerSet:
             raise self._failed(cell, failure) from None
 
     def take_file(self, cell: Cell, path: str, target: Path) -> None:
-        try:
-            self._workers[cell.build].take_file(path, target, self.launcher.options.timeout_seconds)
-        except WorkerFailure as failure:
-            raise self._failed(cell, failure) from None
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.open("wb") as stream:
+            while data := self.ask(cell, TakeFilePiece(path, stream.tell()), Piece).data:
+                stream.write(base64.b64decode(data))
+                if stream.tell() > _MAX_FILE_BYTES:
+                    raise self._failed(cell, WorkerFailure(f"{target.name} is larger than the limit of 512 MiB"))
 
     def _failed(self, cell: Cell, failure: WorkerFailure) -> CellFailure:
         # An operator that the base lacks raises the same error in a hundred cases, and a new

@@ -16,19 +16,15 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def json_fields(item: Row | Time | BuildSummary, metrics: Sequence[Metric] = ()) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    for name in item.__slots__:
-        if name != "metrics":
-            fields[name] = getattr(item, name)
-        elif isinstance(item, Time):
+    for name in item.__dataclass_fields__:
+        if name == "metrics" and isinstance(item, Time):
             fields |= {metric.name: item.metrics.get(metric.name) for metric in metrics}
-        elif isinstance(item, Row):
-            for metric in metrics:
-                fields[f"base_{metric.name}"], fields[f"head_{metric.name}"] = item.metrics.get(
-                    metric.name, (None, None)
-                )
-    return {
-        name: strict_json(v) if name == "case" else v for name, v in fields.items() if name not in UNPUBLISHED_FIELDS
-    }
+        elif name == "metrics" and isinstance(item, Row):
+            for own in (metric.name for metric in metrics):
+                fields[f"base_{own}"], fields[f"head_{own}"] = item.metrics.get(own, (None, None))
+        elif name not in UNPUBLISHED_FIELDS:
+            fields[name] = strict_json(getattr(item, name)) if name == "case" else getattr(item, name)
+    return fields
 
 
 def render_json(comparison: Comparison) -> str:

@@ -3,8 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from runner.analysis.comparison import CHANGED, Comparison, Row, Time, by_pairing, change_size, geometric_mean
 from runner.analysis.patterns import find_rules
@@ -18,15 +17,13 @@ from runner.text import call_time, count, figure
 EVERYWHERE = "across the matrix"
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(NamedTuple):
     kind: str
     where: str
     cause: str
 
 
-@dataclass(frozen=True)
-class Pattern:
+class Pattern(NamedTuple):
     verdict: str
     # Which pairing or matrix it is about, where the report has several.
     scope: str
@@ -92,6 +89,11 @@ def times_table(comparison: Comparison, times: Sequence[Time]) -> list[list[str]
         seconds = "failed" if time.error else call_time(time.seconds), call_time(time.deviation_seconds)
         lines.append([name(time), *seconds, *(figure(time.metrics[m.name], m.unit) for m in metrics)])
     return lines
+
+
+def changed_rows(rows: list[Row]) -> list[Row]:
+    """Regressions first, and in each direction the largest first."""
+    return sorted((r for r in rows if r.verdict in CHANGED), key=lambda r: (r.verdict != "slower", -change_size(r)))
 
 
 def pairing_title(base: str, head: str, build: str | None, comparison: Comparison) -> str:

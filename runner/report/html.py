@@ -15,7 +15,7 @@ from runner.text import call_time
 def render(comparison: Comparison) -> str:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("report.html")
-    name = findings.Namer(comparison)
+    name, threshold = findings.Namer(comparison), comparison.threshold_percent or 0
     pairings = by_pairing([*comparison.rows, *comparison.variant_rows])
     titles = {pairing: findings.pairing_title(*pairing, comparison) for pairing in pairings}
     metrics = findings.measured(comparison, [*comparison.rows, *comparison.variant_rows])
@@ -33,11 +33,7 @@ def render(comparison: Comparison) -> str:
         problems=findings.problems(comparison),
         patterns=findings.patterns(comparison, comparison.main_rows),
         times=[] if pairings else findings.times_table(comparison, comparison.times),
-        data={
-            "threshold": comparison.threshold_percent or 0,
-            "metrics": [m.title for m in metrics],
-            "pairings": tables,
-        },
+        data={"threshold": threshold, "metrics": [metric.title for metric in metrics], "pairings": tables},
     )
 
 

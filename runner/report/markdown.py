@@ -5,16 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from runner.analysis import patches
-from runner.analysis.comparison import (
-    CHANGED,
-    BuildSummary,
-    Comparison,
-    Row,
-    Time,
-    by_pairing,
-    change_size,
-    changed_rows,
-)
+from runner.analysis.comparison import CHANGED, BuildSummary, Comparison, Row, Time, by_pairing, change_size
 from runner.environments.backends import BACKENDS
 from runner.report import findings
 from runner.report.escape import anonymous, code, code_block, prose
@@ -78,7 +69,7 @@ class _Page:
         self._comparison = comparison
         self._name = findings.Namer(comparison)
         self.problems = findings.problems(comparison)
-        self.changed = sorted(changed_rows(comparison.main_rows), key=change_size, reverse=True)
+        self.changed = sorted(findings.changed_rows(comparison.main_rows), key=change_size, reverse=True)
         # These are the same whatever the room, and fitting a comment renders the rest many times.
         self._headline, self._patterns, self._appendix = self._headlines(), self._where(), self._details()
 
@@ -146,9 +137,7 @@ class _Page:
     def _rows(self, rows: list[Row], with_matrix: bool = True) -> str:
         """A column appears only where some row needs it."""
         comparison, pairings = self._comparison, by_pairing(rows)
-        base, head = (
-            (code(name, 80) for name in (rows[0].base, rows[0].head)) if len(pairings) == 1 else ("Base", "Head")
-        )
+        base, head = (code(rows[0].base, 80), code(rows[0].head, 80)) if len(pairings) == 1 else ("Base", "Head")
         columns = [("Case", "l", [code(self._name(row, with_matrix)) for row in rows])]
         if len(pairings) > 1:
             titles = [code(findings.pairing_title(row.base, row.head, row.build, comparison)) for row in rows]
@@ -180,18 +169,16 @@ class _Page:
     def _full_tables(self) -> list[str]:
         comparison = self._comparison
         tables: dict[tuple[str, str], list[Row]] = {}
-        subjects = {(row.matrix, row.label, row.threads) for row in comparison.rows if row.verdict != "reference"}
+        subjects = {row.case_key for row in comparison.rows if row.verdict != "reference"}
         for pairing, rows in by_pairing([*comparison.rows, *comparison.variant_rows]).items():
             title = self._pairing(*pairing)
             for row in rows:
                 # A reference is a column of its case's row, where the case has one.
-                if row.verdict != "reference" or (row.matrix, row.label, row.threads) not in subjects:
+                if row.verdict != "reference" or row.case_key not in subjects:
                     tables.setdefault((row.matrix, title), []).append(row)
-        parts = [
-            part
-            for (matrix, title), rows in tables.items()
-            for part in (f"**{prose(matrix, 200) or 'Results'}**: {title}", self._rows(rows, with_matrix=False))
-        ]
+        parts = []
+        for (matrix, title), rows in tables.items():
+            parts += [f"**{prose(matrix, 200) or 'Results'}**: {title}", self._rows(rows, with_matrix=False)]
         plain = self._plain_times()
         if not parts or not comparison.threshold_percent:
             return [*parts, *plain]
@@ -200,8 +187,8 @@ class _Page:
     def _plain_times(self) -> list[str]:
         """Of a run with one build: the times that are in no ratio."""
         comparison = self._comparison
-        in_ratios = {(r.matrix, r.label, r.threads, side) for r in comparison.variant_rows for side in (r.base, r.head)}
-        times = [t for t in comparison.times if (t.matrix, t.label, t.threads, t.variant) not in in_ratios]
+        in_ratios = {(r.case_key, side) for r in comparison.variant_rows for side in (r.base, r.head)}
+        times = [t for t in comparison.times if (t.case_key, t.variant) not in in_ratios]
         if not times or comparison.rows:
             return []
         header, *lines = findings.times_table(comparison, times)

@@ -13,9 +13,8 @@ def results_of(experiment: Experiment, samples: Samples, build: int) -> Results:
         for v in case.variants:
             cell, heading = Cell(build, v.name), column_heading(v, experiment.builds[build].name, facts)
             if cell not in samples[case].failures and (seconds := samples[case].seconds(cell)):
-                measurements.append(
-                    Measurement(case.matrix.name, case.label, heading, case.threads, seconds, v.stmt, v.setup)
-                )
+                place = case.matrix.name, case.label, heading, case.threads
+                measurements.append(Measurement(*place, seconds, v.stmt, v.setup))
     if facts is None:
         return Results("0", "", 1, None, measurements)
     threads = next(record.threads for record in samples.builds if record.build == build)

@@ -114,9 +114,8 @@ def _first_call(variant: Variant) -> str:
 
 def _timing(stmt: str, device: str) -> str:
     tree = ast.parse(stmt)
-    assigned = sorted(
-        {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    )
+    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+    assigned = sorted({name.id for name in names if isinstance(name.ctx, ast.Store)})
     return _TIMING.format(
         declaration=f"global {', '.join(assigned)}\n    " if assigned else "",
         body=textwrap.indent(ast.unparse(tree), " " * 8),

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from runner.analysis import patches
-from runner.analysis.comparison import CHANGED, Comparison, Row, by_pairing, changed_rows
+from runner.analysis.comparison import CHANGED, Comparison, Row, by_pairing
 from runner.report import findings
 from runner.text import aligned, call_time, one_line
 
@@ -30,9 +30,7 @@ def render(comparison: Comparison) -> str:
     blocks.append(_wrapped([f"Warning: {warning}" for warning in comparison.warnings]))
     blocks.append(_wrapped([str(pattern) for pattern in findings.patterns(comparison, comparison.main_rows)]))
     pairings = by_pairing([*comparison.variant_rows, *comparison.rows]).items()
-    headlines = [
-        f"{findings.pairing_title(*pairing, comparison)}: {findings.tally(rows)}" for pairing, rows in pairings
-    ]
+    headlines = [f"{findings.pairing_title(*key, comparison)}: {findings.tally(rows)}" for key, rows in pairings]
     blocks.append(_wrapped([findings.outputs_summary(comparison), *headlines]))
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
@@ -55,7 +53,7 @@ def _shortened(text: str, room: int) -> str:
 def _pairing_table(pairing: tuple[str, str, str | None], rows: list[Row], name: findings.Namer) -> list[str]:
     shown = rows
     if len(rows) > _ALL_ROWS_UP_TO:
-        changed = ([row for row in changed_rows(rows) if row.verdict == verdict] for verdict in CHANGED)
+        changed = ([row for row in findings.changed_rows(rows) if row.verdict == verdict] for verdict in CHANGED)
         shown = [row for direction in changed for row in direction[:_ROWS_PER_DIRECTION]]
     if not shown:
         return []

@@ -4,13 +4,8 @@ from runner.analysis.comparison import Comparison, Row, Time
 from runner.report import findings
 from runner.text import aligned, one_line, printable
 
-_UNITS = (
-    ("nanoseconds", "ns", 1e-9),
-    ("microseconds", "us", 1e-6),
-    ("milliseconds", "ms", 1e-3),
-    ("seconds", "s", 1.0),
-)
-_INDENT = " " * 4
+_UNITS = (("nanoseconds", "ns", 1e-9), ("microseconds", "us", 1e-6), ("milliseconds", "ms", 1e-3), ("seconds", "s", 1))
+_INDENT = " " * 6
 
 
 def render(comparison: Comparison) -> str:
@@ -20,9 +15,7 @@ def render(comparison: Comparison) -> str:
     for matrix in dict.fromkeys(time.matrix for time in comparison.times):
         rows = [row for row in (*comparison.rows, *comparison.variant_rows) if row.matrix == matrix]
         lines += _table(comparison, matrix, [time for time in comparison.times if time.matrix == matrix], rows)
-    lines += [
-        f"{problem.kind}: {one_line(problem.where)}: {problem.cause}" for problem in findings.problems(comparison)
-    ]
+    lines += [f"{p.kind}: {one_line(p.where)}: {p.cause}" for p in findings.problems(comparison)]
     return printable("\n".join([*lines, *comparison.warnings]).rstrip() + "\n")
 
 
@@ -42,9 +35,7 @@ def _table(comparison: Comparison, title: str, times: list[Time], rows: list[Row
         cells[row.threads, row.label][heading] = _figure(row.speedup, row.spread, 1)
         if heading not in headings:
             headings.append(heading)
-    table = [
-        [f"{_INDENT}  {one_line(label)}", *(texts.get(h, "") for h in headings)] for (_, label), texts in cells.items()
-    ]
+    table = [[_INDENT + one_line(label), *(own.get(h, "") for h in headings)] for (_, label), own in cells.items()]
     header, *body = aligned([["", *map(one_line, headings)], *table], "<^", "  |  ")
     lines = ["[" + f" {one_line(title)} ".center(len(header) - 2, "-") + "]", header]
     for threads in sorted({threads for threads, _ in cells}):

@@ -7,6 +7,8 @@ from pathlib import Path
 from runner.errors import ServiceError
 from runner.text import one_line, without_credentials
 
+_Values = dict[str, str]
+
 
 class GitError(ServiceError):
     def __init__(self, command: str, stderr: str) -> None:
@@ -24,11 +26,7 @@ class GitError(ServiceError):
 
 
 def git_bytes(
-    folder: Path,
-    *arguments: str,
-    config: dict[str, str] | None = None,
-    stdin: bytes = b"",
-    env: dict[str, str] | None = None,
+    folder: Path, *arguments: str, config: _Values | None = None, stdin: bytes = b"", env: _Values | None = None
 ) -> bytes:
     # A hook or an alias may have pointed git at another repository.
     pointers = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
@@ -41,9 +39,7 @@ def git_bytes(
         position += 1
     environment["GIT_CONFIG_COUNT"] = str(position)
     try:
-        result = subprocess.run(
-            ["git", "-C", str(folder), *arguments], env=environment, capture_output=True, input=stdin
-        )
+        result = subprocess.run(["git", "-C", folder, *arguments], env=environment, capture_output=True, input=stdin)
     except FileNotFoundError:
         raise ServiceError("git is not installed.", "Install git to use commits and nightlies.") from None
     if result.returncode:
@@ -51,5 +47,5 @@ def git_bytes(
     return result.stdout
 
 
-def git(folder: Path, *arguments: str, config: dict[str, str] | None = None) -> str:
+def git(folder: Path, *arguments: str, config: _Values | None = None) -> str:
     return git_bytes(folder, *arguments, config=config).decode(errors="replace").strip()

@@ -35,6 +35,7 @@ class Forbidden(ServiceError):
 class GitHub:
     def __init__(self, api_url: str, token: str, sleep: Callable[[float], None] = time.sleep) -> None:
         self._api_url, self._token, self.sleep = api_url.rstrip("/"), token, sleep
+        self.has_token = bool(token)
 
     @classmethod
     def from_environment(cls) -> "GitHub":
@@ -42,10 +43,6 @@ class GitHub:
         if not re.fullmatch(r"[!-~]*", token):
             raise InputError("GITHUB_TOKEN holds spaces or other characters that no token has.", "Set it again.")
         return cls(os.environ.get("GITHUB_API_URL") or "https://api.github.com", token)
-
-    @property
-    def has_token(self) -> bool:
-        return bool(self._token)
 
     def base_branch(self, repository: str, number: int) -> str:
         try:

@@ -1,5 +1,6 @@
 """The run folder."""
 
+import contextlib
 import datetime
 import itertools
 from collections.abc import Iterator
@@ -26,10 +27,8 @@ def refuse_occupied(path: Path) -> None:
     has_samples = any(file.exists() and (file.stat().st_size or journal.is_in_use(file)) for file in journals)
     has_results = any((path / name).exists() for name in (EXPERIMENT, BISECTION, "profile.txt", *_RESULTS))
     if has_samples or (has_results and not (path / JOURNAL).exists()):
-        raise InputError(
-            f"{path} already holds a run, and a run is never overwritten.",
-            f"Choose another --out, or finish an interrupted run with `runner resume {path}`.",
-        )
+        remedy = f"Choose another --out, or finish an interrupted run with `runner resume {path}`."
+        raise InputError(f"{path} already holds a run, and a run is never overwritten.", remedy)
 
 
 def default_folder(matrix_files: list[str]) -> Path:
@@ -37,12 +36,9 @@ def default_folder(matrix_files: list[str]) -> Path:
     stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
     name = f"{stamp}-{slug('-'.join(Path(file).stem for file in matrix_files))}"
     for attempt in itertools.count(1):
-        path = Path("results", name if attempt == 1 else f"{name}-{attempt}")
-        try:
-            path.mkdir(parents=True)
+        with contextlib.suppress(FileExistsError):
+            (path := Path("results", name if attempt == 1 else f"{name}-{attempt}")).mkdir(parents=True)
             break
-        except FileExistsError:
-            continue
     return path
 
 

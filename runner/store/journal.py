@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import functools
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,10 +12,7 @@ from runner.console import notice
 from runner.errors import InputError
 from runner.model.records import Record
 
-
-@functools.cache
-def _adapter() -> TypeAdapter[Record]:
-    return TypeAdapter(Record)
+_RECORD = TypeAdapter[Record](Record, config={"defer_build": True})
 
 
 def read_journal(path: Path) -> Iterator[Record]:
@@ -25,7 +21,7 @@ def read_journal(path: Path) -> Iterator[Record]:
     with path.open("rb") as stream:
         for number, line in enumerate(stream, 1):
             try:
-                yield _adapter().validate_json(line)
+                yield _RECORD.validate_json(line)
             except ValidationError:
                 # A torn last line is what a kill or a full disk leaves, and is not worth a word.
                 if line.endswith(b"\n") and line.strip():
@@ -47,7 +43,7 @@ def appending(path: Path) -> Iterator[Callable[[Record], None]]:
 
         if tail := _unfinished_line(stream.fileno()):
             try:
-                _adapter().validate_json(tail)
+                _RECORD.validate_json(tail)
             except ValidationError:
                 stream.truncate(path.stat().st_size - len(tail))
             else:

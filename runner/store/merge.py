@@ -77,8 +77,5 @@ def _difference(one: Experiment, other: Experiment) -> str:
 
 def _essence(build: Build) -> object:
     # A local path may differ between machines; what such a build reports of itself is compared instead.
-    return (
-        build.recipe.without_locations() if build.recipe else build.public_spec or build.target,
-        build.route,
-        build.env,
-    )
+    torch = build.recipe.without_locations() if build.recipe else build.public_spec or build.target
+    return torch, build.route, build.env

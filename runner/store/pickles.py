@@ -29,16 +29,9 @@ def dump(results: Results) -> bytes:
 
 
 def _measurement(measurement: Measurement) -> bytes:
-    task = {
-        "stmt": measurement.stmt,
-        "setup": measurement.setup,
-        "global_setup": "",
-        "label": measurement.table,
-        "sub_label": measurement.row,
-        "description": measurement.column,
-        "env": None,
-        "num_threads": measurement.threads,
-    }
+    names = {"label": measurement.table, "sub_label": measurement.row, "description": measurement.column}
+    code = {"stmt": measurement.stmt, "setup": measurement.setup, "global_setup": ""}
+    task = {**code, **names, "env": None, "num_threads": measurement.threads}
     state = {
         "number_per_run": 1,
         "raw_times": list(measurement.seconds),

@@ -22,7 +22,7 @@ _GPU_FIELDS = ("driver_version", "clocks.sm", "clocks.max.sm", "clocks.mem")
 
 def describe(device: str, hashed_files: list[str], can_change: bool) -> dict[str, Any]:
     root = os.path.dirname(os.path.dirname(torch.__file__))
-    parallel = torch.__config__.parallel_info()
+    pools = re.findall(r"\b(omp|mkl)_get_max_threads\(\) : (\d+)", torch.__config__.parallel_info())
     installed = _distributions()
     return {
         "torch_version": str(torch.__version__),
@@ -35,13 +35,7 @@ def describe(device: str, hashed_files: list[str], can_change: bool) -> dict[str
         "distributions": installed,
         "file_hashes": {name: _sha256(os.path.join(root, name)) for name in hashed_files},
         "fingerprint": _fingerprint() if can_change else "",
-        "threads": {
-            "torch": torch.get_num_threads(),
-            **{
-                library: int(number)
-                for library, number in re.findall(r"\b(omp|mkl)_get_max_threads\(\) : (\d+)", parallel)
-            },
-        },
+        "threads": {"torch": torch.get_num_threads(), **{library: int(number) for library, number in pools}},
         "cpus": current_cpus(),
         "cpu_model": _cpu_model(),
         "gpu": _gpu() if device == "cuda" else {},
@@ -57,11 +51,9 @@ def _distributions() -> dict[str, str]:
 
 
 def _sha256(path: str) -> str:
-    try:
-        with open(path, "rb") as stream:
-            return hashlib.sha256(stream.read()).hexdigest()
-    except OSError:
-        return ""
+    with contextlib.suppress(OSError), open(path, "rb") as stream:
+        return hashlib.sha256(stream.read()).hexdigest()
+    return ""
 
 
 def _fingerprint() -> str:

@@ -65,14 +65,11 @@ def by_function(run: Callable[[], None], path: str) -> list[dict[str, Any]]:
     profiler.runcall(run)
     profiler.dump_stats(path)
     statistics: Any = pstats.Stats(profiler)
-    own_folder = os.path.dirname(__file__)
-    return _largest(
-        [
-            _entry(_portable_name(file, function), calls, own_seconds, None)
-            for (file, _, function), (_, calls, own_seconds, _, _) in statistics.stats.items()
-            if not file.startswith(own_folder) and not re.search(r"_lsprof|manual_seed", function)
-        ]
-    )
+    entries = []
+    for (file, _, function), (_, calls, own_seconds, _, _) in statistics.stats.items():
+        if not file.startswith(os.path.dirname(__file__)) and not re.search(r"_lsprof|manual_seed", function):
+            entries.append(_entry(_portable_name(file, function), calls, own_seconds, None))
+    return _largest(entries)
 
 
 def _portable_name(file: str, function: str) -> str:

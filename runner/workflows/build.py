@@ -19,10 +19,8 @@ def build_ahead(request: RunRequest, dry_run: bool, push: str | None) -> dict[st
         return _pins_of(builds_without_a_backend(request)[0])
     if push and request.build_requests[0].only_backend:
         raise InputError(f"{request.build} is not made by the runner, so there is nothing to push.")
-    backends = Backends()
-    (build,) = pinned_builds(
-        request.replace(backend=CONTAINERS) if push else request, backends, will_measure_here=False
-    )
+    request, backends = request.replace(backend=CONTAINERS) if push else request, Backends()
+    (build,) = pinned_builds(request, backends, will_measure_here=False)
     backend = backends[build.backend]
     shared, environment = backend.registry(push) if push and backend.registry else None, provision(build, backend)
     # On the CPU even for a CUDA build: the machine that compiles often has no GPU.

@@ -27,6 +27,5 @@ def list_cases(request: RunRequest, as_json: bool) -> str:
 
 
 def matrix_schema() -> str:
-    return json.dumps(
-        {"$schema": "https://json-schema.org/draft/2020-12/schema", **MatrixKeys.model_json_schema()}, indent=1
-    )
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(dialect | MatrixKeys.model_json_schema(), indent=1)

@@ -66,9 +66,7 @@ def _backend_for(request: RunRequest, backends: Backends) -> Backend:
 
 def _resolved(request: RunRequest, target: Target, refused_files: dict[str, str] | None = None) -> list[Build]:
     if request.pins:
-        return [
-            build.replace(backend=build.only_backend or target.backend) for build in _from_pins(request, request.pins)
-        ]
+        return [b.replace(backend=b.only_backend or target.backend) for b in _from_pins(request, request.pins)]
     options = replace(request.build_options, refused_files=refused_files or {})
     return resolve(request.build_requests, request.catalog, options, target)
 

@@ -91,9 +91,8 @@ def _patch_seconds(build: Build, recipe: Recipe, backend: Backend | None) -> flo
     if recipe.recompiled is None:
         return 0
     if backend is None:
-        return (
-            expected_seconds("objects", CONTAINERS) * sum(len(capabilities_of(f)) for f in recipe.recompiled.files) / 2
-        )
+        objects = sum(len(capabilities_of(file)) for file in recipe.recompiled.files)
+        return expected_seconds("objects", CONTAINERS) * objects / 2
     restore_change(build)
     machine = backend.runtime.machine()
     parallel = parallel_compiles(len(machine.cpus), machine.memory_bytes, "cpu")

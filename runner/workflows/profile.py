@@ -63,9 +63,8 @@ def _profile_all(
             for number, (name, case, cell) in enumerate(subjects, 1):
                 inside = f"{launcher.sandboxes[cell.build].scratch}/profile{_SUFFIXES[profiler]}"
                 workers.prepare(case, cell, new_case=True)
-                found = workers.ask(
-                    cell, requests.RunProfiler(cell.variant, profiler, calls, generators, inside), Profile
-                )
+                request = requests.RunProfiler(cell.variant, profiler, calls, generators, inside)
+                found = workers.ask(cell, request, Profile)
                 workers.take_file(cell, inside, file := Path(f"{stem}-{number}-{slug(name)}{_SUFFIXES[profiler]}"))
                 profiles.append(SubjectProfile(name, _per_call(found, calls), file))
             return profiles

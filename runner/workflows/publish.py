@@ -39,9 +39,8 @@ def publish(folder: RunFolder) -> Comparison:
 def render(paths: Sequence[Path], format_name: str | None, columns: tuple[str | None, str | None, str | None]) -> str:
     """A run, or older pickles. `columns` has their head, their base and a heading for the ratio."""
     if len(paths) > 1 or (paths[0].is_file() and paths[0].suffix not in (".json", ".jsonl", ".md")):
-        return RENDERERS[format_name or "text"](
-            compare_pickles([(path, pickles.load(path)) for path in paths], *columns)
-        )
+        loaded = [(path, pickles.load(path)) for path in paths]
+        return RENDERERS[format_name or "text"](compare_pickles(loaded, *columns))
     if any(columns):
         raise InputError("--col1, --col2 and --description are for pickles.", "Leave them out for a run.")
     return RENDERERS[format_name or "md"](comparison_of(RunFolder.open(paths[0])))
@@ -66,10 +65,10 @@ def _write_repro_scripts(experiment: Experiment, comparison: Comparison, scripts
     for row in (*comparison.rows, *comparison.variant_rows):
         is_main = comparison.is_one_build or row.build is None
         if (is_main and row.verdict == "slower") or row.outputs == "differ" or (row.build is None and row.error):
-            wanted.setdefault((row.matrix, row.label, row.threads, row.variant), []).append(row)
+            wanted.setdefault((*row.case_key, row.variant), []).append(row)
     for time in comparison.times:
         if time.error or time.check_failure:
-            wanted.setdefault((time.matrix, time.label, time.threads, time.variant), [])
+            wanted.setdefault((*time.case_key, time.variant), [])
     for stale in scripts.glob("[0-9][0-9][0-9]*.py"):  # of a partial report
         stale.unlink()
     for case, variant in ((c, v) for c in experiment.cases for v in c.variants):

@@ -104,10 +104,7 @@ def _parameters(folder: RunFolder) -> dict[str, Any]:
     assert folder.experiment.slurm
     chosen = {name.replace("_", "-"): value for name, value in folder.experiment.slurm.parameters.items()}
     threads = max(case.threads for case in folder.experiment.cases)
-    defaults = {
-        "time": str(_DEFAULT_MINUTES),
-        "cpus-per-task": str(threads + 1),  # one more for the runner itself
-    }
+    defaults = {"time": str(_DEFAULT_MINUTES), "cpus-per-task": str(threads + 1)}  # one more for the runner itself
     if folder.experiment.options.device == "cuda" and not {"gres", "gpus"} & set(chosen):
         defaults["gpus-per-node"] = "1"
     if "mem-per-cpu" not in chosen:

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from runner.environments.docker.cache import REPOSITORY
-from runner.environments.docker.container import OWNER_LABEL
+from runner.environments.docker.engine import OWNER_LABEL
 from runner.environments.docker.engine import LABEL
 from support import needs, real_source
 from support.command import runner

@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from runner.builds.patch import paths
 from runner.builds.patch.changes import DoesNotApply, apply, commit_tree
-from runner.builds.spec import CommitKind, Resolution, Revision, Spec, local_path, refuse_as_base
+from runner.builds.spec import CommitKind, Resolution, Revision, Spec, local_path
 from runner.errors import InputError, listing
 from runner.model.build import PinnedTorch
 from runner.scratch import cache_dir
@@ -20,7 +20,7 @@ _SOURCE_SUFFIXES = (".cpp", ".h", ".cu", ".cuh", ".py")
 
 class Diff(CommitKind):
     name, forms = "patch", "patch:FILE"
-    has_history = False
+    has_history = can_be_the_base = False
 
     def checked(self, value: str) -> str:
         places = [local_path(value)]
@@ -34,9 +34,6 @@ class Diff(CommitKind):
 
     def hint(self, typed: str) -> str:
         return f"For a diff, write patch:{typed}." if typed.endswith((".patch", ".diff")) else ""
-
-    def check_place(self, position: int, specs: Sequence[Spec]) -> None:
-        refuse_as_base(position, specs)
 
     def default_name(self, spec: Spec, pinned: PinnedTorch) -> str:
         return Path(spec.value).name
@@ -55,10 +52,8 @@ def _applied(spec: Spec, base: str | None, repository: Repository) -> Revision:
         problem = "is not a diff in plain UTF-8 text" if text.strip() else "is empty"
         raise InputError(f"{spec.value} {problem}.", _MAKE_ONE)
     if base is None and stated is None:
-        raise InputError(
-            f"{spec.text} is applied to the base's source, which is not known here.",
-            "Use it as a --head, with a nightly, a commit, or a release whose tag the repository has.",
-        )
+        remedy = "Use it as a --head, with a nightly, a commit, or a release whose tag the repository has."
+        raise InputError(f"{spec.text} is applied to the base's source, which is not known here.", remedy)
     parent = repository.resolve(base or (stated[1].decode() if stated else ""))
     has_prefixes = not re.search(rb"^diff --git (.+) \1\r?$", text, re.MULTILINE)  # git's diff.noprefix
     commit = parent
@@ -66,16 +61,13 @@ def _applied(spec: Spec, base: str | None, repository: Repository) -> Revision:
         for step in _steps(_as_git_wrote_it(text)):
             commit = apply(repository, commit, step, has_prefixes)
     except DoesNotApply as reason:
-        raise InputError(
-            f"{spec.value} does not apply to {parent[:10]}, the base's source: {reason}.",
-            "Rebase the change, or give the commit that it was made from as --base. " + _MAKE_ONE,
-        ) from None
+        cause = f"{spec.value} does not apply to {parent[:10]}, the base's source: {reason}."
+        remedy = "Rebase the change, or give the commit that it was made from as --base. " + _MAKE_ONE
+        raise InputError(cause, remedy) from None
     commit = commit_tree(repository, repository.git("rev-parse", f"{commit}^{{tree}}"), parent)
     if commit == parent and _START.search(text):
-        raise InputError(
-            f"{spec.value} changes nothing in {parent[:10]}, the base's source, which may have it already.",
-            "Give a --base from before the change.",
-        )
+        cause = f"{spec.value} changes nothing in {parent[:10]}, the base's source, which may have it already."
+        raise InputError(cause, "Give a --base from before the change.")
     return Revision(spec, commit, checked_out=parent, notes=_misplaced_files(repository, parent, commit))
 
 

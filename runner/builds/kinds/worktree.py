@@ -1,12 +1,11 @@
 """`worktree:PATH`: a checkout as it is now, as a commit in the cache's clone. The checkout is only read."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 from runner.builds.patch import paths
 from runner.builds.patch.changes import commit_index, index_of
-from runner.builds.spec import CommitKind, Resolution, Revision, Spec, local_path, refuse_as_base
+from runner.builds.spec import CommitKind, Resolution, Revision, Spec, local_path
 from runner.errors import InputError, listing
 from runner.model.build import PinnedTorch
 from runner.services.git import GitError, git, git_bytes
@@ -17,6 +16,7 @@ _READ_ONLY = {"core.fsmonitor": "false", "core.untrackedCache": "false"}
 
 class Worktree(CommitKind):
     name, forms = "worktree", "worktree:PATH"
+    can_be_the_base = False
 
     def parse(self, typed: str) -> Spec | None:
         configured = setting("TORCH_REPO") if os.path.exists(local_path(setting("TORCH_REPO")) / ".git") else ""
@@ -37,9 +37,6 @@ class Worktree(CommitKind):
 
     def hint(self, typed: str) -> str:
         return f"For a checkout, write worktree:{typed}." if typed.startswith(("/", "~", ".")) else ""
-
-    def check_place(self, position: int, specs: Sequence[Spec]) -> None:
-        refuse_as_base(position, specs)
 
     def checkout(self, spec: Spec) -> str:
         return spec.value

@@ -55,11 +55,8 @@ def _difference(tree: SourceTree, archive: zipfile.ZipFile) -> str:
     guard = _GUARD.fullmatch(archive.read(header)) if header else None
     before, after = guard.groups() if guard else (b"", b"")
     tree.download("aten", "c10", "caffe2", "torch", "torchgen")
-    differing = [
-        path
-        for path, content in tree.read(members).items()
-        if members[path].CRC not in (zlib.crc32(content), zlib.crc32(before + content + after))
-    ]
-    if not differing:
-        return ""
-    return f"of the {count(len(members), 'file')} in both, these differ: {listing(sorted(differing), 3)}"
+    differing = []
+    for path, content in sorted(tree.read(members).items()):
+        if members[path].CRC not in (zlib.crc32(content), zlib.crc32(before + content + after)):
+            differing.append(path)
+    return f"of the {count(len(members), 'file')} in both, these differ: {listing(differing, 3)}" if differing else ""

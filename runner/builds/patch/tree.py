@@ -6,8 +6,8 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from runner.scratch import cache_dir, write_atomically
 from runner.services.git import GitError
@@ -21,8 +21,7 @@ _SCANNED = ("aten", "c10", "caffe2", "functorch", "tools/autograd", "torch", "to
 _INCLUDE = r'#\s*(?:include\s*|define\s+\w+\s+(?=\S+\.(?:h|hpp|cuh|inc)[>"]))[<"]([^>"\n]+)[>"]'
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     mode: str
     id: str
 

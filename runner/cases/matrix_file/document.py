@@ -88,10 +88,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> InputErr
     context = ""
     if error.context and error.context_mark:
         context = f" ({error.context} from line {error.context_mark.line + 1})"
-    return InputError(
-        f"{file}:{index + 1}: not valid YAML: {error.problem}{context}.",
-        "Check the indentation, and quote text that starts with { [ * & or holds ': '.",
-    )
+    remedy = "Check the indentation, and quote text that starts with { [ * & or holds ': '."
+    return InputError(f"{file}:{index + 1}: not valid YAML: {error.problem}{context}.", remedy)
 
 
 class _TreeBuilder:
@@ -148,9 +146,8 @@ class _TreeBuilder:
             parent.characters += child.characters
             parent.height = max(parent.height, child.height + 1)
             if parent.nodes > MAX_NODES or parent.characters > MAX_EXPANDED_CHARACTERS:
-                raise parent.error(
-                    f"with its aliases written out, this is past the limit of {MAX_NODES:,} values or 8 MiB."
-                )
+                limit = f"{MAX_NODES:,} values or 8 MiB"
+                raise parent.error(f"with its aliases written out, this is past the limit of {limit}.")
             if parent.height > MAX_DEPTH:
                 raise parent.error(f"nested deeper than the limit of {MAX_DEPTH} levels.")
             yield child
@@ -170,9 +167,7 @@ def _fill(mapping: Mapping, children: list[Node]) -> None:
                     mapping.keys.setdefault(name, source.keys[name])
             continue
         if key.text in own:
-            raise key.error(
-                f"the key '{key.text}' is given twice; the first is on line {own[key.text].line}.",
-                "Keep one of them.",
-            )
+            cause = f"the key '{key.text}' is given twice; the first is on line {own[key.text].line}."
+            raise key.error(cause, "Keep one of them.")
         own[key.text] = mapping.keys[key.text] = key
         mapping.entries[key.text] = value

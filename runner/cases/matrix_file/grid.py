@@ -8,11 +8,11 @@ from pathlib import PurePath, PurePosixPath
 from runner.cases.expand import Grid
 from runner.cases.matrix_file import document
 from runner.cases.matrix_file.axes import read_axes, read_exclusion
-from runner.cases.matrix_file.condition import Condition
+from runner.cases.matrix_file.condition import read_condition
 from runner.cases.matrix_file.document import Mapping, Scalar
 from runner.cases.matrix_file.fields import items, mapping, scalar
 from runner.cases.matrix_file.keys import DTYPES, MatrixKeys, VariantKeys
-from runner.cases.matrix_file.label_template import LabelTemplate
+from runner.cases.matrix_file.label_template import read_label
 from runner.errors import suggest
 from runner.model.matrix import COMPILER, SOLE_VARIANT, Matrix, Variant, VariantPair, values_by_name
 
@@ -47,8 +47,8 @@ def read_grid(text: str, file: str, arguments: list[str], typed: str = "", read_
         axes=axes,
     )
     rules = [read_exclusion(rule, axes) for rule in keys.exclude]
-    label = LabelTemplate.parse(keys.label, names).render if keys.label else None
-    conditions = {name: Condition.parse(own.when, names).holds for name, own in keys.variants.items() if own.when}
+    label = read_label(keys.label, names) if keys.label else None
+    conditions = {name: read_condition(own.when, names) for name, own in keys.variants.items() if own.when}
     return Grid(matrix, lambda variables: any(rule(variables) for rule in rules), label, conditions)
 
 

@@ -2,16 +2,8 @@
 
 from typing import Annotated, Any
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    Field,
-    PlainValidator,
-    PositiveInt,
-    ValidationInfo,
-    create_model,
-    model_validator,
-)
+import pydantic
+from pydantic import BeforeValidator, Field, PlainValidator, PositiveInt, ValidationInfo, model_validator
 
 from runner.cases.matrix_file.document import Mapping, Node, Scalar
 from runner.cases.matrix_file.fields import Bound, Code, Flag, Many, Names, Required, Text, items, mapping
@@ -26,7 +18,7 @@ DTYPES = (
 _NONE = Mapping("", 0)
 
 
-class _Keys(BaseModel, extra="forbid"):
+class _Keys(pydantic.BaseModel, extra="forbid"):
     @model_validator(mode="before")
     @classmethod
     def _entries(cls, node: Node, info: ValidationInfo) -> dict[str, Node]:
@@ -60,7 +52,7 @@ class _Bounds(_Keys):
 
 
 _BY_DTYPE: dict[str, Any] = dict.fromkeys(DTYPES, (_Bounds, None))
-_Tolerance = create_model("Tolerance", __base__=_Bounds, **_BY_DTYPE)
+_Tolerance = pydantic.create_model("Tolerance", __base__=_Bounds, **_BY_DTYPE)
 
 
 def _format(node: Node) -> int:

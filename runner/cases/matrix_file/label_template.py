@@ -2,8 +2,7 @@
 
 import re
 import string
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
 from typing import Any
 
 from runner.cases.matrix_file.document import Scalar
@@ -14,28 +13,21 @@ _FIELD = re.compile(r"(\w+)(\[\w+\])*")
 _FORMAT_SPEC = re.compile(r"(?!.*[0-9]{3})[^{}]*")
 
 
-@dataclass(frozen=True)
-class LabelTemplate:
-    source: Scalar
+def read_label(source: Scalar, names: Collection[str]) -> Callable[[dict[str, Any]], str]:
+    try:
+        fields = [(field, spec) for _, field, spec, _ in string.Formatter().parse(source.text) if field is not None]
+    except ValueError as error:
+        raise source.error(f"`label` is not a valid template: {error}.", "Double a literal brace.") from None
+    for field, spec in fields:
+        if not (match := _FIELD.fullmatch(field)) or not _FORMAT_SPEC.fullmatch(spec or ""):
+            raise source.error(f"`label` cannot hold {{{field}}}.", "Use {name}, {name[0]} or {name:.2f}.")
+        if match[1] not in names:
+            raise source.error(f"`label` uses the unknown name '{match[1]}'.", suggest(match[1], names))
 
-    @classmethod
-    def parse(cls, source: Scalar, names: Collection[str]) -> "LabelTemplate":
+    def render(variables: dict[str, Any]) -> str:
         try:
-            parts = list(string.Formatter().parse(source.text))
-        except ValueError as error:
-            raise source.error(f"`label` is not a valid template: {error}.", "Double a literal brace.") from None
-        for _, field, spec, _ in parts:
-            if field is None:
-                continue
-            match = _FIELD.fullmatch(field)
-            if not match or not _FORMAT_SPEC.fullmatch(spec or ""):
-                raise source.error(f"`label` cannot hold {{{field}}}.", "Use {name}, {name[0]} or {name:.2f}.")
-            if match[1] not in names:
-                raise source.error(f"`label` uses the unknown name '{match[1]}'.", suggest(match[1], names))
-        return cls(source)
-
-    def render(self, variables: Mapping[str, Any]) -> str:
-        try:
-            return self.source.text.strip().format_map(variables)
+            return source.text.strip().format_map(variables)
         except (TypeError, ValueError, LookupError) as error:
-            raise self.source.error(f"`label` fails for {dict(variables)}: {error}.") from None
+            raise source.error(f"`label` fails for {variables}: {error}.") from None
+
+    return render

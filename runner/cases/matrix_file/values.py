@@ -28,10 +28,8 @@ def plain_value(text: str) -> Any:
     if re.fullmatch(r"[-+]?0[0-9_]+", text):
         raise ValueError(f"`{text}` could be octal, decimal or text.", "Drop the leading zero, or quote it.")
     if text.startswith("(") or text.count("(") != text.count(")"):
-        raise ValueError(
-            f"`{text}` has a parenthesis, and YAML has no tuples.",
-            "Write a list such as [256, 256], or quote the whole text.",
-        )
+        remedy = "Write a list such as [256, 256], or quote the whole text."
+        raise ValueError(f"`{text}` has a parenthesis, and YAML has no tuples.", remedy)
     if re.fullmatch(r"[-+]?[0-9.]+(\s*,\s*[-+]?[0-9.]+)+", text):
         raise ValueError(f"`{text}` would be one piece of text.", f"Write [{text}], or quote it.")
     if len(text) <= _LONGEST_NUMBER:

@@ -14,12 +14,12 @@ from typing import IO, Any
 import docker.errors
 import requests
 
-from runner.environments.docker.engine import LABEL, engine_errors
+from runner.environments.docker.engine import OWNER_LABEL, engine_errors
 from runner.scratch import is_abandoned, owner_tag
 
-OWNER_LABEL, CPUS_LABEL = f"{LABEL}.owner", f"{LABEL}.cpus"
 ROOT, NOBODY = "0:0", "65534:65534"
 CONFINED = {"cap_drop": ["ALL"], "security_opt": ["no-new-privileges"]}
+OFFLINE = {**CONFINED, "network_mode": "none"}
 # The container lives as long as the runner holds its stdin open, and so cannot outlive even a killed runner.
 _WAIT_FOR_THE_HOST = "import signal, sys; signal.signal(signal.SIGCHLD, signal.SIG_IGN); sys.stdin.read()"
 # Official images have `python` on PATH, Debian's only `python3`.

@@ -16,6 +16,7 @@ from runner.text import byte_size, one_line
 
 # On every image, container and volume that the runner makes.
 LABEL = "torch-ab-runner"
+OWNER_LABEL, CPUS_LABEL = f"{LABEL}.owner", f"{LABEL}.cpus"
 _TIMEOUT_SECONDS = 600
 _CONNECT_TIMEOUT_SECONDS = 15
 
@@ -29,10 +30,8 @@ def connect() -> Any:
     try:
         api = docker.from_env(timeout=_CONNECT_TIMEOUT_SECONDS).api
     except (docker.errors.DockerException, OSError) as error:
-        raise EngineUnavailable(
-            f"No Docker engine answers: {explain(error)}.",
-            "Start Docker or check DOCKER_HOST, or use --backend local.",
-        ) from None
+        remedy = "Start Docker or check DOCKER_HOST, or use --backend local."
+        raise EngineUnavailable(f"No Docker engine answers: {explain(error)}.", remedy) from None
     api.timeout = _TIMEOUT_SECONDS
     return api
 
@@ -47,9 +46,8 @@ def engine_errors(doing: str) -> Iterator[None]:
         remedy = "Free some space: `runner cache prune --all`." if is_full else "`runner doctor` checks the engine."
         raise EngineError(f"Docker failed while {doing}: {reason}", remedy) from None
     except (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
-        raise EngineUnavailable(
-            f"The Docker engine was lost while {doing}: {explain(error)}.", "Start it again."
-        ) from None
+        cause = f"The Docker engine was lost while {doing}: {explain(error)}."
+        raise EngineUnavailable(cause, "Start it again.") from None
 
 
 def stream_error(event: dict[str, Any]) -> str:
@@ -72,12 +70,9 @@ def follow_transfer(events: Iterable[dict[str, Any]], progress: Progress, doing:
 
 
 def inspect_image(api: Any, name: str) -> dict[str, Any] | None:
-    with engine_errors(f"looking for {name}"):
-        try:
-            image: dict[str, Any] = api.inspect_image(name)
-        except docker.errors.NotFound:
-            return None
-    return image
+    with engine_errors(f"looking for {name}"), contextlib.suppress(docker.errors.NotFound):
+        return dict(api.inspect_image(name))
+    return None
 
 
 def why_not_pullable(api: Any, name: str) -> str:

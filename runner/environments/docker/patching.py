@@ -9,27 +9,17 @@ from typing import Any
 import docker.errors
 
 from runner.environments.docker.cache import REPOSITORY, image_name, mark_used
-from runner.environments.docker.container import (
-    CONFINED,
-    NOBODY,
-    OWNER_LABEL,
-    PYTHON,
-    ROOT,
-    Container,
-    copy_files_out,
-    tar_of,
-)
-from runner.environments.docker.engine import LABEL, engine_errors, stream_error
+from runner.environments.docker.container import NOBODY, OFFLINE, PYTHON, ROOT, Container, copy_files_out, tar_of
+from runner.environments.docker.engine import LABEL, OWNER_LABEL, engine_errors, stream_error
 from runner.environments.log import BuildLog
 from runner.scratch import exclusive
 
-_OFFLINE = {**CONFINED, "network_mode": "none"}
 _JOB, _COMPILERS, _STEP = "/tmp/job", "/opt/compilers", "/opt/torch-ab/overlay"
 
 
 def run_job(api: Any, image: str, folder: Path, compilers: Path | None, log: BuildLog) -> int:
     binds = [f"{_compiler_volume(api, image, compilers, log)}:{_COMPILERS}:ro"] if compilers else []
-    with Container(api, image, NOBODY, {}, {**_OFFLINE, "binds": binds}).running() as container:
+    with Container(api, image, NOBODY, {}, {**OFFLINE, "binds": binds}).running() as container:
         container.copy_folder_in(folder, _JOB)
         command = [*PYTHON, "job.py", _COMPILERS if compilers else ""]
         code = container.run(command, _JOB, {"HOME": "/tmp", "LC_ALL": "C"}, log.write)
@@ -43,7 +33,7 @@ def _compiler_volume(api: Any, image: str, compilers: Path, log: BuildLog) -> st
     with exclusive(name, "the compiler's volume"):
         with engine_errors("making the compiler's volume"):
             api.create_volume(name, labels={LABEL: "compiler"})
-        with Container(api, image, ROOT, {}, {**_OFFLINE, "binds": [f"{name}:{_COMPILERS}"]}).running() as container:
+        with Container(api, image, ROOT, {}, {**OFFLINE, "binds": [f"{name}:{_COMPILERS}"]}).running() as container:
             if container.run(["test", "-e", "complete"], _COMPILERS, {}, log.write):
                 container.copy_folder_in(compilers, _COMPILERS)
                 container.run(["touch", "complete"], _COMPILERS, {}, log.write)
@@ -52,7 +42,7 @@ def _compiler_volume(api: Any, image: str, compilers: Path, log: BuildLog) -> st
 
 
 def derive_image(api: Any, key: str, image: str, summary: str, step: Path, log: BuildLog) -> None:
-    with Container(api, image, ROOT, {}, _OFFLINE).running() as container:
+    with Container(api, image, ROOT, {}, OFFLINE).running() as container:
         container.copy_folder_in(step, _STEP)
         if container.run(["python", f"{_STEP}/overlay.py", f"{_STEP}/layer.tar"], "/", {}, log.write):
             raise log.failure(f"Making {summary}")

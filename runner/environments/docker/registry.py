@@ -11,7 +11,7 @@ import docker.errors
 from runner.console import Progress, notice
 from runner.environments.docker import engine
 from runner.environments.docker.cache import REPOSITORY, image_name
-from runner.environments.docker.container import OWNER_LABEL, copy_files_out
+from runner.environments.docker.container import copy_files_out
 from runner.errors import EngineError, InputError
 from runner.scratch import owner_tag, scratch_dir
 
@@ -40,7 +40,7 @@ class Registry:
         image = f"{self._name}:wheel-{key}"
         with engine.engine_errors("unpacking a shared wheel"), contextlib.ExitStack() as cleanup:
             cleanup.callback(self._api.remove_image, image)
-            container = self._api.create_container(image, "never-started", labels={OWNER_LABEL: owner_tag()})["Id"]
+            container = self._api.create_container(image, "unused", labels={engine.OWNER_LABEL: owner_tag()})["Id"]
             cleanup.callback(self._api.remove_container, container)
             copy_files_out(self._api, container, "/wheel", output, ".whl")
         return True

@@ -14,7 +14,8 @@ from docker.types import DeviceRequest
 from runner.environments import host
 from runner.environments.base import Environment, Process, Sandbox
 from runner.environments.docker import engine
-from runner.environments.docker.container import CONFINED, CPUS_LABEL, NOBODY, OWNER_LABEL, PYTHON, Container, tar_of
+from runner.environments.docker.container import NOBODY, OFFLINE, PYTHON, Container, tar_of
+from runner.environments.docker.engine import CPUS_LABEL, OWNER_LABEL
 from runner.errors import EngineError
 from runner.model.experiment import Machine
 from runner.model.frozen import content_key
@@ -50,10 +51,8 @@ class ContainerRuntime:
             if not has_runtime and not shutil.which("nvidia-container-runtime-hook"):
                 raise EngineError("Docker cannot pass the GPU on: the container toolkit is missing.", remedy)
         elif not has_runtime:
-            raise EngineError(
-                "The Docker engine has no `nvidia` runtime, so it seems to have no GPU.",
-                "On its host, install the NVIDIA Container Toolkit and run `nvidia-ctk runtime configure`.",
-            )
+            remedy = "On its host, install the NVIDIA Container Toolkit and run `nvidia-ctk runtime configure`."
+            raise EngineError("The Docker engine has no `nvidia` runtime, so it seems to have no GPU.", remedy)
 
     def cpus_used_by_other_hosts(self) -> set[int]:
         with engine.engine_errors("listing containers"):
@@ -71,15 +70,8 @@ class ContainerRuntime:
     def sandbox(
         self, environment: Environment, files: dict[str, bytes], cpus: Sequence[int], device: str
     ) -> Iterator[Sandbox]:
-        cpu_list = ",".join(map(str, cpus))
-        settings = {
-            **CONFINED,
-            "network_mode": "none",
-            "cpuset_cpus": cpu_list,
-            "mem_limit": int(self.info["MemTotal"] * _SHARE_OF_MEMORY),
-            "pids_limit": 8192,
-            "shm_size": "2g",
-        }
+        cpu_list, memory = ",".join(map(str, cpus)), int(self.info["MemTotal"] * _SHARE_OF_MEMORY)
+        settings = {**OFFLINE, "cpuset_cpus": cpu_list, "mem_limit": memory, "pids_limit": 8192, "shm_size": "2g"}
         if device == "cuda":
             visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0]
             which: dict[str, Any] = {"device_ids": [visible]} if visible else {"count": 1}
@@ -90,9 +82,7 @@ class ContainerRuntime:
 
 
 class _DockerSandbox:
-    root = "/torch-ab"
-    scratch = "/tmp/torch-ab"
-    bytecode_dir = "/tmp/torch-ab/bytecode"
+    root, scratch, bytecode_dir = "/torch-ab", "/tmp/torch-ab", "/tmp/torch-ab/bytecode"
 
     def __init__(self, container: Container, files: dict[str, bytes]) -> None:
         self._container = container

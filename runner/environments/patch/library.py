@@ -67,9 +67,8 @@ class PatchLibrary:
         key = content_key(tool_version(), [planned.key for planned in originals], [planned.key for planned in changed])
         memo, library = (cache_dir("patches") / f"{key}{suffix}" for suffix in (".json", ".so"))
         with exclusive(key, "this patch"):
-            result = (
-                json.loads(memo.read_bytes()) if memo.exists() else self._link(originals, changed, builder, library)
-            )
+            kept = json.loads(memo.read_bytes()) if memo.exists() else None
+            result = kept or self._link(originals, changed, builder, library)
             if "refusal" in result:  # not kept, since a header that was out of reach may come back
                 raise PatchRefused(result["refusal"])
             write_atomically(memo, json.dumps(result).encode())

@@ -11,7 +11,6 @@ from pathlib import Path
 from runner.environments import host
 from runner.environments.base import CHANNEL, LOG, Environment, Process, Sandbox
 from runner.errors import BuildError, InputError
-from runner.model.experiment import Machine
 from runner.model.frozen import content_key
 from runner.scratch import cache_dir, scratch_dir
 
@@ -25,11 +24,7 @@ def environment_without_secrets(isolated: bool) -> dict[str, str]:
 
 
 class HostRuntime:
-    def machine(self) -> Machine:
-        return host.this_machine()
-
-    def require_gpu(self) -> None:
-        host.require_nvidia_driver()
+    machine, require_gpu = staticmethod(host.this_machine), staticmethod(host.require_nvidia_driver)
 
     def cpus_used_by_other_hosts(self) -> set[int]:
         return set()
@@ -53,10 +48,8 @@ class HostRuntime:
 
 class _LocalSandbox:
     def __init__(self, environment: Environment, folder: Path) -> None:
-        self.root = str(folder)
-        self.scratch = str(folder / "scratch")
+        self._environment, self.root, self.scratch = environment, str(folder), str(folder / "scratch")
         self.bytecode_dir = str(cache_dir("bytecode") / content_key(environment.reference))
-        self._environment = environment
 
     def spawn(self, python_code: str, folder: str, env: dict[str, str]) -> Process:
         # A developer's own interpreter may well depend on PYTHONPATH.

@@ -118,9 +118,8 @@ class Bisector:
 
     def _compare(self, base: str, head: str, longer_budget: float | None) -> tuple[Row, float]:
         path = self._path / "steps" / f"{slug(base, 20)}--{slug(head, 20)}{'-longer' if longer_budget else ''}"
-        folder = (
-            RunFolder.open(path) if (path / EXPERIMENT).exists() else self._new_step(path, base, head, longer_budget)
-        )
+        has_begun = (path / EXPERIMENT).exists()
+        folder = RunFolder.open(path) if has_begun else self._new_step(path, base, head, longer_budget)
         measure(folder, self._backends)
         end = Samples(folder.records()).end
         row = next(row for row in publish(folder).rows if row.verdict != "reference")

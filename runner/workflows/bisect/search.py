@@ -1,14 +1,12 @@
 """The binary search of a bisection, which knows nothing of builds or timing."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Finding = Literal["good", "bad", "skip"]
 
 
-@dataclass(frozen=True)
-class Bracket:
+class Bracket(NamedTuple):
     last_good: str
     first_bad: str
     # Between the two, but they could not be built or judged.

@@ -38,6 +38,5 @@ class Bisection(Frozen):
 
 
 def read_bisection(folder: Path) -> Bisection:
-    return read_versioned(
-        folder / BISECTION, Bisection, lambda old: {**old, "template": upgrade_experiment(old["template"])}
-    )
+    path = folder / BISECTION
+    return read_versioned(path, Bisection, lambda old: {**old, "template": upgrade_experiment(old["template"])})
