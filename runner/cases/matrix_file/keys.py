@@ -18,7 +18,7 @@ DTYPES = (
 _NONE = Mapping("", 0)
 
 
-class _Keys(pydantic.BaseModel, extra="forbid"):
+class _Keys(pydantic.BaseModel, extra="forbid", json_schema_extra={"type": ["object", "null"]}):
     @model_validator(mode="before")
     @classmethod
     def _entries(cls, node: Node, info: ValidationInfo) -> dict[str, Node]:
