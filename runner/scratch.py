@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import tempfile
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -23,9 +24,7 @@ def cache_dir(*parts: str) -> Path:
 
 def owner_tag() -> str:
     """Marks what this process makes, so that a later run can tell whether it was abandoned."""
-    namespace = ""
-    with contextlib.suppress(OSError):
-        namespace = os.readlink("/proc/self/ns/pid")
+    namespace = os.readlink("/proc/self/ns/pid") if os.path.islink("/proc/self/ns/pid") else ""
     return f"{content_key(socket.gethostname(), namespace)[:8]}-{os.getpid()}"
 
 
@@ -74,7 +73,7 @@ def exclusive(key: str, what: str) -> Iterator[None]:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
         partial.write_bytes(data)
         partial.replace(path)
