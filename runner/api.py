@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_type_hints
 
 import click
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from runner.analysis.compare import exit_code
 from runner.analysis.repeat import option_words
@@ -109,8 +109,12 @@ def compare(
 ) -> Result:
     """Does what `runner ab` does, with its options as keywords. Raises RunnerError where that exits with 2 or 3."""
     # Through the command's own parser, so that both have the same defaults, settings and checks.
-    keywords, words = dict(locals()), []
-    for name, value in keywords.items():
+    keywords, types, words = dict(locals()), get_type_hints(compare), []
+    for name, given in keywords.items():
+        try:
+            value = TypeAdapter(types[name]).validate_python(given)
+        except ValidationError as error:
+            raise InputError(f"{name}={given!r} is not valid.", f"{error.errors()[0]['msg']}.") from None
         if name in ("threads", "cpus") and isinstance(value, Iterable) and not isinstance(value, str):
             value = ",".join(map(str, value)) or None
         words += option_words("--" + name.strip("_").replace("_", "-"), value)
@@ -123,7 +127,7 @@ def compare(
 
 def load_run(path: _Path) -> Result:
     """Opens a run folder of any release, and changes nothing in it."""
-    comparison = comparison_of(folder := RunFolder.open(Path(path).expanduser()))
+    comparison = comparison_of(folder := RunFolder.open(Path(os.path.expanduser(path))))
     code = ExitCode.INTERRUPTED if comparison.is_partial else exit_code(comparison, folder.experiment.options)
     return _result(run.Outcome(folder, comparison, code))
 

@@ -58,18 +58,12 @@ def scratch_dir() -> Iterator[Path]:
         shutil.rmtree(path, ignore_errors=True)
 
 
-@contextlib.contextmanager
-def exclusive(key: str, what: str) -> Iterator[None]:
+def exclusive(key: str, what: str) -> contextlib.AbstractContextManager[object]:
     lock = filelock.FileLock(cache_dir("locks") / f"{key}.lock")
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        notice(f"Waiting for another run that is working on {what}.")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+    with contextlib.suppress(filelock.Timeout):
+        return lock.acquire(blocking=False)
+    notice(f"Waiting for another run that is working on {what}.")
+    return lock.acquire()
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -11,7 +11,7 @@ def setting(name: str, default: str = "") -> str:
 
 
 def cache_root() -> Path:
-    return Path(setting("CACHE_DIR") or platformdirs.user_cache_dir("torch-ab-runner")).expanduser().resolve()
+    return Path(os.path.expanduser(setting("CACHE_DIR", platformdirs.user_cache_dir("torch-ab-runner")))).resolve()
 
 
 def asset_dir(name: str) -> Path:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from runner.builds.index import Index, IndexUnreachable
 from runner.console import notice
@@ -23,8 +24,7 @@ class DoesNotFit(InputError):
     """No wheel for this Python. Another Python may have one."""
 
 
-@dataclass(frozen=True)
-class NightlyCommits:
+class NightlyCommits(NamedTuple):
     # The commit on the `nightly` branch, which the wheel reports as its own.
     synthetic: str
     main: str

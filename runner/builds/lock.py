@@ -28,20 +28,21 @@ class Needs:
     # Every build has these, so a Python without them does not fit.
     basics: tuple[str, ...]
     others: tuple[str, ...]
-    # The names whose versions the user chose. Another side does not follow those: the difference is the point.
-    chosen: frozenset[str]
+    # The names whose versions the user chose, each with its requirement.
+    chosen: frozenset[tuple[str, str]]
     index: str
 
 
 def lock_together(sides: Sequence[Needs], platform: Platform) -> list[dict[str, str]]:
-    """Each side prefers what the one before it got. Then the earlier ones follow wherever a later one had no choice."""
-    distinct = list(dict.fromkeys(sides))
-    locks: dict[Needs, dict[str, str]] = {}
-    preferred: dict[str, str] = {}
-    for side in (*distinct, *reversed(distinct[:-1])):
+    """Each side prefers what those before it got. Then the base follows any that had no choice, and they follow it."""
+    distinct, locks, preferred = list(dict.fromkeys(sides)), dict[Needs, dict[str, str]](), dict[str, str]()
+    for turn, side in enumerate(distinct * 2):
         if side not in locks or any(preferred.get(name, own) != own for name, own in locks[side].items()):
             locks[side] = _lock(side, preferred, platform)
-            preferred |= {name: version for name, version in locks[side].items() if name not in side.chosen}
+        # No side follows what the user chose for another alone: that difference is the point.
+        alone = dict(side.chosen - frozenset.intersection(*(other.chosen for other in distinct)))
+        if turn <= len(distinct):
+            preferred |= {name: version for name, version in locks[side].items() if name not in alone}
     return [locks[side] for side in sides]
 
 
@@ -52,7 +53,7 @@ def _lock(side: Needs, preferred: dict[str, str], platform: Platform) -> dict[st
         # A source package would have to run on the host to say what it needs, so that is left to the installer.
         versions = _compile(list(side.basics), side.index, preferred, platform)
         notice(f"Not all versions can be fixed ahead, so the report will name any that differ. {failure.cause}")
-        return {name: version for name, version in versions.items() if name not in side.chosen}
+        return {name: version for name, version in versions.items() if name not in dict(side.chosen)}
 
 
 def _compile(requirements: list[str], index: str, preferred: dict[str, str], platform: Platform) -> dict[str, str]:

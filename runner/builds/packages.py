@@ -34,9 +34,9 @@ def with_packages(
             continue
         vision, version = choose_vision(spec, torch, extras, run, options)
         basics = (numpy, "pillow", "setuptools<70" if _is_old(torch, run.catalog) else "setuptools")
-        chosen = frozenset(name for name, wanted in extras.requirements.items() if wanted.specifier)
+        chosen = frozenset((name, str(wanted)) for name, wanted in extras.requirements.items() if wanted.specifier)
         packages = {Requirement(text).name: text for text in (*basics, *["requests"] * bool(vision))}
-        packages |= {n: str(r) for n, r in extras.requirements.items() if n in chosen or r.extras or n not in packages}
+        packages |= {n: str(r) for n, r in extras.requirements.items() if r.specifier or r.extras or n not in packages}
         packages.pop("torchvision", None)  # it is installed without its dependencies
         others = (*(text for name, text in packages.items() if name != "pillow-simd"), *_needs_of(torch, run))
         needs.append(Needs(tuple(text for text in basics if text in others), others, chosen, torch.recipe.index))

@@ -29,8 +29,7 @@ _LARGEST_TEXT_BYTES = 4 << 20
 
 
 def cached_wheel(key: str) -> Path | None:
-    path = next((cache_dir("wheels") / key).glob("*.whl"), None)
-    if path:
+    if path := next((cache_dir("wheels") / key).glob("*.whl"), None):
         path.parent.touch()  # its last use
     return path
 

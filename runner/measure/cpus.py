@@ -61,7 +61,8 @@ def reserve(runtime: Runtime, threads: int, wanted: Sequence[int] = (), device: 
             reservation = _try_to_reserve(machine, runtime.cpus_used_by_other_hosts(), threads, wanted, device, locks)
             if reservation:
                 if machine.is_here and reservation.spare and hasattr(os, "sched_setaffinity"):
-                    locks.enter_context(_host_on(reservation.spare))
+                    locks.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+                    os.sched_setaffinity(0, reservation.spare)
                 yield reservation
                 return
         if not attempt:
@@ -113,13 +114,3 @@ def _lock(names: list[str], locks: contextlib.ExitStack) -> bool:
                 return False
         locks.push(attempt.pop_all())
     return True
-
-
-@contextlib.contextmanager
-def _host_on(cpus: Sequence[int]) -> Iterator[None]:
-    before = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, cpus)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, before)

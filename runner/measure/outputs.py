@@ -3,8 +3,7 @@
 import base64
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 
@@ -28,8 +27,7 @@ _MOST_PIECES = 1 << 20
 PieceReader = Callable[[int, int], Piece]
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(NamedTuple):
     result: Outputs
     note: str = ""
     max_error: float | None = None

@@ -1,7 +1,9 @@
 """The centre of a run: what is built, what is timed, what is compared with what, and how. It is `run.json`."""
 
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
 
 from runner import __version__
 from runner.model.build import Build
@@ -60,8 +62,8 @@ class Machine(Frozen):
 
 
 class Shard(Frozen):
-    index: int
-    count: int
+    index: PositiveInt
+    count: PositiveInt
 
 
 class CommentTarget(Frozen):
@@ -79,7 +81,7 @@ class Experiment(Frozen):
     runner_version: str = __version__
     started: str = ""
     # The first is the base.
-    builds: tuple[Build, ...]
+    builds: Annotated[tuple[Build, ...], Field(min_length=1)]
     options: Options = Options()
     metrics: tuple[Metric, ...] = ()
     # The flags that the user gave to source builds.
@@ -92,7 +94,7 @@ class Experiment(Frozen):
     shard_machines: tuple[Machine, ...] = ()
     comment: CommentTarget | None = None
     slurm: SlurmRequest | None = None
-    matrices: tuple[Matrix, ...]
+    matrices: Annotated[tuple[Matrix, ...], Field(min_length=1)]
 
     @cached_property
     def all_cases(self) -> list[Case]:

@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from runner.analysis import patches
 from runner.analysis.comparison import CHANGED, BuildSummary, Comparison, Row, Time, by_pairing, change_size
@@ -16,8 +16,7 @@ _UNFOLDED_ROWS = 10
 _MOST_PATTERNS = 12
 
 
-@dataclass(frozen=True)
-class _Room:
+class _Room(NamedTuple):
     """How much of each part is shown. None is all of it."""
 
     full_tables: bool = True

@@ -1,14 +1,12 @@
 """Profiles next to each other, the largest difference first."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from runner.text import aligned, byte_size, call_time, one_line
 
 
-@dataclass(frozen=True)
-class Cost:
+class Cost(NamedTuple):
     """For one call of the statement."""
 
     calls: float
@@ -16,8 +14,7 @@ class Cost:
     memory: float | None
 
 
-@dataclass(frozen=True)
-class SubjectProfile:
+class SubjectProfile(NamedTuple):
     name: str
     costs: dict[str, Cost]
     file: Path
@@ -61,7 +58,7 @@ def as_data(title: str, sides: list[SubjectProfile]) -> dict[str, Any]:
         "title": title,
         "sides": [{"name": side.name, "file": side.file.name} for side in sides],
         "entries": [
-            {"name": name, "sides": [vars(cost) if (cost := side.costs.get(name)) else None for side in sides]}
+            {"name": name, "sides": [cost._asdict() if (cost := side.costs.get(name)) else None for side in sides]}
             for name in ordered_names(sides)
         ],
     }

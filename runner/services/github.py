@@ -1,5 +1,6 @@
 """The few calls of GitHub's REST API that the runner makes."""
 
+import contextlib
 import os
 import re
 import time
@@ -141,12 +142,10 @@ class GitHub:
 
 
 def _message(response: requests.Response) -> str:
-    try:
+    with contextlib.suppress(ValueError, AttributeError, TypeError):
         content = response.json()
-        details = [str(error.get("message", "")) for error in content.get("errors", ())]
-        return " ".join([str(content.get("message", "")), *details])
-    except (ValueError, AttributeError, TypeError):
-        return response.reason or ""
+        return " ".join(str(part.get("message", "")) for part in (content, *content.get("errors", ())))
+    return response.reason or ""
 
 
 def _rate_limit_wait(response: requests.Response, attempt: int) -> float | None:

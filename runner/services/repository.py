@@ -1,6 +1,7 @@
 """A cached clone of torch or torchvision. A user's own checkout is only ever read."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -29,7 +30,7 @@ def configured_repository(project: str, checkout: str = "") -> "Repository":
     if location.startswith("-"):
         raise InputError(f"TORCH_AB_{name} is not a repository.", "Give a URL or the path of a checkout.")
     if not re.match(r"[\w+]+://|[^/]+:", location):
-        location = str(Path(location).expanduser().resolve())
+        location = os.path.realpath(os.path.expanduser(location))
         if not Path(location).is_dir():
             raise InputError(f"TORCH_AB_{name} names {location}, which is no folder.", "Give a URL or a checkout.")
     return Repository(location)
@@ -66,8 +67,7 @@ class Repository:
         return self.git_bytes("cat-file", "blob", f"{commit}:{path}")
 
     def resolve(self, ref: str) -> str:
-        commit = self.find(ref)
-        if commit is None:
+        if (commit := self.find(ref)) is None:
             hint = "Give all 40 digits, or pr:N, for a commit that is on no branch." if _is_sha(ref) else ""
             raise InputError(f"'{ref}' does not exist in {self.location}.", hint or "Check its spelling.")
         return commit

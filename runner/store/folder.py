@@ -77,7 +77,11 @@ class RunFolder:
     def records(self) -> Iterator[Record]:
         """A line of format 1 gets its case's id here, so an old journal is never rewritten."""
         ids = {case.position: case.id for case in self.experiment.all_cases}
+        known = set(ids.values())
         for record in journal.read_journal(self.journal):
-            if isinstance(record, CaseRecord) and not record.case_id:
-                record = record.replace(case_id=ids.get(record.case, ""))
+            if isinstance(record, CaseRecord) and record.case_id not in known:
+                if record.case_id or record.case not in ids:
+                    cause = f"{self.journal} has samples of a case that {EXPERIMENT} does not list."
+                    raise InputError(cause, "Use both files as the runner wrote them.")
+                record = record.replace(case_id=ids[record.case])
             yield record

@@ -4,13 +4,12 @@ import base64
 from pathlib import PurePath
 from typing import Any
 
-import yaml
-
 from runner.cases import statement
 from runner.cases.expand import Grid, expand
-from runner.cases.matrix_file.document import Scalar
+from runner.cases.matrix_file.document import Scalar, parse
 from runner.cases.matrix_file.grid import name_inside, read_grid
 from runner.cases.matrix_file.load import arguments_for
+from runner.cases.matrix_file.values import value_of
 from runner.model.experiment import FORMAT_1_METRICS, Options
 
 _ORIGINS = {
@@ -48,6 +47,6 @@ def _grid(stored: dict[str, Any]) -> Grid:
         return base64.b64decode(stored["files_base64"][name_inside(entry)])
 
     if not stored["given"]:
-        keys = yaml.safe_load(stored["text"])
+        keys = value_of(parse(stored["text"], stored["file"]))
         return statement.load(keys["stmt"], keys["setup"])[0]
     return read_grid(stored["text"], stored["file"], arguments_for(stored["given"]), stored["given"], read_file)

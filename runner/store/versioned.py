@@ -14,6 +14,7 @@ from runner.model.values import strict_json
 _Stored = TypeVar("_Stored", bound=Frozen)
 # JSON has no infinity or NaN, which an axis or a tolerance can hold.
 _FLOAT = "$float"
+_STAND_INS = [{_FLOAT: text} for text in ("inf", "-inf", "nan")]
 
 
 def dump_versioned(record: Frozen) -> bytes:
@@ -23,7 +24,7 @@ def dump_versioned(record: Frozen) -> bytes:
 def read_versioned(path: Path, model: type[_Stored], from_format_1: Callable[[Any], Any]) -> _Stored:
     newest = model.model_fields["format"].default
     try:
-        content = json.loads(path.read_bytes(), object_hook=lambda o: float(o[_FLOAT]) if [*o] == [_FLOAT] else o)
+        content = json.loads(path.read_bytes(), object_hook=lambda o: float(o[_FLOAT]) if o in _STAND_INS else o)
         if (found := content.pop("format")) > newest:
             remedy = "Upgrade torch-ab-runner."
             raise InputError(f"{path} has format {found}, and this release reads up to {newest}.", remedy)

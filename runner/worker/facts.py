@@ -46,8 +46,12 @@ def describe(device: str, hashed_files: list[str], can_change: bool) -> dict[str
 
 def _distributions() -> dict[str, str]:
     """Of two with one name, the one that an import finds."""
-    found = reversed([distribution.metadata for distribution in metadata.distributions()])
-    return {re.sub(r"[-_.]+", "-", d["Name"]).lower(): str(d["Version"]) for d in found if d and "Name" in d}
+    found: dict[str, str] = {}
+    for distribution in metadata.distributions():
+        with contextlib.suppress(Exception):  # one damaged package is no reason to refuse the build
+            about = distribution.metadata
+            found.setdefault(re.sub(r"[-_.]+", "-", about["Name"]).lower()[:200], (about["Version"] or "unknown")[:200])
+    return found
 
 
 def _sha256(path: str) -> str:

@@ -231,14 +231,12 @@ class Session:
 def _run_check(statement: Statement, check: str, value: Any) -> str:
     if not check:
         return ""
-    missing = object()
-    shadowed = statement.namespace.get("output", missing)
+    shadowed = {"output": statement.namespace["output"]} if "output" in statement.namespace else {}
     statement.namespace["output"] = value
     try:
         statement.execute(check, "<check>")
     except Exception as error:
         return f"{type(error).__name__}: {error}".rstrip(": ")[:1000]
     finally:
-        if shadowed is not missing:
-            statement.namespace["output"] = shadowed
+        statement.namespace.update(shadowed)
     return ""

@@ -7,8 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from runner.environments.docker.cache import REPOSITORY
-from runner.environments.docker.engine import OWNER_LABEL
-from runner.environments.docker.engine import LABEL
+from runner.environments.docker.engine import LABEL, OWNER_LABEL
 from support import needs, real_source
 from support.command import runner
 from support.index import WheelIndex

@@ -62,6 +62,9 @@ def test_an_unfinished_run_never_looks_like_a_pass_and_is_not_changed(tmp_path):
         ({"threads": [0]}, "thread counts"),
         ({"backend": "podman"}, "podman"),
         ({"fail_on": "slower"}, "regression"),
+        ({"stmt": ["a", "b"]}, "stmt=.* is not valid"),
+        ({"env": {"A": None}}, "env=.* is not valid"),
+        ({"matrix": "~nobody-of-that-name/m.yaml"}, "neither a file nor"),
         ({"with_": "--help"}, "is not a requirement"),
     ],
 )

@@ -48,6 +48,19 @@ def test_a_version_that_the_user_gave_one_side_is_not_given_to_the_other(upstrea
     assert (base["mpmath"], head["mpmath"], {"torch", "torchvision"} & set(head)) == ("1.2", "1.2", set())
 
 
+def test_a_range_for_all_sides_still_gives_them_one_version(upstream):
+    upstream.release("2.8.0", requires=["sympy"])
+    found = locks("--with=mpmath>=1", "--base-with=timm", head="2.8.0")
+    assert [lock["mpmath"] for lock in found] == ["1.2", "1.2"]
+
+
+def test_a_head_follows_the_base_and_not_another_head(upstream):
+    for version, need in (("2.7.0", "sympy==1.12"), ("2.8.0", "sympy"), ("2.9.0", "sympy>=1.14")):
+        upstream.release(version, requires=[need])
+    assert [lock["sympy"] for lock in locks("--head=2.9.0", base="2.7.0", head="2.8.0")] == ["1.12", "1.12", "1.14"]
+    assert [lock["sympy"] for lock in locks("--head=2.8.0", base="2.7.0", head="2.9.0")] == ["1.12", "1.14", "1.12"]
+
+
 def test_a_new_release_of_a_dependency_gives_both_sides_a_new_recipe(upstream):
     for version in ("2.8.0", "2.9.0"):
         upstream.release(version, requires=["sympy"])

@@ -27,6 +27,7 @@ def test_what_the_runner_ships_is_valid(path):
     [
         ("stmt: a\nname: 7\nrequires: numpy\nthreads: [1, 2]\nexclude: {device: cuda}\ncompare:", True),
         ("variants: {a: a, b: {stmt: b, when: threads > 1}}\ncompare: {base: a, head: b}\ntolerance:", True),
+        ("stmt: a\nthreads:", True),
         ("stmt: a\naxis: {}", False),
         ("stmt: a\nthreads: 0", False),
         ("stmt: [a]", False),

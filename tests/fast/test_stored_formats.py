@@ -12,7 +12,7 @@ from runner.store import journal, pickles
 from runner.store.folder import RunFolder
 from runner.store.pins import read_pins
 from runner.workflows.bisect.state import read_bisection
-from support.command import DATA, report_of, runner_here
+from support.command import DATA, report_of, runner_here, write
 from support.simulation import simulate, simulated_run
 
 SAMPLES = DATA / "format-1"
@@ -107,3 +107,31 @@ def test_values_that_json_lacks_are_stored_as_strict_json_and_come_back(tmp_path
     assert repr(RunFolder.open(tmp_path / "run").experiment.matrices[0].model_dump()) == repr(
         written.experiment.matrices[0].model_dump()
     )
+
+
+@pytest.mark.parametrize(
+    ("condition", "listed"),
+    [("(n or 1) == 1", [None, 4, 1]), ("(n and 2) == 2", []), ("n == 4 or not n", [None, 4]), ("n in (4, 5)", [4])],
+)
+def test_a_condition_keeps_the_meaning_by_which_format_1_counted_its_cases(tmp_path, condition, listed):
+    text = f"axes: {{n: [null, 4, 1]}}\nvariants: {{a: {{stmt: a, when: '{condition}'}}, b: b}}"
+    cases = json.loads(runner_here("matrix", write(tmp_path / "m.yaml", text), "--json").out)
+    assert [case["case"]["n"] for case in cases if "a" in case["variants"]] == listed
+
+
+@pytest.mark.parametrize(
+    ("sample", "damage", "words"),
+    [
+        ("format-2/run", lambda run: run["matrices"][0]["cases"].pop(), "a case that run.json does not list"),
+        ("format-1/run", lambda run: run["options"].update(only=["dtype=uint8"]), "a case that run.json does not list"),
+        ("format-1/run", lambda run: run["matrices"][0].update(given="", text="a: ["), "not valid YAML"),
+        ("format-2/run", lambda run: run.update(matrices=[]), "is damaged"),
+        ("format-2/run", lambda run: run.update(builds=[]), "is damaged"),
+        ("format-2/run", lambda run: run.update(shard={"index": 1, "count": 0}), "is damaged"),
+    ],
+)
+def test_a_damaged_run_is_refused_and_never_passes_with_fewer_rows(tmp_path, sample, damage, words):
+    file = shutil.copytree(DATA / sample, tmp_path / "run") / "run.json"
+    damage(stored := json.loads(file.read_text()))
+    file.write_text(json.dumps(stored))
+    assert words in runner_here("report", "run", code=2).err

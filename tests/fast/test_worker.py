@@ -97,3 +97,12 @@ def test_the_first_pass_sizes_the_calls_and_finds_draws_and_failed_checks(start)
         ((), ""),
         (("python",), "AssertionError: planted"),
     ]
+
+
+def test_a_package_with_unreadable_metadata_does_not_stop_a_build(start, miniature, tmp_path, monkeypatch):
+    for name, rest in (("legacy", b"Version: 1\nAuthor: Andr\xe9\n"), ("sound", b"Version: 2\n"), ("bare", b"")):
+        (tmp_path / f"site/{name}-1.egg-info").mkdir(parents=True)
+        (tmp_path / f"site/{name}-1.egg-info/PKG-INFO").write_bytes(f"Name: {name}\n".encode() + rest)
+    monkeypatch.setitem(miniature, "PYTHONPATH", f"{miniature['PYTHONPATH']}:{tmp_path / 'site'}")
+    found = start("x")[0].launcher.records[0, 1].facts.distributions
+    assert (found["sound"], found["bare"]) == ("2", "unknown")

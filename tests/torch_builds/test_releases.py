@@ -95,7 +95,7 @@ def test_it_works_when_installed_outside_the_checkout(source, spec, tmp_path):
 def test_a_run_that_format_1_left_interrupted_is_finished_on_its_pinned_builds(tmp_path):
     folder = shutil.copytree(DATA / "format-1/interrupted-shard", tmp_path / "run")
     stored, kept = json.loads((folder / "run.json").read_text()), visits_in(folder)
-    stored["machine"]["id"], stored["options"]["budget_seconds"] = this_machine().id, 45
+    stored["machine"]["id"], stored["options"]["budget_seconds"] = this_machine().id, 100
     (folder / "run.json").write_text(json.dumps(stored))
     runner("resume", folder)
     assert visits_in(folder)[: len(kept)] == kept

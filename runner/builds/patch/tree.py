@@ -97,8 +97,7 @@ class SourceTree:
         memo = cache_dir("indexes") / f"{self.commit}.includes"
         if not memo.exists():
             write_atomically(memo, json.dumps(self._scan()).encode())
-        names: dict[str, list[str]] = json.loads(memo.read_bytes())
-        return names
+        return dict(json.loads(memo.read_bytes()))
 
     def _scan(self) -> dict[str, list[str]]:
         self.download(*_SCANNED)

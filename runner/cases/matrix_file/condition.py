@@ -38,13 +38,16 @@ def read_condition(source: Scalar, names: Collection[str]) -> Callable[[dict[str
             raise source.error(f"`when` uses the unknown name '{node.id}'.", remedy)
     arithmetic = {kind: partial(_on_numbers, DEFAULT_OPERATORS[kind]) for kind in _ARITHMETIC}
     interpreter = SimpleEval({**DEFAULT_OPERATORS, **arithmetic}, _FUNCTIONS)
+    value = partial(interpreter.eval, source.text)
     # All become lists, as axis values are, so that `size == (32, 32)` holds.
-    interpreter.nodes |= dict.fromkeys(_COLLECTIONS, lambda node: [interpreter.eval("", item) for item in node.elts])
+    interpreter.nodes |= dict.fromkeys(_COLLECTIONS, lambda node: list(map(value, node.elts)))
+    # Unlike Python's, these give a boolean. Format 1 finds its cases by position, so that must not change.
+    interpreter.nodes[ast.BoolOp] = lambda node: (all if type(node.op) is ast.And else any)(map(value, node.values))
 
     def holds(variables: dict[str, Any]) -> bool:
         interpreter.names = {**_CONSTANTS, **variables}
         try:
-            return bool(interpreter.eval(source.text, tree))
+            return bool(value(tree))
         except (InvalidExpression, TypeError, ValueError, LookupError, ArithmeticError, RecursionError) as error:
             raise source.error(f"`when` fails for {variables}: {error}.") from None
 

@@ -37,14 +37,14 @@ def items(node: Node) -> list[Node]:
     return node.items if isinstance(node, Sequence) else [] if _is_blank(node) else [node]
 
 
-def scalar(node: Node, key: str | None) -> Scalar:
+def scalar(node: Node, what: str) -> Scalar:
     if not isinstance(node, Scalar):
-        raise node.error(f"`{key}` must be text.", "Quote text that starts with { or [, or holds ': '.")
+        raise node.error(f"{what} must be text.", "Quote text that starts with { or [, or holds ': '.")
     return node
 
 
 def _text(node: Node, info: ValidationInfo) -> Scalar | None:
-    return None if _is_blank(node) else scalar(node, info.field_name)
+    return None if _is_blank(node) else scalar(node, f"`{info.field_name}`")
 
 
 def _flag(node: Node, info: ValidationInfo) -> bool:
@@ -73,7 +73,7 @@ def _code(node: Node, info: ValidationInfo) -> str:
 
 def _requirement(node: Node) -> str:
     try:
-        return str(Requirement(text := scalar(node, "requires").text))
+        return str(Requirement(text := scalar(node, "an entry of `requires`").text))
     except InvalidRequirement:
         raise node.error(f"'{text}' is not a requirement.", "Write a name, or name==version.") from None
 
@@ -90,6 +90,7 @@ def _or_one(schema: dict[str, Any]) -> None:
 
 Many = Annotated[list[_Item], BeforeValidator(items), Field(json_schema_extra=_or_one)]
 Text = Annotated[Scalar | None, PlainValidator(_text), _ANY_SCALAR]
+File = Annotated[Scalar, PlainValidator(lambda node: scalar(node, "an entry of `files`")), _ANY_SCALAR]
 Flag = Annotated[bool, BeforeValidator(_flag)]
 Code = Annotated[str, BeforeValidator(_code), _ANY_SCALAR]
 Required = Annotated[str, BeforeValidator(_requirement)]

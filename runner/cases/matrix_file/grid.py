@@ -38,7 +38,7 @@ def read_grid(text: str, file: str, arguments: list[str], typed: str = "", read_
         file=PurePath(file).name,
         text=text,
         files_base64={name: base64.b64encode(content).decode() for name, content in files.items()},
-        env={name: scalar(item, name).text for name, item in keys.env.entries.items()},
+        env={name: scalar(item, f"`{name}`").text for name, item in keys.env.entries.items()},
         setup=keys.setup,
         variants=variants,
         pairs=_chosen_pairs(keys, root, variants) if "compare" in root.entries else _usual_pairs(variants),
@@ -60,7 +60,7 @@ def name_inside(entry: Scalar) -> str:
 
 def _files(keys: MatrixKeys, read_file: FileReader) -> dict[str, bytes]:
     files: dict[str, bytes] = {}
-    for entry in filter(None, keys.files):
+    for entry in keys.files:
         if files.setdefault(name := name_inside(entry), content := read_file(entry)) != content:
             raise entry.error(f"two entries of `files` would both be copied in as {name}.", "Rename one.")
     return files

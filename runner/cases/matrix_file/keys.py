@@ -6,7 +6,7 @@ import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator, PositiveInt, ValidationInfo, model_validator
 
 from runner.cases.matrix_file.document import Mapping, Node, Scalar
-from runner.cases.matrix_file.fields import Bound, Code, Flag, Many, Names, Required, Text, items, mapping
+from runner.cases.matrix_file.fields import Bound, Code, File, Flag, Many, Names, Required, Text, items, mapping
 from runner.cases.matrix_file.values import value_of
 
 FORMAT = 1
@@ -77,10 +77,11 @@ def _variants(node: Node) -> dict[str, Node]:
             variants[name] = Mapping(own.file, own.line, entries={"stmt": own})
         elif any(")" in key for key in mapping(own, f"the variant '{name}'").keys):
             raise own.error(f"a comma cut the code of the variant '{name}' in two.", "Quote the code.")
+        mapping(variants[name], f"the variant '{name}'", VariantKeys.model_fields)
     return variants
 
 
-_Threads = Annotated[list[int], PlainValidator(_thread_counts, json_schema_input_type=PositiveInt | list[PositiveInt])]
+_Threads = Annotated[list[int], PlainValidator(_thread_counts, json_schema_input_type=Many[PositiveInt])]
 _Variants = Annotated[
     dict[str, VariantKeys], BeforeValidator(_variants, json_schema_input_type=dict[str, VariantKeys | str] | None)
 ]
@@ -93,7 +94,7 @@ class MatrixKeys(_Statement, title="A matrix of torch-ab-runner", json_schema_ex
     axes: Names = Field(_NONE, description="From a name to its values. Every combination is a case.")
     exclude: Many[Names] = Field([], description="A case that matches all of one of these rules is left out.")
     label: Text = Field(None, description="A row's name, as a template over the axes.")
-    files: Many[Text] = Field([], description="Files beside the matrix, to copy into the working folder.")
+    files: Many[File] = Field([], description="Files beside the matrix, to copy into the working folder.")
     env: Names = Field(_NONE, description="Environment variables for all builds.")
     variants: _Variants = Field({}, description="Several statements, in place of `stmt`.")
     compare: Many[PairKeys] = Field([], description="Which variants are compared within a build.")

@@ -46,7 +46,7 @@ def _load_one(typed: str) -> Grid:
 
 
 def _locate(typed: str) -> Path:
-    path, shipped = Path(typed).expanduser(), shipped_matrices()
+    path, shipped = Path(os.path.expanduser(typed)), shipped_matrices()
     if path.exists() and not path.is_dir():
         return path
     # `matrices/interp.yaml` is what the README shows, and it should work outside a checkout too.

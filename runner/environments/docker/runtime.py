@@ -63,8 +63,7 @@ class ContainerRuntime:
     def existing(self, target: str) -> Environment:
         if not engine.inspect_image(self.api, target):
             engine.pull(self.api, target)
-        image = engine.inspect_image(self.api, target) or {}
-        return Environment(image.get("Id", target))
+        return Environment((engine.inspect_image(self.api, target) or {}).get("Id", target))
 
     @contextlib.contextmanager
     def sandbox(

@@ -133,8 +133,7 @@ class PatchLibrary:
                     raise log.failure("Compiling the change")
             if (folder / "output" / LIBRARY).exists():
                 (folder / "output" / LIBRARY).replace(library)
-            result: dict[str, Any] = json.loads((folder / "output/result.json").read_bytes())
-        return result
+            return dict(json.loads((folder / "output/result.json").read_bytes()))
 
     def _compiler(self) -> Path | None:
         if self._patch.with_system_compiler:

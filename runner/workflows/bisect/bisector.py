@@ -88,8 +88,7 @@ class Bisector:
         return self.state.candidates[level]
 
     def _test(self, build: str, left: int) -> Finding:
-        step = next((step for step in self.state.steps if step.build == build), None)
-        if step is None:
+        if (step := next((step for step in self.state.steps if step.build == build), None)) is None:
             notice(f"Trying {build}; {count(left, 'candidate')} left at this level.")
             try:
                 row = self._compare_until(self.state.good, build, lambda row: self._side_of(row) != "skip")

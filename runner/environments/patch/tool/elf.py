@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy
 
-LOCAL, STRONG, WEAK = 0, 1, 2
-FUNCTION, SECTION, FILE, THREAD_LOCAL = 2, 3, 4, 6
+LOCAL, STRONG = 0, 1
+FUNCTION, FILE, THREAD_LOCAL = 2, 4, 6
 _RELOCATIONS, _WRITABLE = 4, 1
 _LARGE_INDEX = 0xFFFF
 _SECTION_HEADER = struct.Struct("<IIQQQQIIQQ")
@@ -80,20 +80,11 @@ class Elf:
         strings = self.sections[section.link].offset
         large = self.section(".symtab_shndx")
         indices = self.content(large, "<u4").tolist() if large else []
-        return [
-            Symbol(
-                self._string(strings + name),
-                info & 15,
-                info >> 4,
-                other & 3 in (1, 2),
-                indices[position] if index == _LARGE_INDEX else index,
-                address,
-                size,
-            )
-            for position, (name, info, other, index, address, size) in enumerate(
-                self.content(section, _SYMBOL).tolist()
-            )
-        ]
+        found = []
+        for position, (name, info, other, index, *extent) in enumerate(self.content(section, _SYMBOL).tolist()):
+            home = indices[position] if index == _LARGE_INDEX else index
+            found.append(Symbol(self._string(strings + name), info & 15, info >> 4, other & 3 in (1, 2), home, *extent))
+        return found
 
     def relocations_of(self, section: int) -> list[Relocation]:
         table = self._relocations.get(section)
