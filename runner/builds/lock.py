@@ -3,8 +3,10 @@
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from uv import find_uv_bin
 
@@ -19,6 +21,8 @@ from runner.text import one_line, without_credentials
 
 # These are chosen by the spec, so no other package may bring them in.
 _NEVER = "torch ; sys_platform == 'never'\ntorchvision ; sys_platform == 'never'\n"
+# Between two edits, the index is not asked again, and a new release does not cost a new install.
+_FRESH_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,12 @@ def _lock(side: Needs, preferred: dict[str, str], platform: Platform) -> dict[st
 
 def _compile(requirements: list[str], index: str, preferred: dict[str, str], platform: Platform) -> dict[str, str]:
     memo = cache_dir("indexes") / f"{content_key(requirements, index, preferred, str(platform))}.lock"
+    if not memo.exists() or time.time() - memo.stat().st_mtime > _FRESH_SECONDS:
+        _renew(memo, requirements, index, preferred, platform)
+    return dict(re.findall(r"^([\w.-]+)==(\S+)", memo.read_text(), re.MULTILINE))
+
+
+def _renew(memo: Path, requirements: list[str], index: str, preferred: dict[str, str], platform: Platform) -> None:
     target = [f"--python-platform={platform.architecture}-manylinux_2_36"] if platform.linux_architecture else []
     with scratch_dir() as folder:
         # uv takes what the output file holds as its preferences.
@@ -79,4 +89,3 @@ def _compile(requirements: list[str], index: str, preferred: dict[str, str], pla
             raise ServiceError(f"The packages' versions cannot be chosen: {reason}", "Check the network and the index.")
         else:
             notice(f"Using the packages' versions from an earlier run. {reason}")
-    return dict(re.findall(r"^([\w.-]+)==(\S+)", memo.read_text(), re.MULTILINE))

@@ -1,6 +1,7 @@
 """The versions that the sides get, from real uv and an index on loopback."""
 
 import json
+import os
 
 import pytest
 
@@ -21,6 +22,11 @@ def _packages(upstream):
 def locks(*words, base="2.8.0", head="2.9.0"):
     builds = json.loads(runner_here("pin", "--base", base, "--head", head, "--stmt=1", *words).out)["builds"]
     return [dict(text.split("==") for text in build["recipe"]["locked"]) for build in builds]
+
+
+def let_the_locks_age(cache):
+    for lock in cache.glob("indexes/*.lock"):
+        os.utime(lock, (0, lock.stat().st_mtime - 3601))
 
 
 @pytest.mark.parametrize(
@@ -61,11 +67,13 @@ def test_a_head_follows_the_base_and_not_another_head(upstream):
     assert [lock["sympy"] for lock in locks("--head=2.8.0", base="2.7.0", head="2.9.0")] == ["1.12", "1.14", "1.12"]
 
 
-def test_a_new_release_of_a_dependency_gives_both_sides_a_new_recipe(upstream):
+def test_a_new_release_of_a_dependency_gives_both_sides_a_new_recipe_after_an_hour(upstream, empty_cache):
     for version in ("2.8.0", "2.9.0"):
         upstream.release(version, requires=["sympy"])
     assert [lock["mpmath"] for lock in locks()] == ["1.3", "1.3"]
     make_wheel(upstream.index.root / "default", "mpmath", "1.4")
+    assert [lock["mpmath"] for lock in locks()] == ["1.3", "1.3"]
+    let_the_locks_age(empty_cache)
     assert [lock["mpmath"] for lock in locks()] == ["1.4", "1.4"]
 
 
@@ -84,8 +92,9 @@ def test_what_has_no_wheel_is_left_to_the_installer_with_a_notice(upstream):
     assert {"source-only", "numpy==2.2.0"} <= set(json.loads(result.out)["packages"])
 
 
-def test_without_the_index_an_earlier_lock_is_used(upstream, monkeypatch):
+def test_without_the_index_an_earlier_lock_is_used(upstream, monkeypatch, empty_cache):
     upstream.release("2.8.0", requires=["sympy"])
     before = locks(head="2.8.0")
+    let_the_locks_age(empty_cache)
     monkeypatch.setenv("UV_DEFAULT_INDEX", f"{upstream.index.url}/gone")
     assert locks(head="2.8.0") == before

@@ -5,7 +5,7 @@ import json
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,15 +26,19 @@ class Entry(NamedTuple):
     id: str
 
 
+@functools.lru_cache(maxsize=4)  # a run looks at the same few trees again and again
+def _entries(listing: str) -> dict[str, Entry]:
+    found = re.findall(r"(\d+) \w+ (\w+)\t([^\0]+)", listing)
+    return {path: Entry(mode, id) for mode, id, path in found if ".." not in path.split("/")}
+
+
 class SourceTree:
     """Includes are read as text, whatever `#if` stands around them, so none that a compiler follows is missed."""
 
     def __init__(self, repository: Repository, commit: str, near: "SourceTree | None" = None) -> None:
         """Only the files that differ from `near` are read."""
         self.repository, self.commit, self._near = repository, commit, near
-        listing = repository.git("ls-tree", "-r", "-z", commit)
-        found = re.findall(r"(\d+) \w+ (\w+)\t([^\0]+)", listing)
-        self.entries = {path: Entry(mode, id) for mode, id, path in found if ".." not in path.split("/")}
+        self.entries = _entries(repository.git("ls-tree", "-r", "-z", commit))
 
     def differing(self, other: "SourceTree") -> list[str]:
         return sorted(p for p in {*self.entries, *other.entries} if self.entries.get(p) != other.entries.get(p))
@@ -67,24 +71,22 @@ class SourceTree:
         return _reachable(path, self._includes)
 
     def includers_of(self, path: str) -> set[str]:
-        return _reachable(path, self._includers) - {path}
+        return _reachable(path, lambda header: self._includers.get(header, ())) - {path}
 
-    @functools.cached_property
-    def _includes(self) -> dict[str, list[str]]:
-        def located(name: str, folder: str) -> str:
-            for path in (f"{folder}/{name}", f"aten/src/{name}", name):
+    def _includes(self, file: str) -> list[str]:
+        def located(name: str) -> str:
+            for path in (f"{file.rpartition('/')[0]}/{name}", f"aten/src/{name}", name):
                 if (plain := posixpath.normpath(path) if "./" in name or "//" in name else path) in self.entries:
                     return plain
             return name
 
-        folders = {path: path.rpartition("/")[0] for path in self._names}
-        return {path: [located(name, folders[path]) for name in names] for path, names in self._names.items()}
+        return list(map(located, self._names.get(file, ())))
 
     @functools.cached_property
     def _includers(self) -> dict[str, list[str]]:
         includers = defaultdict(list)
-        for path, headers in self._includes.items():
-            for header in headers:
+        for path in self._names:
+            for header in self._includes(path):
                 includers[header].append(path)
         return includers
 
@@ -114,10 +116,10 @@ class SourceTree:
         return {path: found for path, found in names.items() if found}
 
 
-def _reachable(start: str, edges: dict[str, list[str]]) -> set[str]:
+def _reachable(start: str, edges: Callable[[str], Iterable[str]]) -> set[str]:
     seen, waiting = {start}, [start]
     while waiting:
-        found = set(edges.get(waiting.pop(), ())) - seen
+        found = set(edges(waiting.pop())) - seen
         seen |= found
         waiting += found
     return seen
