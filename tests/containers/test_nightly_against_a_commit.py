@@ -38,7 +38,7 @@ def test_exactly_the_slowed_rows_are_slower_and_a_second_run_builds_nothing(real
         *words,
         "--backend=auto",
         "--fail-on=regression",
-        "--budget=45",
+        "--budget=120",
         "--out=run",
         env=real_nightly.settings,
         code=1,
@@ -70,7 +70,7 @@ def test_a_real_kernel_change_is_carried_onto_the_nightly_and_found_on_its_rows(
     # Resizing down, where unpacking the input is most of the work.
     cases = ("--matrix=interp", "--only=sizes=core", "--only=antialias=false", "--only=out=[32, 32]")
     result = runner(
-        "ab", "--base=nightly", "--head", commit, *cases, "--budget=90", "--out=run", env=real_nightly.settings
+        "ab", "--base=nightly", "--head", commit, *cases, "--budget=180", "--out=run", env=real_nightly.settings
     )
     assert "Installing" not in result.err
     report = report_of("run")

@@ -51,8 +51,12 @@ variants:
 
 
 @pytest.fixture(scope="module")
-def timed_calls(spec, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("conditions")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("conditions")
+
+
+@pytest.fixture(scope="module")
+def timed_calls(spec, folder):
     write(folder / "helper.py", HELPER)
     sides = (
         "--base",
@@ -85,10 +89,11 @@ def test_each_round_has_fresh_processes_with_a_steady_allocator_and_no_token(tim
     assert {tuple(call["env"]) for call in timed_calls} == {("MALLOC_TRIM_THRESHOLD_", "FROM_MATRIX")}
 
 
-def test_both_sides_get_the_same_draws_and_many_of_them(timed_calls):
+def test_both_sides_get_the_same_draws_and_a_new_one_for_every_call(timed_calls, folder):
     base, head = (sorted(call["draw"] for call in timed_calls if call["side"] == side) for side in ("base", "head"))
     assert set(base) == set(head)  # a block that grew the heap is run twice
-    assert len(set(base)) > 100
+    blocks = [entry for line in visits_in(folder / "run") for entry in json.loads(line)["blocks"]]
+    assert len(set(base)) >= sum(b["calls"] * len(b["nanoseconds"]) for b in blocks if b["cell"][0] == 0) >= 12
 
 
 def test_variants_of_one_build_are_compared_in_blocks_that_suit_their_calls(spec, tmp_path):

@@ -85,7 +85,7 @@ def test_it_works_when_installed_outside_the_checkout(source, spec, tmp_path):
     subprocess.run([*uv, "venv", "--python", sys.executable, "venv"], check=True)
     subprocess.run([*uv, "pip", "install", "--python=venv", package], check=True)
     builds = ("--base=2.1.0", "--head=2.1.0", "--backend=local")
-    subprocess.run(["venv/bin/runner", "ab", *builds, *CASES, "--threshold=50", "--budget=8", "--out=run"], check=True)
+    subprocess.run(["venv/bin/runner", "ab", *builds, *CASES, "--budget=8", "--out=run"], check=True)
     assert len(report_of("run")["rows"]) == 6
     assert list(tmp_path.glob("venv/lib/*/site-packages/runner/_assets/docker/Dockerfile"))
     assert not list(tmp_path.glob("venv/lib/*/site-packages/docker/Dockerfile"))
