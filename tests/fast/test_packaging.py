@@ -4,7 +4,6 @@ import sys
 from importlib import metadata
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from support.command import ROOT
 
@@ -15,17 +14,15 @@ OURS = {"runner", "support", "benchmarks"}
 
 def undeclared(folder, with_extras):
     listed = map(Requirement, metadata.requires("torch-ab-runner"))
-    declared = {
-        canonicalize_name(r.name) for r in listed if not r.marker or any(e in str(r.marker) for e in with_extras)
-    }
-    providers, names = metadata.packages_distributions(), set()
+    declared = [r.name for r in listed if not r.marker or any(e in str(r.marker) for e in with_extras)]
+    provided = {file.parts[0].partition(".")[0] for name in declared for file in metadata.files(name)}
+    names = set()
     for node in (node for path in (ROOT / folder).rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))):
         if isinstance(node, ast.Import):
             names |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom) and not node.level:
             names.add(node.module)
-    outside = {name.partition(".")[0] for name in names} - sys.stdlib_module_names - ELSEWHERE - OURS
-    return {name for name in outside if not declared & set(map(canonicalize_name, providers.get(name, ())))}
+    return {name.partition(".")[0] for name in names} - sys.stdlib_module_names - ELSEWHERE - OURS - provided
 
 
 def test_every_import_is_a_declared_dependency():
