@@ -24,7 +24,9 @@ def cache_dir(*parts: str) -> Path:
 
 def owner_tag() -> str:
     """Marks what this process makes, so that a later run can tell whether it was abandoned."""
-    namespace = os.readlink("/proc/self/ns/pid") if os.path.islink("/proc/self/ns/pid") else ""
+    namespace = ""
+    with contextlib.suppress(OSError):
+        namespace = os.readlink("/proc/self/ns/pid")
     return f"{content_key(socket.gethostname(), namespace)[:8]}-{os.getpid()}"
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from runner.analysis.verdict import CHANGED as CHANGED
 from runner.model.experiment import Metric
 from runner.model.records import OutputCheck, Outputs
 

@@ -8,10 +8,19 @@ from runner.environments.backends import CONTAINERS
 from runner.model.build import Build, Source
 from runner.model.experiment import Experiment
 
-_SELECTING = {"only": "--only", "overrides": "--set", "device": "--device", "cuda": "--cuda", "threads": "--threads"}
-_TIMING = {"threshold_percent": "--threshold", "allocator": "--allocator", "cold_l2": "--cold-l2"}
-_LIMITS = {"budget_seconds": "--budget", "timeout_seconds": "--timeout"}
-_FLAGS = {**_SELECTING, **_TIMING, **_LIMITS, "allow_output_changes": "--allow-output-changes"}
+_FLAGS = {
+    "only": "--only",
+    "overrides": "--set",
+    "device": "--device",
+    "cuda": "--cuda",
+    "threads": "--threads",
+    "threshold_percent": "--threshold",
+    "allocator": "--allocator",
+    "cold_l2": "--cold-l2",
+    "budget_seconds": "--budget",
+    "timeout_seconds": "--timeout",
+    "allow_output_changes": "--allow-output-changes",
+}
 
 
 def repeat_command(experiment: Experiment) -> str:

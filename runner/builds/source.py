@@ -4,6 +4,7 @@ from packaging.requirements import Requirement
 
 from runner.builds.wheels import plain_requirements
 from runner.model.build import Recipe, Source
+from runner.model.experiment import Machine
 from runner.model.frozen import content_key
 from runner.services.repository import Repository
 
@@ -18,8 +19,8 @@ _TORCH_FLAGS = {
 _BYTES_PER_COMPILE = {"cpu": 2.5 * 2**30, "cuda": 5 * 2**30}
 
 
-def parallel_compiles(cpus: int, memory_bytes: int, device: str) -> int:
-    return max(1, min(cpus, int(memory_bytes // _BYTES_PER_COMPILE[device])))
+def parallel_compiles(machine: Machine, device: str) -> int:
+    return max(1, min(len(machine.cpus), int(machine.memory_bytes // _BYTES_PER_COMPILE[device])))
 
 
 def torch_source(

@@ -127,7 +127,8 @@ def compiled_wheel(source: Source, recipe: Recipe, name: str, backend: Backend, 
             archive = scratch / "source.tar"
             with Repository(source.repository).checked_out(source.commit) as tree:
                 _pack(tree, source.commit, archive)
-            flags = {"MAX_JOBS": str(_jobs(backend, recipe)), **source.flags}
+            jobs = parallel_compiles(backend.runtime.machine(), "cuda" if recipe.cuda_toolkit else "cpu")
+            flags = {"MAX_JOBS": str(jobs), **source.flags}
             with build_log(log_path, f"Compiling {what}", source.project, backend.name) as log:
                 if backend.builder.compile(builder, archive, flags, output, log):
                     raise log.failure(f"Compiling {what}")
@@ -135,11 +136,6 @@ def compiled_wheel(source: Source, recipe: Recipe, name: str, backend: Backend, 
         if len(made) != 1:
             raise BuildError(f"Compiling {what} gave no {source.project} wheel.", f"The log: {log_path}")
         return wheels.keep(made[0], key)
-
-
-def _jobs(backend: Backend, recipe: Recipe) -> int:
-    machine = backend.runtime.machine()
-    return parallel_compiles(len(machine.cpus), machine.memory_bytes, "cuda" if recipe.cuda_toolkit else "cpu")
 
 
 def _pack(tree: Path, commit: str, archive: Path) -> None:

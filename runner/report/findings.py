@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, get_args
 
-from runner.analysis.comparison import CHANGED, Comparison, Row, Time, by_pairing, change_size, geometric_mean
+from runner.analysis.comparison import Comparison, Row, Time, by_pairing, change_size, geometric_mean
 from runner.analysis.patterns import find_rules
-from runner.analysis.verdict import Verdict
+from runner.analysis.verdict import CHANGED, Verdict
 from runner.model.experiment import Metric
 from runner.model.records import OutputCheck
 from runner.model.values import show

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from runner.analysis import patches
-from runner.analysis.comparison import CHANGED, BuildSummary, Comparison, Row, Time, by_pairing, change_size
+from runner.analysis.comparison import BuildSummary, Comparison, Row, Time, by_pairing, change_size
+from runner.analysis.verdict import CHANGED
 from runner.environments.backends import BACKENDS
 from runner.report import findings
 from runner.report.escape import anonymous, code, code_block, prose

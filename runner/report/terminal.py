@@ -4,7 +4,8 @@ import textwrap
 from collections.abc import Sequence
 
 from runner.analysis import patches
-from runner.analysis.comparison import CHANGED, Comparison, Row, by_pairing
+from runner.analysis.comparison import Comparison, Row, by_pairing
+from runner.analysis.verdict import CHANGED
 from runner.report import findings
 from runner.text import aligned, call_time, one_line
 

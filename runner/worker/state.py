@@ -12,8 +12,14 @@ import numpy
 import torch
 
 GENERATORS = ("torch", "numpy", "python", "cuda")
-_CUDNN_SWITCHES = ("cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic", "cudnn.allow_tf32")
-_BACKEND_SWITCHES = ("mkldnn.enabled", *_CUDNN_SWITCHES, "cuda.matmul.allow_tf32")
+_BACKEND_SWITCHES = (
+    "mkldnn.enabled",
+    "cudnn.enabled",
+    "cudnn.benchmark",
+    "cudnn.deterministic",
+    "cudnn.allow_tf32",
+    "cuda.matmul.allow_tf32",
+)
 
 
 class CaseError(Exception):

@@ -94,7 +94,6 @@ def _patch_seconds(build: Build, recipe: Recipe, backend: Backend | None) -> flo
         objects = sum(len(capabilities_of(file)) for file in recipe.recompiled.files)
         return expected_seconds("objects", CONTAINERS) * objects / 2
     restore_change(build)
-    machine = backend.runtime.machine()
-    parallel = parallel_compiles(len(machine.cpus), machine.memory_bytes, "cpu")
+    parallel = parallel_compiles(backend.runtime.machine(), "cpu")
     rounds = math.ceil(PatchLibrary(recipe, backend).objects_to_compile() / parallel)
     return expected_seconds("objects", backend.name) * rounds

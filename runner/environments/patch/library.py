@@ -100,8 +100,7 @@ class PatchLibrary:
         self, originals: list[PlannedObject], changed: list[PlannedObject], builder: Environment, library: Path
     ) -> dict[str, Any]:
         compiler = self._compiler()
-        machine = self._backend.runtime.machine()
-        parallel = parallel_compiles(len(machine.cpus), machine.memory_bytes, "cpu")
+        parallel = parallel_compiles(self._backend.runtime.machine(), "cpu")
         everything = {planned.key: planned for planned in (*originals, *changed)}.values()
         missing = [planned for planned in everything if not planned.cached.exists()]
         job = {

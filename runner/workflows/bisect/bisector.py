@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runner.analysis.comparison import CHANGED, Row
+from runner.analysis.comparison import Row
 from runner.analysis.samples import Samples
+from runner.analysis.verdict import CHANGED
 from runner.builds.catalog import Catalog
 from runner.builds.kinds import parse_spec
 from runner.builds.options import BuildOptions
