@@ -52,6 +52,9 @@ class Row(BaseModel, frozen=True, extra="allow"):
     base_compile_seconds: float | None
     head_compile_seconds: float | None
     machine: str | None
+    rounds: int
+    check_failure: str | None
+    timing_note: str | None
 
 
 class Result(BaseModel, frozen=True):

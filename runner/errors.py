@@ -12,6 +12,7 @@ class ExitCode(IntEnum):
     INFRASTRUCTURE = 3
     OUTPUTS_DIFFER = 4
     CASE_FAILED = 5
+    NOT_MEASURED = 6
     INTERRUPTED = 130
 
 

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runner.analysis import description
+from runner.analysis import description, timing_notes
 from runner.analysis.comparison import Comparison, Row, RowVerdict, Time
 from runner.analysis.repeat import repeat_command
+from runner.analysis.rounds import is_uneven
 from runner.analysis.samples import CaseSamples, Samples
-from runner.analysis.verdict import Judgement, judge, standard_deviation
+from runner.analysis.verdict import Judgement, standard_deviation
 from runner.analysis.warnings import package_differences, warnings_for
 from runner.errors import ExitCode
 from runner.model.experiment import Experiment, Options, Pair, shard_of
@@ -39,7 +40,7 @@ def compare(experiment: Experiment, samples: Samples) -> Comparison:
         measure_seconds=samples.seconds,
         timed_seconds=round(samples.timed_seconds, 3),
         allocator=experiment.options.allocator,
-        is_partial=samples.end is None,
+        is_partial=not samples.is_complete,
         warnings=warnings_for(experiment, samples, all_facts, rows or variant_rows),
         machines=description.describe_machines(experiment, samples),
         package_differences=package_differences(experiment.builds, all_facts),
@@ -55,8 +56,10 @@ def exit_code(comparison: Comparison, options: Options) -> ExitCode:
     base = None if comparison.is_one_build else comparison.builds[0].name
     if any(time.error and time.build != base for time in comparison.times):
         return ExitCode.CASE_FAILED
-    is_slower = any(row.verdict == "slower" for row in comparison.main_rows)
-    return ExitCode.REGRESSION if is_slower and options.fail_on_regression else ExitCode.DONE
+    if options.fail_on_regression and any(row.verdict == "slower" for row in comparison.main_rows):
+        return ExitCode.REGRESSION
+    has_gap = any(time.is_unmeasured and not time.is_reference for time in comparison.times)
+    return ExitCode.NOT_MEASURED if has_gap else ExitCode.DONE
 
 
 def column_heading(variant: Variant, build_name: str, facts: BuildFacts | None) -> str:
@@ -88,9 +91,15 @@ class _CaseReader:
 
     def _judge(self, base: Cell, head: Cell) -> Judgement:
         if (base, head) not in self._judged:
-            values = self.entry.round_values(base, head)
-            self._judged[base, head] = judge(values, self.experiment.options.threshold_percent, self.in_doubt)
+            self._judged[base, head] = self.entry.judge(
+                (base, head), self.experiment.options.threshold_percent, self.in_doubt
+            )
         return self._judged[base, head]
+
+    def _counts_every_block(self, cell: Cell) -> bool:
+        pairs = (pair for pair in self.experiment.judged_pairs(self.case) if cell in pair)
+        is_in_such_a_row = any(self.entry.rounds_of(*pair).counts_every_block for pair in pairs)
+        return is_in_such_a_row or self.entry.is_random(cell) or is_uneven(self.entry.blocks_by_round(cell))
 
     def _place(self, cell: Cell) -> tuple[str, dict[str, Any], str, str, int]:
         return self.case.matrix.name, self.case.values, self.case.label, cell.variant, self.case.threads
@@ -101,7 +110,7 @@ class _CaseReader:
         seconds = deviation = None
         if blocks:
             mean = sum(blocks) / len(blocks)
-            seconds = mean if entry.is_random(cell) else statistics.median(blocks)
+            seconds = mean if self._counts_every_block(cell) else statistics.median(blocks)
             deviation = standard_deviation(blocks, mean)
         base = Cell(0, cell.variant)
         if cell != base:
@@ -117,6 +126,7 @@ class _CaseReader:
             error=entry.failures.get(cell),
             check_failure=(probe.check_failure if probe else None) or None,
             is_reference=variant.reference,
+            timing_note="; ".join(timing_notes.of_cell(probe, self.case.threads)) or None,
         )
 
     def row(self, base: Cell, head: Cell) -> Row:
@@ -133,6 +143,11 @@ class _CaseReader:
             verdict = "reference"
         check = self.entry.outputs.get((base, head))
         notes = [f"the check failed on {name}: {side.check_failure}" for name, side in named if side.check_failure]
+        rounds, probes = self.entry.rounds_of(base, head), [(self.entry.probes or {}).get(c) for c in (base, head)]
+        remarks = timing_notes.of_row(
+            names, probes, self.case.threads, judgement, rounds, self.case.variant(head.variant)
+        )
+        reason = check.note if check else "" if errors or is_within_a_build else "the case never ran"
         return Row(
             *self._place(head),
             base=names[0],
@@ -146,14 +161,17 @@ class _CaseReader:
             outputs="differ" if notes else check.result if check else "unchecked",
             error="; ".join(errors) or None,
             build=sides[0].build if is_within_a_build else None,
-            outputs_note="; ".join([*notes, *([check.note] if check and check.note else [])]) or None,
+            outputs_note="; ".join(filter(None, [*notes, reason])) or None,
             max_error=check.max_error if check else None,
             metrics={name: (value, sides[1].metrics[name]) for name, value in sides[0].metrics.items()},
-            samples=tuple(round(math.exp(value), 5) for value in self.entry.round_values(base, head)),
+            samples=tuple(round(math.exp(value), 5) for value in rounds.values),
             machine=self.machine,
             spread=judgement.spread,
             check=check,
             case_id=self.case.id,
+            rounds=len(rounds.values),
+            check_failure="; ".join(notes) or None,
+            timing_note="; ".join(remarks) or None,
         )
 
 

@@ -9,6 +9,7 @@ from runner.model.experiment import Metric
 from runner.model.records import OutputCheck, Outputs
 
 REPORT_FORMAT = 1
+NOT_MEASURED = "not measured"
 RowVerdict = Literal["faster", "slower", "same", "inconclusive", "failed", "reference"]
 
 
@@ -32,6 +33,7 @@ class BuildSummary:
     # What was laid over the wheel or recompiled.
     patch: dict[str, Any] | None = None
     distributions: dict[str, str] = field(default_factory=dict)
+    libc: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +63,11 @@ class Time(CaseVariant):
     error: str | None = None
     check_failure: str | None = None
     is_reference: bool = False
+    timing_note: str | None = None
+
+    @property
+    def is_unmeasured(self) -> bool:
+        return self.seconds is None and self.error is None
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,9 +95,23 @@ class Row(CaseVariant):
     # Only where the shards of a merged run had different machines.
     machine: str | None = None
     case_id: str | None = None
+    # None for older pickles.
+    rounds: int | None = None
+    # With one of these, `outputs` is `differ` even if the two results match.
+    check_failure: str | None = None
+    # What a reader must know to trust the times.
+    timing_note: str | None = None
     # The rest is not in `report.json`.
     spread: float | None = None
     check: OutputCheck | None = None
+
+    @property
+    def shown_verdict(self) -> str | None:
+        return NOT_MEASURED if self.rounds == 0 and self.verdict == "inconclusive" else self.verdict
+
+    @property
+    def has_other_outputs(self) -> bool:
+        return self.check is not None and self.check.result == "differ"
 
 
 UNPUBLISHED_FIELDS = ("spread", "check", "is_reference", "column")
@@ -129,7 +150,9 @@ class Comparison:
 
 
 def geometric_mean(rows: list[Row]) -> float | None:
-    logs = [math.log(row.speedup) for row in rows if row.speedup and row.verdict not in ("reference", "failed")]
+    """Of the rows that have an interval. Older pickles give none, so there all rows count."""
+    counted = (row for row in rows if row.verdict not in ("reference", "failed") and (row.low or not row.verdict))
+    logs = [math.log(row.speedup) for row in counted if row.speedup]
     return math.exp(sum(logs) / len(logs)) if logs else None
 
 

@@ -38,6 +38,7 @@ def summarize_build(build: Build, facts: BuildFacts | None) -> BuildSummary:
         carried_onto=build.carried_onto or None,
         patch=patches.summary(build, facts),
         distributions=facts.distributions if facts else {},
+        libc=facts.libc or None if facts else None,
     )
 
 

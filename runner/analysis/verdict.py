@@ -41,6 +41,8 @@ class Judgement:
     spread: float | None = None
     # More rounds are unlikely to change the verdict.
     is_settled: bool = False
+    # There would be a verdict, but for slow calls that may be the machine's or the statement's.
+    is_withheld: bool = False
 
 
 class Turns(NamedTuple):
@@ -71,8 +73,8 @@ def round_value(visits: Sequence[Turns], is_random: bool) -> float:
     return sum(map(math.log, kept)) / len(kept)
 
 
-def judge(values: Sequence[float], threshold_percent: float, comparisons: int) -> Judgement:
-    """`values` has one log speed-up a round. `comparisons` share the false-alarm rate."""
+def judge(values: Sequence[float], threshold_percent: float, comparisons: int, doubt: float = 0) -> Judgement:
+    """`values` has one log speed-up a round, which may be off by `doubt`. `comparisons` share the false alarms."""
     rounds = len(values)
     if rounds == 0:
         return Judgement()
@@ -81,7 +83,7 @@ def judge(values: Sequence[float], threshold_percent: float, comparisons: int) -
         return Judgement(speedup=math.exp(mean))
     deviation = standard_deviation(values, mean)
     error = deviation / math.sqrt(rounds)
-    margin = min(error * _t_quantile(INTERVAL_LEVEL, rounds), 50)
+    margin = min(error * t_quantile(INTERVAL_LEVEL, rounds), 50)
     size, threshold = abs(mean), math.log1p(threshold_percent / 100)
     verdict: Verdict = "inconclusive"
     is_settled = False
@@ -91,6 +93,10 @@ def judge(values: Sequence[float], threshold_percent: float, comparisons: int) -
     elif size + margin <= threshold and rounds >= _ROUNDS_FOR_SAME:
         verdict, is_settled = "same", True
     speedup, low, high = math.exp(mean), math.exp(mean - margin), math.exp(mean + margin)
+    doubted = "faster" if mean + doubt > threshold else "slower" if mean + doubt < -threshold else "same"
+    if verdict not in ("inconclusive", doubted):
+        low, high = min(low, low * math.exp(doubt)), max(high, high * math.exp(doubt))
+        return Judgement("inconclusive", speedup, low, high, speedup * deviation, is_withheld=True)
     return Judgement(verdict, speedup, low, high, speedup * deviation, is_settled)
 
 
@@ -115,11 +121,11 @@ def look_level(rounds: int, comparisons: int) -> float:
 
 def _is_established(size: float, error: float, rounds: int, comparisons: int) -> bool:
     needed = next(count for factor, count in _ROUNDS_FOR_A_CHANGE_OF if size >= math.log(factor))
-    return rounds >= needed and size > error * _t_quantile(look_level(rounds, comparisons), rounds)
+    return rounds >= needed and size > error * t_quantile(look_level(rounds, comparisons), rounds)
 
 
 @functools.cache
-def _t_quantile(two_sided_level: float, rounds: int) -> float:
+def t_quantile(two_sided_level: float, rounds: int) -> float:
     from scipy.special import stdtrit
 
     return -float(stdtrit(rounds - 1, two_sided_level / 2))

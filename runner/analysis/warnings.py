@@ -51,10 +51,12 @@ def warnings_for(
     for build, facts in zip(builds, all_facts, strict=True):
         if facts and facts.debug:
             warnings.append(f"{build.name} is a debug build.")
+        if facts and facts.libc is not None and experiment.options.allocator == "steady" and "glibc" not in facts.libc:
+            warnings.append(f"{build.name} has no glibc, so its allocator is the system's and not the steady one.")
     crowded = {(record.threads, len(record.facts.cpus)) for record in samples.builds}
     for threads, cpus in sorted(pair for pair in crowded if pair[0] > pair[1] > 0):
         warnings.append(f"{threads} threads shared {count(cpus, 'CPU')}, so those times include waiting for one.")
-    return warnings + _noise(rows, experiment.options.threshold_percent)
+    return warnings + _noise(rows, samples, experiment.options.threshold_percent)
 
 
 def stated_in(config: str) -> dict[str, str]:
@@ -85,6 +87,7 @@ def _conditions(build: Build, facts: BuildFacts, device: str) -> dict[str, str]:
         **stated_in(facts.config),
         "debug build": "yes" if facts.debug else "no",
         "Python": facts.python,
+        **({} if facts.libc is None else {"C library": facts.libc or "not glibc"}),
         **{name: version for name, version in facts.packages.items() if name != "torchvision"},
         **({"CUDA": facts.gpu.get("cuda", "")} if device == "cuda" else {}),
         "backend": build.backend,
@@ -96,18 +99,39 @@ def _completeness(experiment: Experiment, samples: Samples, rows: list[Row]) -> 
     if samples.end is None:
         warnings.append("This report is partial: the run did not finish. `runner resume` finishes it.")
     elif samples.end.reason == "budget":
-        short = sum(row.verdict == "inconclusive" and len(row.samples) < _ROUNDS_TO_BLAME_NOISE for row in rows)
-        if short:
-            budget = duration(samples.end.budget_seconds)
-            warnings.append(f"The budget of {budget} left {count(short, 'row')} with too few rounds. Raise --budget.")
-        if unseen := sum(samples[case].probes is None for case in experiment.cases):
+        untimed = sum(not samples[case].visits and bool(samples[case].working_cells) for case in experiment.cases)
+        short = sum(row.verdict == "inconclusive" and 0 < len(row.samples) < _ROUNDS_TO_BLAME_NOISE for row in rows)
+        unseen = sum(samples[case].probes is None for case in experiment.cases)
+        left = [f"{count(untimed + unseen, 'case')} not measured"] * bool(untimed + unseen)
+        if left := left + [f"{count(short, 'row')} with too few rounds"] * bool(short):
+            budget = duration(max(samples.end.budget_seconds, 1))
+            warnings.append(f"The budget of {budget} left {' and '.join(left)}. {_more_budget(samples)} goes on.")
+        if unseen:
             warnings.append(f"{count(unseen, 'case')} never ran, and the outputs of those are unchecked.")
+    if lost := samples.lost_lines:
+        warnings.append(f"{_lines(lost)} damaged and left out. `runner resume` measures again what is missing.")
+    if replaced := [number for number in samples.damaged_lines if number not in lost]:
+        warnings.append(f"{_lines(replaced)} damaged and left out. What was missing has been measured again.")
     if shard := experiment.shard:
         warnings.append(f"This is shard {shard.index} of {shard.count}. `runner merge` joins the shards.")
     return warnings
 
 
-def _noise(rows: list[Row], threshold_percent: float) -> list[str]:
+def _lines(numbers: list[int]) -> str:
+    return (
+        f"Line {numbers[0]} of samples.jsonl is"
+        if len(numbers) == 1
+        else f"Lines {listing(numbers, 8)} of samples.jsonl are"
+    )
+
+
+def _more_budget(samples: Samples) -> str:
+    wanted = (samples.end.wanted_seconds if samples.end else None) or samples.seconds
+    seconds = 5 * math.ceil(1.2 * max(wanted, 1) / 5)
+    return f"`runner resume RUN --budget {f'{seconds}s' if seconds < 120 else f'{math.ceil(seconds / 60)}m'}`"
+
+
+def _noise(rows: list[Row], samples: Samples, threshold_percent: float) -> list[str]:
     judged = [row for row in rows if row.verdict not in ("reference", "failed") and len(row.samples) >= FIRST_LOOK]
     margins = [
         math.sqrt(row.high / row.low) - 1
@@ -120,5 +144,5 @@ def _noise(rows: list[Row], threshold_percent: float) -> list[str]:
     return [
         f"The machine is too noisy for a {threshold_percent:g}% threshold: "
         f"{len(too_wide)} of {count(len(judged), 'row')} ended with intervals of about "
-        f"±{statistics.median(too_wide):.1%}. Quiet it, or raise --budget or --threshold."
+        f"±{statistics.median(too_wide):.1%}. Quiet it, raise --threshold, or go on with {_more_budget(samples)}."
     ]

@@ -34,11 +34,12 @@ def run_one(request: options.Request) -> int:
 
 @click.command()
 @click.argument("path", metavar="RUN", type=options.PATH)
-def resume(path: Path) -> int:
+@click.option("--budget", type=options.DURATION, help="Measure for this much longer, also if the run has finished.")
+def resume(path: Path, budget: float | None) -> int:
     """Finish an interrupted run or bisection, with its pinned builds."""
     from runner.workflows import run
 
-    return run.resume(path, click.echo)
+    return run.resume(path, budget, click.echo)
 
 
 @click.command()

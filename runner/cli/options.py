@@ -154,7 +154,12 @@ running = stacked(
 )
 judging = stacked(
     _setting("--threshold", "threshold_percent", type=PERCENT, default="3", help="The smallest change that counts."),
-    _setting("--budget", "budget_seconds", type=DURATION, help="A cap on the measuring time.  [default: by the cases]"),
+    _setting(
+        "--budget",
+        "budget_seconds",
+        type=DURATION,
+        help="A cap on the time in setups and calls.  [default: by the cases]",
+    ),
     click.option("--cold-l2", is_flag=True, help="Flush the GPU's L2 cache before each call."),
 )
 repository = click.option(

@@ -8,6 +8,8 @@ from runner.model.facts import Count, Long, Short
 from runner.model.frozen import Frozen
 
 Nanoseconds = Annotated[int, Field(gt=0, lt=2**62)]
+Seconds = Annotated[float, Field(ge=0, lt=1e9)]
+Generator = Literal["torch", "numpy", "python", "cuda"]
 
 
 class Envelope(Frozen):
@@ -33,22 +35,53 @@ class Leaf(Frozen):
     digest: Short
 
 
-class FirstOutput(Frozen):
-    inputs: dict[Short, Short]
-    changed_inputs: list[Short]
+class Prepared(Frozen):
+    # Then nothing was run.
+    has_leftovers: bool = False
+    # Of the warm-up.
+    calls: Count = 0
+    seconds: Seconds = 0
+    # What went into imports and compiling.
+    starting_seconds: Seconds = 0
+
+
+class Leaves(Frozen):
     leaves: list[Leaf]
-    unreadable: Short
+    unreadable: Short = ""
+    # For each generator that was drawn from, a mark of how far.
+    draws: dict[Generator, Short] = {}
+
+
+class FirstOutput(Leaves):
+    # The names whose content the call has changed in any way.
+    changed_inputs: list[Short]
+    # The paths of the tensors and arrays that it has changed, and of the parameters among those.
+    changed: list[Short] = []
+    trained: list[Short] = []
+    # Names that hold too much to be looked at in full.
+    unwatched: list[Short] = []
     check_failure: Long
+    footprint: Short = ""
+    seconds: Seconds = 0
+    starting_seconds: Seconds = 0
+    compile_seconds: Seconds | None = None
+    processes: Count = 0
+
+
+class Watched(Frozen):
+    batch: Annotated[int, Field(gt=0, lt=2**31)]
+    nanoseconds: list[Nanoseconds]
 
 
 class Calibration(Frozen):
     seconds: Annotated[float, Field(gt=1e-10, lt=1e9)]
     metrics: Annotated[dict[Short, Count | Annotated[float, Field(allow_inf_nan=False)] | None], Field(max_length=50)]
-    generators: Annotated[list[Literal["torch", "numpy", "python", "cuda"]], Field(max_length=4)]
+    generators: Annotated[list[Generator], Field(max_length=4)]
 
 
 class Timing(Frozen):
     nanoseconds: Nanoseconds
+    has_grown_heap: bool = False
 
 
 class Piece(Frozen):

@@ -1,27 +1,39 @@
-"""How long a run may measure, and how that time is dealt out to its rounds."""
+"""How long a run may measure, and how that time is dealt out to its rounds and cases.
 
+The budget counts the visits: setups, warm-ups and blocks. Process starts, imports, compiling, the first pass and
+whatever ends in a failure come on top, so that none of those can leave a run without timings.
+"""
+
+import bisect
+import itertools
 from collections.abc import Sequence
 
 from runner.measure.plan import plan_visit, setup_seconds
+from runner.model.experiment import Experiment
 from runner.model.matrix import Case
 from runner.model.records import CellProbe
-from runner.worker.metrics import compile_time
 
 _SHORT_ROUNDS = 6
-_LEAST_EFFORT = 0.3
+LEAST_EFFORT = 0.3
 # Of the default budget.
-_SECONDS_PER_GROUP = 60
+_SECONDS_PER_GROUP = 15
 _SECONDS_PER_CELL = 0.48
 _CALLS_TO_AFFORD = 200
 _MOST_SECONDS_PER_CELL = 3.0
-_ROUNDS_TO_AFFORD = 12
+ROUNDS_TO_AFFORD = 12
 _SLOW_VISITS_TO_AFFORD = 9
-_FIRST_STARTS_TO_AFFORD = 9
 # A small matrix can be given more for each case, and still be quick.
-_SMALL_RUN_FACTOR, _SMALL_RUN_SECONDS = 4, 160
+_SMALL_RUN_FACTOR, _SMALL_RUN_SECONDS = 4, 115
 # A report that is largely inconclusive would only be run again, so a noisy machine gets more time.
 UNDECIDED_SHARE_TO_EXTEND, UNDECIDED_SHARE_TO_END = 0.25, 0.1
-_EXTENSION_FACTOR, _LONGEST_EXTENDED_SECONDS = 2, 330
+EXTENSION_FACTOR, LONGEST_EXTENDED_RUN_SECONDS = 2, 330
+# The visits of `once` are little but process starts, so those do count after this many rounds of a sitting.
+ROUNDS_WITH_FREE_STARTS = 16
+# The first pass looks for slow calls for this long: in all, and at least and at most in one cell.
+_SECONDS_TO_WATCH, _LEAST_SECONDS_TO_WATCH, _MOST_SECONDS_TO_WATCH = 10, 0.02, 3
+# A case is costly beside those that take less than a fifth of its time. They get their rounds first.
+_COSTLY_FACTOR, _ROUNDS_TO_RESERVE = 5, 8
+_USUAL_STARTING_SECONDS = 45
 
 
 def case_allowance(case: Case, probes: Sequence[CellProbe]) -> float:
@@ -29,26 +41,38 @@ def case_allowance(case: Case, probes: Sequence[CellProbe]) -> float:
     subjects = [probe for probe in probes if probe.cell.variant not in references] or probes
     if not subjects:
         return 0.0
-    visit = plan_visit(subjects).seconds + setup_seconds(subjects)
+    visit = plan_visit(subjects).seconds + setup_seconds(probes)
     calls = sum(min(max(_SECONDS_PER_CELL, _CALLS_TO_AFFORD * p.seconds), _MOST_SECONDS_PER_CELL) for p in subjects)
-    return max(calls, _SLOW_VISITS_TO_AFFORD * visit) + sum(probe.metric(compile_time.NAME) or 0 for probe in probes)
+    return max(calls, _SLOW_VISITS_TO_AFFORD * visit)
 
 
-def default_budget(case_seconds: float, groups: int, startup_seconds: float) -> float:
-    # The first start is all there is to go by, and it is the slow one, which reads torch from disk.
-    starting = groups * max(_SECONDS_PER_GROUP, _FIRST_STARTS_TO_AFFORD * startup_seconds)
-    generous = min(starting + _SMALL_RUN_FACTOR * case_seconds, _SMALL_RUN_SECONDS)
-    return max(starting + case_seconds, generous)
+def default_budget(case_seconds: float, groups: int) -> float:
+    least = groups * _SECONDS_PER_GROUP
+    return max(least + case_seconds, min(least + _SMALL_RUN_FACTOR * case_seconds, _SMALL_RUN_SECONDS))
 
 
-def expected_budget(cases: Sequence[Case], builds: int) -> float:
-    """Before anything has been timed, so for calls that are short."""
+def expected_measuring_seconds(cases: Sequence[Case], builds: int, budget_seconds: float | None) -> float:
+    """Before anything has been timed. So it is for calls that are short."""
     cells = builds * sum(not variant.reference for case in cases for variant in case.variants)
-    return default_budget(cells * _SECONDS_PER_CELL, len({(case.matrix.name, case.threads) for case in cases}), 0)
+    groups = len({(case.matrix.name, case.threads) for case in cases})
+    return (budget_seconds or default_budget(cells * _SECONDS_PER_CELL, groups)) + groups * _USUAL_STARTING_SECONDS
 
 
-def extended_budget(default_seconds: float) -> float:
-    return max(default_seconds, min(_EXTENSION_FACTOR * default_seconds, _LONGEST_EXTENDED_SECONDS))
+def watch_seconds(experiment: Experiment) -> float:
+    return min(max(_SECONDS_TO_WATCH / experiment.cell_count, _LEAST_SECONDS_TO_WATCH), _MOST_SECONDS_TO_WATCH)
+
+
+def affordable(costs: Sequence[float], is_untimed: Sequence[bool], seconds_left: float) -> list[bool]:
+    """Which cases get a visit in the next round, given what the shortest visit to each one costs."""
+    ordered = sorted(costs)
+    sums = [0, *itertools.accumulate(ordered)]
+    fits = []
+    for cost, has_no_time in zip(costs, is_untimed, strict=True):
+        reserve = _ROUNDS_TO_RESERVE * sums[bisect.bisect_left(ordered, cost / _COSTLY_FACTOR)]
+        fits.append(cost <= seconds_left - (min(reserve, seconds_left / 3) if has_no_time else reserve))
+    untimed = [fit and has_no_time for fit, has_no_time in zip(fits, is_untimed, strict=True)]
+    # Where not all can have a visit, a first one counts for more than another.
+    return untimed if any(untimed) and sum(itertools.compress(costs, fits)) > seconds_left else fits
 
 
 def round_effort(number: int, seconds_left: float, startup_seconds: float, plain_seconds: float) -> float:
@@ -58,8 +82,8 @@ def round_effort(number: int, seconds_left: float, startup_seconds: float, plain
     budget ends before the rounds that a verdict needs. The first rounds stay short for the clear cases.
     """
     # A thin round has a noisy value, so the end of the budget goes into few whole rounds.
-    whole_rounds = min(seconds_left // (startup_seconds + plain_seconds), 3)
-    affordable = 0.95 * seconds_left / max(_ROUNDS_TO_AFFORD + 1 - number, whole_rounds, 1) - startup_seconds
+    whole_rounds = min(seconds_left // plain_seconds, 3)
+    share = 0.95 * seconds_left / max(ROUNDS_TO_AFFORD + 1 - number, whole_rounds, 1)
     startups, most = (2, 4) if number <= _SHORT_ROUNDS else (4, 20)
     wanted = max(plain_seconds, startups * startup_seconds)
-    return max(_LEAST_EFFORT, min(min(wanted, affordable) / plain_seconds, most))
+    return max(LEAST_EFFORT, min(min(wanted, share) / plain_seconds, most))

@@ -2,15 +2,17 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from runner.analysis.samples import Samples
+from runner.environments.replies import Prepared, Timing
 from runner.measure.first_pass import probe_case
 from runner.measure.launcher import Group, SandboxRestarted, WorkerLauncher
+from runner.measure.plan import Block
 from runner.measure.workers import CellFailure, WorkerSet
 from runner.model.matrix import Case
 from runner.model.records import Cell, FailureRecord, ProbeRecord, Record
@@ -21,20 +23,25 @@ _KEEP_CODE = {"TORCH_COMPILE_DEBUG": "1", "TORCHINDUCTOR_FX_GRAPH_CACHE": "0", "
 
 
 class Workers(Protocol):
-    """A process for each build. Any call may raise CellFailure or SandboxRestarted."""
+    """The processes of one round. Any call may raise CellFailure or SandboxRestarted."""
 
-    def start(self, builds: Sequence[int]) -> None:
-        """Starts those that are not running."""
+    # What has gone into starting processes, importing and compiling.
+    starting_seconds: float
 
-    def prepare(self, case: Case, cell: Cell, new_case: bool, padding: Sequence[int], warm_up: int) -> None: ...
+    def begin(self, case: Case, cells: Sequence[Cell], footprints: Mapping[Cell, str]) -> None:
+        """Sees to a process for each cell."""
 
-    def time(self, cell: Cell, calls: int, lead_in: int, generators: Sequence[str], seed: int) -> int: ...
+    def prepare(self, case: Case, cell: Cell, padding: Sequence[int], warm_up: int) -> Prepared: ...
+
+    def time(self, cell: Cell, block: Block) -> Timing: ...
+
+    def time_once(self, case: Case, cell: Cell, padding: Sequence[int]) -> Timing: ...
 
 
 class Executor(Protocol):
     def now(self) -> float: ...
 
-    def probing(self, group: Group) -> AbstractContextManager[tuple[Workers, Probe]]: ...
+    def probing(self, group: Group) -> AbstractContextManager[Probe]: ...
 
     def timing(self, group: Group) -> AbstractContextManager[Workers]: ...
 
@@ -49,23 +56,22 @@ class LiveExecutor:
         return time.monotonic()
 
     @contextlib.contextmanager
-    def probing(self, group: Group) -> Iterator[tuple[Workers, Probe]]:
+    def probing(self, group: Group) -> Iterator[Probe]:
         """In processes that time nothing, so that no check or profiler leaves a trace in a timing."""
         with contextlib.closing(WorkerSet(self._launcher, group, _KEEP_CODE if self._code_folder else {})) as workers:
-            yield workers, partial(probe_case, workers, code_folder=self._code_folder)
+            yield partial(probe_case, workers, code_folder=self._code_folder)
 
     def timing(self, group: Group) -> AbstractContextManager[Workers]:
         return contextlib.closing(WorkerSet(self._launcher, group))
 
 
 def despite_failures(
-    step: Callable[[Case, list[Cell]], Record], workers: Workers, case: Case, cells: list[Cell], samples: Samples
+    step: Callable[[Case, list[Cell]], Record], case: Case, cells: list[Cell], samples: Samples
 ) -> Record | None:
     """Leaves out each cell that fails, until the rest get through."""
     while working := [cell for cell in cells if cell not in samples[case].failures]:
         try:
             with contextlib.suppress(SandboxRestarted):
-                workers.start(sorted({cell.build for cell in working}))
                 return step(case, working)
         except CellFailure as failure:
             samples.add(FailureRecord(case=case.position, case_id=case.id, cell=failure.cell, cause=failure.cause))

@@ -1,87 +1,159 @@
-"""The untimed first pass over a case: does it run, what does it give, and how long is a call?"""
+"""The untimed first pass over a case: does it run, what does it give, and how long are its calls?"""
 
-import time
-from functools import partial
+import contextlib
 from pathlib import Path
+from typing import Any
 
-from runner.environments.replies import Calibration, FileNames, FirstOutput, Piece
+from runner.environments.replies import Calibration, Done, FileNames, FirstOutput, Prepared, Watched
 from runner.errors import listing
-from runner.measure.outputs import Difference, compare_outputs
-from runner.measure.workers import WorkerSet
+from runner.measure.budget import watch_seconds
+from runner.measure.excuses import Explained, explain
+from runner.measure.outputs import Difference
+from runner.measure.results import Result, ResultReader
+from runner.measure.rhythm import Rhythm, find_rhythm
+from runner.measure.workers import CellFailure, WorkerSet
 from runner.model.experiment import Pair
 from runner.model.matrix import Case
 from runner.model.records import Cell, CellProbe, OutputCheck, ProbeRecord
 from runner.text import slug
 from runner.worker import requests
+from runner.worker.metrics import compile_time
+
+# A watch is long enough when it has seen both, which shows a cost on every thousandth call.
+_CALLS_TO_WATCH, _SECONDS_TO_WATCH = 1100, 0.25
+# A statement that changes its state is the likeliest to have a period, such as that of gradient accumulation.
+_FACTOR_FOR_STATE, _CALLS_FOR_STATE = 3, 34
 
 
 def probe_case(workers: WorkerSet, case: Case, cells: list[Cell], code_folder: Path | None = None) -> ProbeRecord:
     """Raises CellFailure for the first cell that fails."""
-    outputs, setup_seconds, experiment = {}, {}, workers.launcher.experiment
-    for position, cell in enumerate(cells):
-        started = time.monotonic()
-        workers.prepare(case, cell, new_case=all(earlier.build != cell.build for earlier in cells[:position]))
-        setup_seconds[cell] = time.monotonic() - started
-        outputs[cell] = _first_call(workers, case, cell)
-        if code_folder:
-            _collect_code(workers, case, cell, code_folder)
-    pairs = experiment.pairs_across_builds(case, references=True) + experiment.pairs_within_builds(case, True)
-    # Before any further call, which could write into the outputs.
-    differences = {pair: _compare(workers, case, pair, outputs) for pair in pairs if set(pair) <= set(cells)}
-    probes = {}
-    for cell, output in outputs.items():
-        found = workers.ask(cell, requests.Calibrate(cell.variant), Calibration)
-        probes[cell] = CellProbe(
-            cell=cell,
-            seconds=found.seconds,
-            setup_seconds=setup_seconds[cell],
-            generators=tuple(found.generators),
-            check_failure=output.check_failure[:1000],
-            **{metric.name: found.metrics.get(metric.name) for metric in experiment.metrics},
+    return _FirstPass(workers, case, cells, code_folder).run()
+
+
+class _FirstPass:
+    def __init__(self, workers: WorkerSet, case: Case, cells: list[Cell], code_folder: Path | None) -> None:
+        self._workers, self._case, self._cells, self._code_folder = workers, case, cells, code_folder
+        self._experiment, self._reader = workers.launcher.experiment, ResultReader(workers, case)
+        self._setups: dict[Cell, Prepared] = {}
+        self._results: dict[Cell, Result] = {}
+        # Of a cell that had to begin again, and then found its code compiled.
+        self._compile_seconds: dict[Cell, float | None] = {}
+
+    def run(self) -> ProbeRecord:
+        experiment, case, cells = self._experiment, self._case, self._cells
+        while not self._call_all():
+            pass
+        pairs = experiment.pairs_across_builds(case, references=True) + experiment.pairs_within_builds(case, True)
+        # Before any further call, which could write into the results.
+        differences = {
+            (base, head): self._reader.compare(self._results[base], self._results[head])
+            for base, head in pairs
+            if base in cells and head in cells
+        }
+        self._forget()
+        watched = {cell: self._watch(cell) for cell in cells}
+        calibrations = {cell: self._calibrate(cell) for cell in cells}
+        # From here on a setup runs again, which ends the other variants in its process.
+        probes = [self._probe(cell, calibrations[cell], self._rhythm(cell, watched[cell])) for cell in cells]
+        checks = [self._check(pair, difference) for pair, difference in differences.items()]
+        return ProbeRecord(case=case.position, case_id=case.id, cells=tuple(probes), outputs=tuple(checks))
+
+    def _call_all(self) -> bool:
+        """False if a cell turns out to need a process that no other has left anything in."""
+        self._workers.begin(self._case, self._cells, {})
+        for cell in self._cells:
+            self._setups[cell] = self._workers.prepare(self._case, cell)
+            result = self._results[cell] = self._reader.call(cell, "the first result", is_checked=True)
+            self._compile_seconds.setdefault(cell, result.content.compile_seconds)
+            if self._code_folder:
+                _collect_code(self._workers, self._case, cell, self._code_folder)
+            if not self._workers.has_run_cleanly(cell, result.content.footprint):
+                return False
+        return True
+
+    def _forget(self) -> None:
+        for cell in self._cells:
+            with contextlib.suppress(CellFailure):
+                self._workers.ask(cell, requests.Forget(), Done)
+
+    def _watch(self, cell: Cell) -> Watched | None:
+        first, variant = self._results[cell].content, self._case.variant(cell.variant)
+        seconds, call_seconds = watch_seconds(self._experiment), first.seconds - first.starting_seconds
+        if first.changed_inputs:
+            seconds = max(_FACTOR_FOR_STATE * seconds, _CALLS_FOR_STATE * call_seconds)
+        seconds = min(seconds, self._workers.launcher.patience_seconds)
+        if variant.once or (call_seconds > max(seconds / 2, 1) and not first.changed_inputs):
+            return None
+        request = requests.Watch(cell.variant, [*first.draws], 0, 0, _CALLS_TO_WATCH, _SECONDS_TO_WATCH, seconds)
+        return self._workers.ask(cell, request, Watched)
+
+    def _calibrate(self, cell: Cell) -> Calibration:
+        return self._workers.ask(
+            cell, requests.Calibrate(cell.variant, self._case.variant(cell.variant).once), Calibration
         )
-    checks = []
-    for pair, difference in differences.items():
-        base, head = outputs[pair[0]], outputs[pair[1]]
-        excuse = _excuse(workers, case, probes[pair[0]], base, head) if difference.result == "differ" else ""
-        checks.append(_check(pair, difference, excuse, sorted({*base.changed_inputs, *head.changed_inputs})))
-    return ProbeRecord(case=case.position, case_id=case.id, cells=tuple(probes.values()), outputs=tuple(checks))
+
+    def _rhythm(self, cell: Cell, watched: Watched | None) -> Rhythm:
+        generators: list[str] = [*self._results[cell].content.draws]
+        limit = 3 * self._workers.launcher.patience_seconds
+
+        def replay(batch: int, calls: int) -> Watched:
+            self._workers.prepare_again(self._case, cell)
+            return self._workers.ask(cell, requests.Watch(cell.variant, generators, 1, batch, calls, 0, limit), Watched)
+
+        with contextlib.suppress(CellFailure):  # a setup need not be able to run twice in one process
+            if watched:
+                return find_rhythm(watched, replay)
+        return Rhythm()
+
+    def _probe(self, cell: Cell, found: Calibration, rhythm: Rhythm) -> CellProbe:
+        first, setup = self._results[cell].content, self._setups[cell]
+        figures = {**found.metrics, compile_time.NAME: self._compile_seconds[cell]}
+        metrics: dict[str, Any] = {metric.name: figures.get(metric.name) for metric in self._experiment.metrics}
+        return CellProbe(
+            cell=cell,
+            seconds=rhythm.seconds or found.seconds,
+            setup_seconds=max(setup.seconds - setup.starting_seconds, 0),
+            generators=tuple(found.generators),
+            check_failure=first.check_failure[:1000],
+            first_seconds=first.seconds,
+            first_setup_seconds=setup.seconds,
+            changes_state=bool(first.changed_inputs) or rhythm.has_trend,
+            period=rhythm.period,
+            span=rhythm.span,
+            settling_calls=rhythm.settling_calls,
+            footprint=first.footprint,
+            processes=first.processes,
+            **metrics,
+        )
+
+    def _check(self, pair: Pair, difference: Difference) -> OutputCheck:
+        found = Explained(difference)
+        if difference.result == "differ":
+            with contextlib.suppress(CellFailure):  # an excuse that cannot be shown is none
+                found = explain(self._workers, self._case, pair)
+            self._forget()
+            if found.difference.result != "differ" and not (found.excuse or found.remark):
+                found = Explained(difference)  # it has differed once, and nothing says why
+        return _as_check(pair, found, self._results[pair[0]].content, self._results[pair[1]].content)
 
 
-def _first_call(workers: WorkerSet, case: Case, cell: Cell) -> FirstOutput:
-    variant = case.variant(cell.variant)
-    request = requests.FirstCall(variant.name, variant.output, variant.check, variant.compiled)
-    return workers.ask(cell, request, FirstOutput)
-
-
-def _compare(workers: WorkerSet, case: Case, pair: Pair, outputs: dict[Cell, FirstOutput]) -> Difference:
-    def read(cell: Cell, leaf: int, piece: int) -> Piece:
-        return workers.ask(cell, requests.OutputPiece(cell.variant, leaf, piece), Piece)
-
-    readers = partial(read, pair[0]), partial(read, pair[1])
-    return compare_outputs(outputs[pair[0]], outputs[pair[1]], readers, case.matrix.tolerance)
-
-
-def _excuse(workers: WorkerSet, case: Case, probe: CellProbe, base: FirstOutput, head: FirstOutput) -> str:
-    """Why a difference cannot be laid on the code under test, if it cannot. `probe` is the base's."""
-    if unequal := [name for name, digest in base.inputs.items() if head.inputs.get(name, digest) != digest]:
-        return f"the two sides were given different inputs ({listing(unequal, 4)})"
-    if probe.generators:
-        return "the statement is random, and two builds need not draw alike from one seed"
-    # Asked of the base alone: a head that has stopped repeating itself is a head with a bug.
-    workers.prepare(case, probe.cell, new_case=True)
-    repeats = _first_call(workers, case, probe.cell).leaves == base.leaves
-    return "" if repeats else "the statement is random: the base does not repeat its own output"
-
-
-def _check(pair: Pair, found: Difference, excuse: str, changed: list[str]) -> OutputCheck:
-    remark = f"the statement changes its input ({listing(changed, 4)}), so later calls see other data"
+def _as_check(pair: Pair, found: Explained, base: FirstOutput, head: FirstOutput) -> OutputCheck:
+    changed, unwatched = (
+        sorted({*base.changed_inputs, *head.changed_inputs}),
+        sorted({*base.unwatched, *head.unwatched}),
+    )
+    remarks = [
+        found.remark,
+        f"{listing(unwatched, 4)} holds too much for all changes to it to be compared" if unwatched else "",
+        f"the statement changes its input ({listing(changed, 4)}), so later calls see other data" if changed else "",
+    ]
     return OutputCheck(
         base=pair[0],
         head=pair[1],
-        result="unchecked" if excuse else found.result,
-        note="; ".join(filter(None, (excuse, found.note, remark if changed else ""))),
-        max_error=found.max_error,
-        is_excused=bool(excuse),
+        result="unchecked" if found.excuse else found.difference.result,
+        note="; ".join(filter(None, (found.excuse, found.difference.note, *remarks))),
+        max_error=found.difference.max_error,
+        is_excused=bool(found.excuse),
         changes_input=bool(changed),
     )
 

@@ -25,6 +25,7 @@ from runner.worker import requests
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _SECONDS_TO_START = 600
 _MOST_REVIVALS = 3
+_MOST_PATIENCE_SECONDS = 60
 
 
 class Group(NamedTuple):
@@ -36,6 +37,17 @@ class Group(NamedTuple):
     @classmethod
     def of(cls, case: Case) -> "Group":
         return cls(case.matrix.name, case.threads)
+
+
+class Launch(NamedTuple):
+    """A worker that is to be started."""
+
+    build: int
+    env: dict[str, str]
+    # The name of its compile cache.
+    cache: str = ""
+    # It is to find nothing compiled, and nothing imported but torch.
+    is_cold: bool = False
 
 
 class SandboxRestarted(Exception):
@@ -52,14 +64,16 @@ class WorkerLauncher:
         self.records: dict[tuple[int, int], BuildRecord] = {}
         self.on_first_start: Callable[[BuildRecord], None] = lambda record: None
         self._reservation, self._revivals = reservation, 0
+        # For warming up and watching, which make many calls in one request and must not run into the timeout.
+        self.patience_seconds = min(_MOST_PATIENCE_SECONDS, self.options.timeout_seconds / 4)
         self._uses_vision = {c.matrix.name for c in experiment.cases for v in c.variants if "torchvision" in v.requires}
         self._logs = [WorkerLog(logs / f"{role}-worker.log") for role in experiment.roles]
 
-    def start_workers(self, group: Group, builds: Sequence[int], env: dict[str, str]) -> dict[int, Worker]:
+    def start_workers(self, group: Group, wanted: Sequence[Launch]) -> list[Worker]:
         """They import torch at the same time, while nothing is being timed."""
         while True:
             with contextlib.suppress(SandboxRestarted):
-                return self._start(group, builds, env)
+                return self._start(group, wanted)
 
     def blame_sandbox(self, build: int) -> None:
         """Raises SandboxRestarted if the build's container has died."""
@@ -71,20 +85,20 @@ class WorkerLauncher:
             notice(f"The container of {name} died and has been started again.")
             raise SandboxRestarted
 
-    def _start(self, group: Group, builds: Sequence[int], env: dict[str, str]) -> dict[int, Worker]:
+    def _start(self, group: Group, wanted: Sequence[Launch]) -> list[Worker]:
         started = time.monotonic()
-        # One hash seed for all, so that sets are in one order and no side has luckier dicts.
-        env = {"PYTHONHASHSEED": str(random.randrange(1, 2**32)), **env}
         workers: dict[int, Worker] = {}
         with contextlib.ExitStack() as cleanup:
             try:
-                for build in random.sample(list(builds), len(builds)):
-                    workers[build] = self._launch(group, build, env)
-                    cleanup.callback(workers[build].close)
-                for build in workers:  # on a failure, `build` says whose it was
-                    workers[build].receive(Done, _SECONDS_TO_START)
-                for build, worker in workers.items():
-                    self._check(group, build, worker, time.monotonic() - started)
+                for position in random.sample(range(len(wanted)), len(wanted)):
+                    build = wanted[position].build  # on a failure, this says whose it was
+                    workers[position] = self._launch(group, wanted[position])
+                    cleanup.callback(workers[position].close)
+                for position, worker in workers.items():
+                    build = wanted[position].build
+                    worker.receive(Done, _SECONDS_TO_START)
+                for position, worker in workers.items():
+                    self._check(group, build := wanted[position].build, worker, time.monotonic() - started)
             except (WorkerFailure, EngineError) as failure:
                 self.blame_sandbox(build)
                 if isinstance(failure, EngineError):
@@ -92,30 +106,42 @@ class WorkerLauncher:
                 remedy = f"It needs Python 3.8 or later, torch and numpy. Its output: {self._logs[build].path}"
                 raise BuildError(f"{self.builds[build].name} cannot start: {failure.cause}", remedy) from None
             cleanup.pop_all()
-        return workers
+        return [workers[position] for position in range(len(wanted))]
 
-    def _launch(self, group: Group, build: int, env: dict[str, str]) -> Worker:
+    def _launch(self, group: Group, launch: Launch) -> Worker:
+        build = launch.build
         position, matrix = next((p, m) for p, m in enumerate(self.experiment.matrices) if m.name == group.matrix)
         sandbox, options, cpus = self.sandboxes[build], self.options, self._reservation.for_threads(group.threads)
+        caches = f"{sandbox.scratch}/compiled/{launch.cache}"
         variables = {
             **(STEADY_ALLOCATOR if options.allocator == "steady" else {}),
             "PYTHONDONTWRITEBYTECODE": "1",
             "PYTHONUNBUFFERED": "1",
-            "TORCHINDUCTOR_CACHE_DIR": f"{sandbox.scratch}/inductor",
+            "TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor",
             "TORCHINDUCTOR_COMPILE_THREADS": "1",  # no pool of processes beside the timed one
-            "TRITON_CACHE_DIR": f"{sandbox.scratch}/triton",
-            "TORCH_EXTENSIONS_DIR": f"{sandbox.scratch}/extensions",
+            "TRITON_CACHE_DIR": f"{caches}/triton",
+            "TORCH_EXTENSIONS_DIR": f"{caches if launch.is_cold else sandbox.scratch}/extensions",
             "TORCH_COMPILE_DEBUG_DIR": f"{sandbox.scratch}/code",
-            **env,
+            **launch.env,
             **matrix.env,
             **self.builds[build].env,
             **dict.fromkeys(_THREAD_VARIABLES, str(group.threads)),
             **dict.fromkeys(("OMP_DYNAMIC", "MKL_DYNAMIC"), "FALSE"),
         }
         worker = Worker(sandbox, f"matrix{position}", variables, cpus, self._logs[build])
-        preload = ["torchvision"] if group.matrix in self._uses_vision else []
-        placement = sandbox.bytecode_dir, self._reservation.all, cpus
-        worker.send(requests.Start(*placement, options.device, group.threads, options.cold_l2, preload))
+        preload = ["torchvision"] if group.matrix in self._uses_vision and not launch.is_cold else []
+        start = requests.Start(
+            bytecode_dir=sandbox.bytecode_dir,
+            import_cpus=self._reservation.all,
+            cpus=cpus,
+            device=options.device,
+            threads=group.threads,
+            cold_l2=options.cold_l2,
+            preload=preload,
+            patience_seconds=self.patience_seconds,
+            cold_folder=caches if launch.is_cold else "",
+        )
+        worker.send(start)
         return worker
 
     def _check(self, group: Group, index: int, worker: Worker, seconds: float) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from runner.environments.replies import FirstOutput, Leaf, Piece
+from runner.environments.replies import Leaf, Leaves, Piece
 from runner.model.records import Outputs
 
 # (rtol, atol). Looser than torch.testing's for the short types: another build may sum in another order.
@@ -21,57 +21,76 @@ DEFAULT_TOLERANCE = {
     "complex64": (1e-4, 1e-5),
     "complex32": (4e-3, 1e-4),
 }
+NO_VALUE = "the statement has no value and changes no tensor; `output` can name a value"
 _MOST_PIECES = 1 << 20
 
 # Gives one piece of one leaf.
 PieceReader = Callable[[int, int], Piece]
 
 
+class Mismatch(NamedTuple):
+    """Of one part of two results."""
+
+    path: str
+    note: str
+    # The largest error, where only values differ. None for a difference that chance cannot explain.
+    error: float | None = None
+
+
 class Difference(NamedTuple):
-    result: Outputs
-    note: str = ""
+    mismatches: tuple[Mismatch, ...] = ()
+    # Why a part could not be compared.
+    obstacle: str = ""
     max_error: float | None = None
+
+    @property
+    def result(self) -> Outputs:
+        return "differ" if self.mismatches else "unchecked" if self.obstacle else "match"
+
+    @property
+    def note(self) -> str:
+        notes = [("" if path == "output" else f"{path}: ") + note for path, note, _ in self.mismatches[:3]]
+        more = [f"and {len(self.mismatches) - 3} more parts"] * (len(self.mismatches) > 3)
+        return "; ".join([*notes, *more]) or self.obstacle
 
 
 def compare_outputs(
-    base: FirstOutput,
-    head: FirstOutput,
-    readers: tuple[PieceReader, PieceReader],
-    tolerance: dict[str, dict[str, float]],
+    base: Leaves, head: Leaves, readers: tuple[PieceReader, PieceReader], tolerance: dict[str, dict[str, float]]
 ) -> Difference:
+    if base.unreadable and head.unreadable:
+        return Difference(obstacle=f"the output cannot be read: {base.unreadable}")
     if unreadable := base.unreadable or head.unreadable:
-        return Difference("unchecked", f"the output cannot be read: {unreadable}")
+        return Difference((Mismatch("output", f"only one side's output can be read; of the other, {unreadable}"),))
     if not base.leaves and not head.leaves:
-        return Difference("unchecked", "the statement has no value; `output` can name one")
+        return Difference(obstacle=NO_VALUE)
     paths = [[leaf.path for leaf in side.leaves] for side in (base, head)]
     if paths[0] != paths[1]:
-        odd = sorted(set(paths[0]) ^ set(paths[1]))
-        return Difference("differ", f"the structure differs: only one side has {odd[0] if odd else 'this order'}")
-    notes, largest = [], 0.0
+        odd = min(set(paths[0]) ^ set(paths[1]), default="this order")
+        return Difference((Mismatch("output", f"the structure differs: only one side has {odd}"),))
+    mismatches, largest = [], 0.0
     for position, (one, other) in enumerate(zip(base.leaves, head.leaves, strict=True)):
-        problems = _form_differences(one, other)
-        if one.digest != other.digest and one.shape == other.shape and one.pieces and other.pieces:
-            wrong, error = _compare_values(position, one, readers, _bounds(one, tolerance))
-            largest = max(largest, error)
+        problems, error = _form_differences(one, other), math.inf
+        is_in_form = bool(problems)
+        if one.digest != other.digest and one.kind == other.kind == "value":
+            problems.append(f"{one.text} against {other.text}")
+        elif one.digest != other.digest and one.shape == other.shape and one.pieces and other.pieces:
+            wrong, error, is_as_finite = _compare_values(position, one, readers, _bounds(one, tolerance))
+            largest, is_in_form = max(largest, error), is_in_form or not is_as_finite
             if wrong:
                 size = "NaN or infinity on one side" if math.isinf(error) else f"largest error {error:.4g}"
                 problems.insert(0, f"{size}, in {wrong:,} of {math.prod(one.shape):,} values")
         if problems:
-            notes.append(("" if one.path == "output" else f"{one.path}: ") + "; ".join(problems))
-    max_error = largest if math.isfinite(largest) else None
-    if notes:
-        more = f"; and {len(notes) - 3} more parts" if len(notes) > 3 else ""
-        return Difference("differ", "; ".join(notes[:3]) + more, max_error)
-    if opaque := next((leaf for leaf in base.leaves if leaf.kind == "opaque"), None):
-        return Difference("unchecked", f"{opaque.path} is of a type that cannot be compared: {opaque.text}")
-    return Difference("match", max_error=max_error)
+            mismatches.append(Mismatch(one.path, "; ".join(problems), None if is_in_form else error))
+    opaque = next((leaf for leaf in base.leaves if leaf.kind == "opaque"), None)
+    obstacle = f"{opaque.path} is of a type that cannot be compared: {opaque.text}" if opaque else ""
+    is_known = math.isfinite(largest) and (mismatches or not opaque)
+    return Difference(tuple(mismatches), obstacle, largest if is_known else None)
 
 
 def _form_differences(one: Leaf, other: Leaf) -> list[str]:
-    if one.kind != other.kind:
-        return [f"type {one.kind} against {other.kind}"]
-    if one.kind == "value" and one.digest != other.digest:
-        return [f"{one.text} against {other.text}"]
+    kinds = [leaf.text if leaf.kind == "opaque" and leaf.text else leaf.kind for leaf in (one, other)]
+    if kinds[0] != kinds[1]:
+        return [f"type {kinds[0]} against {kinds[1]}"]
     names = ("shape", "dtype", "memory format")
     aspects = zip(names, *((leaf.shape, leaf.dtype, leaf.layout) for leaf in (one, other)), strict=True)
     return [f"{name} {first} against {second}" for name, first, second in aspects if first != second]
@@ -88,13 +107,16 @@ def _bounds(leaf: Leaf, tolerance: dict[str, dict[str, float]]) -> tuple[float, 
 
 def _compare_values(
     position: int, leaf: Leaf, readers: tuple[PieceReader, PieceReader], bounds: tuple[float, float]
-) -> tuple[int, float]:
-    """How many values are out of tolerance, and the largest error of any."""
+) -> tuple[int, float, bool]:
+    """How many values are out of tolerance, the largest error of any, and whether both sides are as finite."""
     wrong, largest = 0, 0.0
+    # Whether each side has a NaN, an infinity, and a finite value. Chance can move those, but not make or remove them.
+    has = numpy.zeros((2, 3), bool)
     for piece in range(min(leaf.pieces, _MOST_PIECES)):
         one, other = (_elements(read(position, piece)) for read in readers)
         if one.shape != other.shape or not one.size:
-            return math.prod(leaf.shape), math.inf
+            return math.prod(leaf.shape), math.inf, False
+        has |= [[test(side).any() for test in (numpy.isnan, numpy.isinf, numpy.isfinite)] for side in (one, other)]
         unequal = (one != other) & ~(numpy.isnan(one) & numpy.isnan(other))
         if not unequal.any():
             continue
@@ -107,7 +129,7 @@ def _compare_values(
             allowed = bounds[1] + bounds[0] * numpy.abs(one.astype(wide))
             wrong += int(numpy.count_nonzero(numpy.isinf(errors) | (errors > allowed)))
         largest = max(largest, float(errors.max()))
-    return wrong, largest
+    return wrong, largest, bool((has[0] == has[1]).all())
 
 
 def _elements(piece: Piece) -> Any:

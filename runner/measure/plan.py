@@ -1,13 +1,16 @@
 """How much to time: the size of blocks and of visits."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from runner.model.records import Cell, CellProbe
-from runner.worker.metrics import compile_time
 
 # Short, so that the machine's speed is the same for both halves of a pair.
 BLOCK_SECONDS = 0.001
+# Where calls must be equal, a far faster side gets a block of this length, as long as the slower one's stays bearable.
+_SHORTEST_BLOCK_SECONDS, _LONGEST_BLOCK_SECONDS = 0.0002, 0.05
 # Untimed calls before a block. They refill the caches, and outlast the engine's relaying of the request.
 _LEAD_IN_SECONDS = 0.00025
 # Asking for a block and getting the answer.
@@ -18,66 +21,106 @@ _SECONDS_PER_CELL_AND_VISIT = 0.04
 _FEWEST_CYCLES = ((2.0, 1), (0.25, 2), (0.0, 4))
 # Beside a call longer than this, filling the caches again costs little.
 _LONGEST_CALL_WITH_LEAD_IN = 0.002
+_FACTOR_TO_SHARE_A_LEAD_IN = 3
+# A new seed makes the next draw about a microsecond slower.
+_SHORTEST_CALL_WITH_ITS_OWN_SEED = 0.0001
 _FACTOR_BETWEEN_PEERS = 1.5
 _MOST_CYCLES = 400
 
 
+class Block(NamedTuple):
+    calls: int
+    lead_in: int
+    generators: tuple[str, ...] = ()
+    seed: int = 0
+    seeds_each_call: bool = False
+
+
+@dataclass(frozen=True)
+class Peers:
+    """Cells that make the same calls, from the setup on."""
+
+    cells: tuple[Cell, ...]
+    block: Block
+    warm_up: int
+    # A block holds whole periods of this many calls.
+    period: int
+    # Also the warm-up must be equal, since a call's time can depend on how many came before it.
+    change_state: bool
+    # Whether fresh pages are the allocator's business, and not a cost of the statement's own.
+    may_repeat_blocks: bool
+
+
 @dataclass(frozen=True)
 class VisitPlan:
-    calls: dict[Cell, int]
-    lead_in: dict[Cell, int]
-    warm_up: dict[Cell, int]
-    generators: dict[Cell, tuple[str, ...]]
+    peers: dict[Cell, Peers]
     # A cycle is one block of every cell.
     cycles: int
     cycle_seconds: float
+    # However short a visit is meant to be.
+    least_cycles: int
 
     @property
     def seconds(self) -> float:
-        return self.cycles * self.cycle_seconds
+        return self.cycles_for(1) * self.cycle_seconds
 
     def cycles_for(self, effort: float) -> int:
-        return min(max(1, round(self.cycles * effort)), _MOST_CYCLES)
+        return min(max(1, self.least_cycles, round(self.cycles * effort)), _MOST_CYCLES)
 
 
 def plan_visit(probes: Sequence[CellProbe]) -> VisitPlan:
-    generators = tuple(sorted({name for probe in probes for name in probe.generators}))
-    calls, lead_in = {}, {}
-    for peers in _peer_groups(probes):
-        seconds = [probe.seconds for probe in peers]
-        number = max(1, round(BLOCK_SECONDS / max(seconds)))
-        untimed = max(1, round(_LEAD_IN_SECONDS / min(seconds))) if min(seconds) < _LONGEST_CALL_WITH_LEAD_IN else 0
-        for probe in peers:
-            calls[probe.cell] = number
-            lead_in[probe.cell] = untimed
-    blocks = [probe.seconds * (calls[probe.cell] + lead_in[probe.cell]) for probe in probes]
+    # A side without a lead-in reads slower, and could be kept from getting one by that alone.
+    warmed = [probe.seconds for probe in probes if probe.seconds < _LONGEST_CALL_WITH_LEAD_IN]
+    longest_warmed = max([_LONGEST_CALL_WITH_LEAD_IN, *(_FACTOR_TO_SHARE_A_LEAD_IN * seconds for seconds in warmed)])
+    groups = [_plan_for(group, longest_warmed) for group in _peer_groups(probes)]
+    peers = {cell: group for group in groups for cell in group.cells}
+    blocks = [probe.seconds * (peers[probe.cell].block.calls + peers[probe.cell].block.lead_in) for probe in probes]
     fewest = next(cycles for seconds, cycles in _FEWEST_CYCLES if max(blocks) >= seconds)
     cycles = min(_CYCLES_PER_VISIT, max(fewest, round(_SECONDS_PER_CELL_AND_VISIT / max(blocks))))
-    return VisitPlan(
-        calls=calls,
-        lead_in=lead_in,
-        warm_up={probe.cell: 1 + (probe.seconds < 0.05) for probe in probes},
-        generators={probe.cell: generators if probe.generators else () for probe in probes},
-        cycles=cycles,
-        cycle_seconds=sum(blocks) + _TURN_SECONDS * len(probes),
+    spanning = max(math.ceil(probe.span / peers[probe.cell].block.calls) for probe in probes)
+    return VisitPlan(peers, cycles, sum(blocks) + _TURN_SECONDS * len(probes), spanning)
+
+
+def _plan_for(probes: list[CellProbe], longest_warmed: float) -> Peers:
+    fastest, slowest = min(probe.seconds for probe in probes), max(probe.seconds for probe in probes)
+    long_enough = min(_SHORTEST_BLOCK_SECONDS / fastest, _LONGEST_BLOCK_SECONDS / slowest)
+    periods = [probe.period or 1 for probe in probes]
+    period = math.lcm(*periods) if math.lcm(*periods) <= 3 * max(periods) else max(periods)
+    calls = period * max(1, round(max(BLOCK_SECONDS / slowest, long_enough) / period))
+    lead_in = min(max(1, round(_LEAD_IN_SECONDS / fastest)), calls) if fastest < longest_warmed else 0
+    generators = tuple(sorted({name for probe in probes for name in probe.generators}))
+    seeds_each_call = bool(generators) and fastest >= _SHORTEST_CALL_WITH_ITS_OWN_SEED
+    change_state = any(probe.changes_state for probe in probes)
+    return Peers(
+        cells=tuple(probe.cell for probe in probes),
+        block=Block(calls, lead_in, generators, seeds_each_call=seeds_each_call),
+        warm_up=max(1 + (slowest < 0.05), *(probe.settling_calls for probe in probes)),
+        period=period,
+        change_state=change_state,
+        may_repeat_blocks=period == 1 and (bool(generators) or not change_state),
     )
 
 
 def _peer_groups(probes: Sequence[CellProbe]) -> list[list[CellProbe]]:
-    """Cells that get the same calls and the same lead-in.
+    """The first calls of a block find cold caches, so unequal blocks make equal code look unequal.
 
-    The first calls of a block find cold caches, so unequal blocks make equal code look unequal.
-    Random cells must be peers to run the same draws. A far faster cell needs more calls to get as warm.
+    A far faster cell needs more calls to get as warm. It cannot have them where its variant draws random numbers,
+    changes its state or has a period, in any build: those calls are not interchangeable.
     """
+    in_step = {probe.cell.variant for probe in probes if probe.generators or probe.changes_state or probe.period}
     groups: list[list[CellProbe]] = []
-    for probe in sorted((probe for probe in probes if not probe.generators), key=lambda probe: probe.seconds):
+    for probe in sorted((probe for probe in probes if probe.cell.variant not in in_step), key=lambda p: p.seconds):
         if not groups or probe.seconds > _FACTOR_BETWEEN_PEERS * groups[-1][-1].seconds:
             groups.append([])
         groups[-1].append(probe)
-    drawing = [probe for probe in probes if probe.generators]
-    return [*groups, drawing] if drawing else groups
+    if not (together := [probe for probe in probes if probe.cell.variant in in_step]):
+        return groups
+    low = min(probe.seconds for probe in together) / _FACTOR_BETWEEN_PEERS
+    high = max(probe.seconds for probe in together) * _FACTOR_BETWEEN_PEERS
+    near = [group for group in groups if any(low <= probe.seconds <= high for probe in group)]
+    return [*(group for group in groups if group not in near), [*together, *(p for group in near for p in group)]]
 
 
 def setup_seconds(probes: Iterable[CellProbe]) -> float:
-    """A guess at what a visit costs before its first block. A compile is cached after the first time."""
-    return sum(probe.setup_seconds + probe.seconds + (probe.metric(compile_time.NAME) or 0) / 10 for probe in probes)
+    """A guess at what a visit takes of the budget before its first block."""
+    return sum(probe.setup_seconds + probe.seconds * max(1, probe.settling_calls, probe.period / 2) for probe in probes)

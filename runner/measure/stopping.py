@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from runner.analysis.samples import Samples
-from runner.analysis.verdict import FIRST_LOOK, judge
+from runner.analysis.verdict import FIRST_LOOK
 from runner.model.experiment import Experiment
 from runner.model.matrix import Case
 from runner.model.records import Cell
@@ -16,10 +16,10 @@ def open_cases(experiment: Experiment, samples: Samples, cases: Iterable[Case]) 
     options, in_doubt, found = experiment.options, samples.comparisons_in_doubt(experiment), []
     for case in cases:
         entry = samples[case]
-        working = [cell for cell in entry.probes or () if cell not in entry.failures]
+        working = entry.working_cells
         wanted = {cell for cell in working if entry.rounds(cell) < max(FIRST_LOOK, options.min_rounds)}
         for pair in filter(set(working).issuperset, experiment.judged_pairs(case)):
-            if not judge(entry.round_values(*pair), options.threshold_percent, in_doubt).is_settled:
+            if not entry.judge(pair, options.threshold_percent, in_doubt).is_settled:
                 wanted.update(pair)
         found += [(case, [cell for cell in working if cell in wanted])] if wanted else []
     return found
@@ -29,6 +29,6 @@ def undecided_share(experiment: Experiment, samples: Samples) -> float:
     """Of the rows that the run was started for."""
     threshold, in_doubt = experiment.options.threshold_percent, samples.comparisons_in_doubt(experiment)
     pairs_of = experiment.pairs_across_builds if len(experiment.builds) > 1 else experiment.pairs_within_builds
-    rows = (samples[case].round_values(*pair) for case in experiment.cases for pair in pairs_of(case))
-    verdicts = [judge(values, threshold, in_doubt).verdict for values in rows if values]
+    rows = ((samples[case], pair) for case in experiment.cases for pair in pairs_of(case))
+    verdicts = [entry.judge(pair, threshold, in_doubt).verdict for entry, pair in rows if entry.round_values(*pair)]
     return verdicts.count("inconclusive") / max(len(verdicts), 1)

@@ -14,7 +14,8 @@ from runner.model.records import Cell
 RUN_FORMAT = 2
 Pair = tuple[Cell, Cell]
 # Without these, glibc moves its thresholds as it goes, and a case's time depends on what ran before.
-STEADY_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+# A high mmap threshold would not do: glibc before 2.35 ignores one above 32 MiB.
+STEADY_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 
 
 class Options(Frozen):
@@ -110,6 +111,10 @@ class Experiment(Frozen):
     def comparisons(self) -> int:
         """Counted over all shards, so that each one already holds the whole report's false-alarm rate."""
         return sum(len(self.judged_pairs(case)) for case in self.all_cases)
+
+    @cached_property
+    def cell_count(self) -> int:
+        return len(self.builds) * sum(len(case.variants) for case in self.cases)
 
     @property
     def roles(self) -> list[str]:

@@ -31,6 +31,8 @@ class BuildFacts(Frozen):
     debug: bool
     config: Long
     python: Short
+    # Such as `glibc 2.36`. Empty for another C library, and None where it was not asked.
+    libc: Short | None = None
     # The few that every report names, and all that are installed. Format 1 has only the few.
     packages: Annotated[dict[Short, Short], Field(max_length=20)]
     distributions: Annotated[dict[Short, Short], Field(max_length=5000)] = {}

@@ -28,6 +28,7 @@ class Variant(Frozen):
     reference: bool = False
     optional: bool = False
     compiled: bool = False
+    once: bool = False
     requires: tuple[str, ...] = ()
 
 

@@ -38,6 +38,21 @@ class CellProbe(Frozen, extra="allow"):
     setup_seconds: float
     generators: tuple[str, ...] = ()
     check_failure: str = ""
+    # The first call and the setup, with their imports and compiling.
+    first_seconds: float | None = None
+    first_setup_seconds: float | None = None
+    # A call leaves something behind that later calls find.
+    changes_state: bool = False
+    # A slow call comes back after this many calls. 0 if none was seen to.
+    period: Annotated[int, Field(ge=0)] = 0
+    # The calls that a visit needs to meet slow ones that come at no fixed place. 0 if none were seen.
+    span: Annotated[int, Field(ge=0)] = 0
+    # The calls after the setup that hold all those which are slow only once.
+    settling_calls: Annotated[int, Field(ge=0)] = 0
+    # A digest of what the cell changes in its process. Cells whose footprints differ never share one.
+    footprint: str = ""
+    # How many processes it starts.
+    processes: int = 0
 
     def metric(self, name: str) -> float | None:
         return self.__pydantic_extra__.get(name)
@@ -91,12 +106,35 @@ class VisitRecord(CaseRecord):
     # Gives the draws of a random statement.
     seed: int
     blocks: tuple[Blocks, ...]
+    # What it took of the budget.
+    seconds: float | None = None
 
 
 class EndRecord(Frozen):
     type: Literal["end"] = "end"
     reason: Literal["settled", "budget"]
     budget_seconds: float
+    # How much more the cases that are still open are likely to need.
+    wanted_seconds: float | None = None
 
 
-Record = Annotated[BuildRecord | ProbeRecord | FailureRecord | VisitRecord | EndRecord, Field(discriminator="type")]
+class ResumeRecord(Frozen):
+    """The run goes on, also if it had ended."""
+
+    type: Literal["resume"] = "resume"
+    # The whole budget from here on, with what is already spent.
+    budget_seconds: float | None = None
+    # The damaged lines of the journal that have been made up for.
+    replaced_lines: tuple[int, ...] = ()
+
+
+class DamagedLine(Frozen):
+    """Never written. It stands for a line that cannot be read."""
+
+    type: Literal["damaged"] = "damaged"
+    number: int
+
+
+Record = Annotated[
+    BuildRecord | ProbeRecord | FailureRecord | VisitRecord | EndRecord | ResumeRecord, Field(discriminator="type")
+]

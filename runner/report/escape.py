@@ -3,11 +3,14 @@
 import functools
 import re
 import socket
+from collections import Counter
+from collections.abc import Iterable
 
 from runner.text import one_line, printable, without_credentials
 
 # An absolute path. A division such as `a / b` or `x/2`, and the path of a URL, are none.
 _PATH = re.compile(r"(?<![\w.)\]/…<])(?<!:(?=//))(?:file://|~)?/(?:[^\s/'\"`,;:()<>|]+/)+([^\s/'\"`,;:()<>|]*)")
+_LONGEST_NAME = 280
 _NEEDS_ENTITIES = re.compile(r"[`|<@#\\&]")
 _ACTIVE_IN_PROSE = re.compile(r"[@#]\w|://|www\.|GH-\d|[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
 
@@ -21,6 +24,39 @@ def _host_names() -> re.Pattern[str]:
 
 def without_paths(text: str) -> str:
     return _PATH.sub(r"…/\1", without_credentials(text)) if "/" in text else text
+
+
+class Distinct:
+    """Shortens names as `code` does, but keeps those apart that differ."""
+
+    def __init__(self, names: Iterable[str], values: Iterable[str]) -> None:
+        """`values` are other texts in which paths must stay apart."""
+        unique = list(dict.fromkeys(names))
+        texts = {without_credentials(text) for text in (*unique, *values) if "/" in text}
+        paths = {path[0] for text in texts for path in _PATH.finditer(text)}
+        self._ends = Counter(end for path in paths for end in _ends_of(path))
+        self._shown: dict[str, str] = {}
+        times_seen = Counter[str]()
+        for name in unique:
+            times_seen[short := one_line(self.within(name), _LONGEST_NAME)] += 1
+            self._shown[name] = short if times_seen[short] == 1 else f"{short} ({times_seen[short]})"
+
+    def __call__(self, name: str) -> str:
+        return self._shown.get(name, name)
+
+    def within(self, text: str) -> str:
+        """Each path keeps as many of its last folders as tell it from the others."""
+
+        def shortened(path: re.Match[str]) -> str:
+            ends = _ends_of(path[0])
+            return "…/" + next((end for end in ends if self._ends[end] <= 1), ends[-1])
+
+        return _PATH.sub(shortened, without_credentials(text)) if "/" in text else text
+
+
+def _ends_of(path: str) -> list[str]:
+    parts = path.removeprefix("file://").lstrip("~/").split("/")
+    return ["/".join(parts[start:]) for start in reversed(range(len(parts)))]
 
 
 def anonymous(text: str) -> str:

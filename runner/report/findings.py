@@ -5,16 +5,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, get_args
 
-from runner.analysis.comparison import Comparison, Row, Time, by_pairing, change_size, geometric_mean
+from runner.analysis.comparison import NOT_MEASURED, Comparison, Row, Time, by_pairing, change_size, geometric_mean
 from runner.analysis.patterns import find_rules
 from runner.analysis.verdict import CHANGED, Verdict
+from runner.errors import listing
 from runner.model.experiment import Metric
-from runner.model.records import OutputCheck
 from runner.model.values import show
 from runner.text import call_time, count, figure
 
 # In place of the conditions of a rule that has none.
 EVERYWHERE = "across the matrix"
+_ROWS_NAMED_FOR_A_CAUSE = 3
 
 
 class Problem(NamedTuple):
@@ -41,8 +42,8 @@ class Pattern(NamedTuple):
 class Namer:
     """Adds to a row's label only what this report needs to tell its rows apart."""
 
-    def __init__(self, comparison: Comparison) -> None:
-        times = comparison.times
+    def __init__(self, comparison: Comparison, shown: Callable[[str], str] = str) -> None:
+        times, self._shown = comparison.times, shown
         self.shows_matrix = len({time.matrix for time in times}) > 1
         self.shows_threads = len({time.threads for time in times}) > 1
         variants = {(time.matrix, time.variant) for time in times if not time.is_reference}
@@ -52,11 +53,11 @@ class Namer:
         is_within = isinstance(item, Row) and item.build is not None
         is_reference = item.is_reference if isinstance(item, Time) else item.verdict == "reference"
         details = [
-            *([item.variant] if (self.shows_variant or is_reference) and not is_within else []),
+            *([self._shown(item.variant)] if (self.shows_variant or is_reference) and not is_within else []),
             *([count(item.threads, "thread")] if self.shows_threads else []),
         ]
-        prefix = f"{item.matrix}: " if self.shows_matrix and with_matrix else ""
-        return prefix + item.label + (f" [{', '.join(details)}]" if details else "")
+        prefix = f"{self._shown(item.matrix)}: " if self.shows_matrix and with_matrix else ""
+        return prefix + self._shown(item.label) + (f" [{', '.join(details)}]" if details else "")
 
 
 def ratio(value: float | None) -> str:
@@ -81,12 +82,17 @@ def metric_text(metric: Metric, row: Row) -> str:
     return " → ".join(dict.fromkeys(figure(value, metric.unit) for value in row.metrics[metric.name]))
 
 
-def times_table(comparison: Comparison, times: Sequence[Time]) -> list[list[str]]:
+def time_text(time: Time) -> str:
+    return "failed" if time.error else NOT_MEASURED if time.is_unmeasured else call_time(time.seconds)
+
+
+def times_table(comparison: Comparison, times: Sequence[Time], shown: Callable[[str], str] = str) -> list[list[str]]:
     """With its header. It is for the times that are in no ratio."""
-    name, metrics = Namer(comparison), [m for m in comparison.metrics if any(t.metrics.get(m.name) for t in times)]
+    name = Namer(comparison, shown)
+    metrics = [m for m in comparison.metrics if any(t.metrics.get(m.name) for t in times)]
     lines = [["Case", "Time", "Standard deviation", *(metric.title for metric in metrics)]]
     for time in times:
-        seconds = "failed" if time.error else call_time(time.seconds), call_time(time.deviation_seconds)
+        seconds = time_text(time), call_time(time.deviation_seconds)
         lines.append([name(time), *seconds, *(figure(time.metrics[m.name], m.unit) for m in metrics)])
     return lines
 
@@ -101,48 +107,69 @@ def pairing_title(base: str, head: str, build: str | None, comparison: Compariso
 
 
 def tally(rows: list[Row]) -> str:
-    counts = Counter(row.verdict for row in rows if row.verdict)
+    counts = Counter(row.shown_verdict for row in rows if row.verdict)
     parts = [f"{counts[verdict]:,} {verdict}" for verdict in get_args(Verdict)]
-    if counts["failed"]:
-        parts.append(f"{counts['failed']:,} failed")
+    parts += [f"{counts[kind]:,} {kind}" for kind in (NOT_MEASURED, "failed") if counts[kind]]
     text = ", ".join(parts) if counts else f"{count(len(rows), 'row')}, no verdicts"
     mean = geometric_mean(rows)
     return text + (f"; geometric mean {ratio(mean)}×" if mean else "")
 
 
+def flaws(row: Row) -> list[str]:
+    """What is shown beside its verdict."""
+    return ["outputs differ"] * row.has_other_outputs + ["check failed"] * bool(row.check_failure)
+
+
 def outputs_summary(comparison: Comparison) -> str:
-    rows = [row for row in comparison.rows or comparison.variant_rows if row.verdict not in (None, "reference")]
-    results = [row.outputs for row in rows]
-    if not results or (comparison.is_one_build and set(results) == {"unchecked"}):
-        return ""
+    rows = comparison.rows or [row for row in comparison.variant_rows if row.check]
+    results = [row.check.result if row.check else "unchecked" for row in rows if row.verdict not in (None, "reference")]
+    failed = len({(time.case_key, time.variant) for time in comparison.times if time.check_failure})
+    checks = [f"The check failed in {count(failed, 'row')}."] if failed else []
     if set(results) == {"match"}:
-        which = "the one row" if len(rows) == 1 else f"all {len(rows):,} rows"
-        return f"Outputs match in {which} (values, shape, dtype, memory format)."
-    return "Outputs: " + ", ".join(f"{results.count(kind):,} {kind}" for kind in ("match", "differ", "unchecked")) + "."
+        which = "the one row" if len(results) == 1 else f"all {len(results):,} rows"
+        return " ".join([f"Outputs match in {which} (values, shape, dtype, memory format).", *checks])
+    tallies = ", ".join(f"{results.count(kind):,} {kind}" for kind in ("match", "differ", "unchecked"))
+    return " ".join([f"Outputs: {tallies}."] * bool(results) + checks)
 
 
-def problems(comparison: Comparison) -> list[Problem]:
+def problems(comparison: Comparison, shown: Callable[[str], str] = str) -> list[Problem]:
     """Wrong results first, the largest error at the top."""
-    name = Namer(comparison)
+    name, rows, times = Namer(comparison, shown), [*comparison.rows, *comparison.variant_rows], comparison.times
     several = len(by_pairing(comparison.rows)) > 1
 
     def where(row: Row) -> str:
         is_plain = row.build is None and not several
         return name(row) + ("" if is_plain else f" ({pairing_title(row.base, row.head, row.build, comparison)})")
 
-    def from_outputs(kind: str, wanted: Callable[[OutputCheck], bool]) -> list[Problem]:
-        checked = [(r, r.check) for r in (*comparison.rows, *comparison.variant_rows) if r.check and wanted(r.check)]
-        checked.sort(key=lambda pair: -math.inf if pair[1].max_error is None else -pair[1].max_error)
-        return [Problem(kind, where(row), check.note) for row, check in checked]
-
-    times = comparison.times
+    differing = [row for row in rows if row.has_other_outputs]
+    differing.sort(key=lambda row: -math.inf if row.max_error is None else -row.max_error)
+    notes = [(row, row.check.note if row.check else row.outputs_note) for row in rows if not row.has_other_outputs]
+    unchecked = [(r, note) for r, note in notes if (r.check.result if r.check else r.outputs) == "unchecked"]
+    remarks = [(where(r), note) for r, note in notes if r.check and r.check.result == "match"]
+    in_rows = {(row.case_key, side) for row in comparison.variant_rows for side in (row.base, row.head)}
+    alone = [time for time in times if comparison.is_one_build and (time.case_key, time.variant) not in in_rows]
+    timing = [*((where(r), r.timing_note) for r in comparison.main_rows), *((name(t), t.timing_note) for t in alone)]
+    unmeasured = dict.fromkeys(name(time) for time in times if time.is_unmeasured and not time.is_reference)
     return [
-        *from_outputs("outputs differ", lambda check: check.result == "differ"),
+        *(Problem("outputs differ", where(row), row.check.note) for row in differing if row.check),
         *(Problem("check failed", name(t), f"{t.build}: {t.check_failure}") for t in times if t.check_failure),
         *(Problem("failed", name(time), f"{time.build}: {time.error}") for time in times if time.error),
-        *from_outputs("not comparable", lambda check: check.is_excused),
-        *from_outputs("note", lambda check: check.changes_input and check.result != "differ" and not check.is_excused),
+        *_by_cause(
+            NOT_MEASURED,
+            [(place, "it did not fit into the budget") for place in unmeasured if not comparison.is_partial],
+        ),
+        *_by_cause("unchecked", [(where(row), note) for row, note in unchecked]),
+        *_by_cause("note", [*timing, *remarks]),
     ]
+
+
+def _by_cause(kind: str, entries: Iterable[tuple[str, str | None]]) -> list[Problem]:
+    """One line for each cause, so that a hundred rows with one of them do not crowd out another."""
+    places: dict[str, list[str]] = {}
+    for place, cause in entries:
+        if cause:
+            places.setdefault(cause, []).append(place)
+    return [Problem(kind, listing(found, _ROWS_NAMED_FOR_A_CAUSE), cause) for cause, found in places.items()]
 
 
 def patterns(comparison: Comparison, rows: list[Row]) -> list[Pattern]:

@@ -43,11 +43,11 @@ def _row(row: Row, name: findings.Namer, metrics: list[Metric]) -> dict[str, Any
     return {
         "label": name(row),
         "axes": {"matrix": row.matrix, **findings.axis_values(row), **machine},
-        "verdict": row.verdict or "none",
-        "differs": row.outputs == "differ",
+        "verdict": row.shown_verdict or "none",
+        "flaws": findings.flaws(row),
         "values": [*times, row.speedup, *(row.metrics[metric.name][1] for metric in metrics)],
         "texts": [*map(call_time, times), *ratios, *(findings.metric_text(metric, row) for metric in metrics)],
         "interval": [row.low, row.high],
         "samples": row.samples,
-        "notes": [note for note in (row.error, row.outputs_note) if note],
+        "notes": [note for note in (row.error, row.outputs_note, row.timing_note) if note],
     }

@@ -9,7 +9,7 @@ from runner.analysis.comparison import BuildSummary, Comparison, Row, Time, by_p
 from runner.analysis.verdict import CHANGED
 from runner.environments.backends import BACKENDS
 from runner.report import findings
-from runner.report.escape import anonymous, code, code_block, prose
+from runner.report.escape import Distinct, anonymous, code, code_block, prose
 from runner.text import call_time, count
 
 _SIGNS = {"faster": "▲ faster", "slower": "▼ **slower**", "failed": "✖ **failed**", "same": "= same", None: "–"}
@@ -57,7 +57,7 @@ def _table(header: Sequence[str], alignment: str, lines: Iterable[Sequence[str]]
 
 
 def _verdict(row: Row) -> str:
-    return _SIGNS.get(row.verdict, str(row.verdict)) + (", **outputs differ**" if row.outputs == "differ" else "")
+    return _SIGNS.get(row.shown_verdict, str(row.shown_verdict)) + "".join(f", **{f}**" for f in findings.flaws(row))
 
 
 def _folded(summary: str, *parts: str) -> str:
@@ -67,8 +67,13 @@ def _folded(summary: str, *parts: str) -> str:
 class _Page:
     def __init__(self, comparison: Comparison) -> None:
         self._comparison = comparison
-        self._name = findings.Namer(comparison)
-        self.problems = findings.problems(comparison)
+        names = (name for time in comparison.times for name in (time.label, time.matrix, time.variant, time.build))
+        values = (
+            value for t in comparison.times for value in t.case.values() if isinstance(value, str) and "/" in value
+        )
+        self._shown = Distinct(names, values)
+        self._name = findings.Namer(comparison, self._shown)
+        self.problems = findings.problems(comparison, self._shown)
         self.changed = sorted(findings.changed_rows(comparison.main_rows), key=change_size, reverse=True)
         # These are the same whatever the room, and fitting a comment renders the rest many times.
         self._headline, self._patterns, self._appendix = self._headlines(), self._where(), self._details()
@@ -80,12 +85,15 @@ class _Page:
 
     def _build(self, name: str) -> str:
         build = next(build for build in self._comparison.builds if build.name == name)
-        return f"[{code(name, 80)}]({build.commit_url})" if build.commit_url else code(name, 80)
+        return f"[{self._short(name)}]({build.commit_url})" if build.commit_url else self._short(name)
+
+    def _short(self, name: str) -> str:
+        return code(self._shown(name), 80)
 
     def _pairing(self, base: str, head: str, build: str | None) -> str:
         if build is None:
             return f"{self._build(head)} against {self._build(base)}"
-        return f"{code(head, 80)} against {code(base, 80)} in {self._build(build)}"
+        return f"{self._short(head)} against {self._short(base)} in {self._build(build)}"
 
     def _carried(self, head: str) -> str:
         remark = patches.carried_remark(self._comparison, head)
@@ -102,7 +110,9 @@ class _Page:
         return "\n\n".join(lines) or times
 
     def _problems(self, most: int | None) -> list[str]:
-        lines = [f"- **{p.kind}**: {code(p.where)}: {code(anonymous(p.cause), 500)}" for p in self.problems[:most]]
+        lines = [
+            f"- **{p.kind}**: {code(p.where, 1000)}: {code(anonymous(p.cause), 500)}" for p in self.problems[:most]
+        ]
         parts = [findings.outputs_summary(self._comparison), "\n".join(lines[:_UNFOLDED_ROWS])]
         if rest := lines[_UNFOLDED_ROWS:]:
             parts.append(_folded(f"{len(rest):,} more", "\n".join(rest)))
@@ -115,7 +125,7 @@ class _Page:
         lines = []
         for pattern in findings.patterns(comparison, comparison.main_rows)[:_MOST_PATTERNS]:
             scope = f"{prose(pattern.scope, 200)}: " if pattern.scope else ""
-            where = code(", ".join(pattern.conditions)) or findings.EVERYWHERE
+            where = code(self._shown.within(", ".join(pattern.conditions))) or findings.EVERYWHERE
             share = f"{pattern.hits} of {pattern.total}"
             lines.append(f"- {scope}{_SIGNS[pattern.verdict]} {pattern.speedups}: {where} ({share})")
         return ["### Where it changed", "\n".join(lines)] if lines else []
@@ -137,8 +147,8 @@ class _Page:
     def _rows(self, rows: list[Row], with_matrix: bool = True) -> str:
         """A column appears only where some row needs it."""
         comparison, pairings = self._comparison, by_pairing(rows)
-        base, head = (code(rows[0].base, 80), code(rows[0].head, 80)) if len(pairings) == 1 else ("Base", "Head")
-        columns = [("Case", "l", [code(self._name(row, with_matrix)) for row in rows])]
+        base, head = (self._short(rows[0].base), self._short(rows[0].head)) if len(pairings) == 1 else ("Base", "Head")
+        columns = [("Case", "l", [code(self._name(row, with_matrix), 700) for row in rows])]
         if len(pairings) > 1:
             titles = [code(findings.pairing_title(row.base, row.head, row.build, comparison)) for row in rows]
             columns.append(("Compared", "l", titles))
@@ -178,7 +188,10 @@ class _Page:
                     tables.setdefault((row.matrix, title), []).append(row)
         parts = []
         for (matrix, title), rows in tables.items():
-            parts += [f"**{prose(matrix, 200) or 'Results'}**: {title}", self._rows(rows, with_matrix=False)]
+            parts += [
+                f"**{prose(self._shown(matrix), 200) or 'Results'}**: {title}",
+                self._rows(rows, with_matrix=False),
+            ]
         plain = self._plain_times()
         if not parts or not comparison.threshold_percent:
             return [*parts, *plain]
@@ -191,8 +204,8 @@ class _Page:
         times = [t for t in comparison.times if (t.case_key, t.variant) not in in_ratios]
         if not times or comparison.rows:
             return []
-        header, *lines = findings.times_table(comparison, times)
-        return [_table(header, "l".ljust(len(header), "r"), ([code(name), *rest] for name, *rest in lines))]
+        header, *lines = findings.times_table(comparison, times, self._shown)
+        return [_table(header, "l".ljust(len(header), "r"), ([code(name, 700), *rest] for name, *rest in lines))]
 
     def _left_out(self, room: _Room) -> str:
         comparison = self._comparison
@@ -219,6 +232,7 @@ class _Page:
             f"torch {build.torch_version}",
             *([f"commit {build.commit[:10]}"] if build.commit else []),
             *([f"Python {build.python}"] if build.python else []),
+            *filter(None, [build.libc]),
             *(f"{name} {version}" for name, version in build.packages.items()),
             *(f"{name}={value}" for name, value in build.env.items()),
         ]

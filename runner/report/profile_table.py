@@ -18,10 +18,18 @@ class SubjectProfile(NamedTuple):
     name: str
     costs: dict[str, Cost]
     file: Path
+    # Of one call, timed in turns with the other sides.
+    unprofiled_seconds: float
+
+    @property
+    def seconds(self) -> float:
+        return sum(cost.seconds for cost in self.costs.values())
 
 
 _NOTHING = Cost(0, 0, None)
 _LONGEST_NAME = 70
+# How far a profile may be from the unprofiled times: in its ratio of two sides, and in its total.
+_FACTOR_OF_RATIOS, _FACTOR_OF_TOTALS = 1.25, 1.5
 
 
 def ordered_names(sides: list[SubjectProfile]) -> list[str]:
@@ -45,18 +53,32 @@ def render(title: str, sides: list[SubjectProfile], most_lines: int) -> str:
     for name in (*names[:most_lines], *one_sided):
         costs = [side.costs.get(name) for side in sides]
         lines.append([_tail(name), *_figures(costs, has_memory), _runners(name, sides)])
-    totals: list[Cost | None] = [Cost(0, sum(cost.seconds for cost in side.costs.values()), None) for side in sides]
-    lines.append(["total", *_figures(totals, has_memory), ""])
+    for label, times in (("total", [s.seconds for s in sides]), ("unprofiled", [s.unprofiled_seconds for s in sides])):
+        lines.append([label, *_figures([Cost(0, seconds, None) for seconds in times], has_memory), ""])
     table = [line.rstrip() for line in aligned(lines, "<" + ">" * (len(lines[0]) - 2) + "<")]
     left_out = len(names) - len(names[:most_lines]) - len(one_sided)
     more = [f"… and {left_out} more; --top shows them"] if left_out else []
-    return "\n".join([one_line(title), *table, *more])
+    return "\n".join([one_line(title), *table, *more, *(f"Warning: {text}" for text in warnings(sides))])
+
+
+def warnings(sides: list[SubjectProfile]) -> list[str]:
+    found, first = [], sides[0]
+    for side in (side for side in sides[1:] if side.seconds > 0 and first.seconds > 0):
+        shown, true = side.seconds / first.seconds, side.unprofiled_seconds / first.unprofiled_seconds
+        if max(shown / true, true / shown) > _FACTOR_OF_RATIOS:
+            claim = f"{one_line(side.name, 40)} takes {shown:.2f} times as long as {one_line(first.name, 40)}"
+            found.append(f"in the profile {claim}, but unprofiled {true:.2f} times. Trust its calls, not its times.")
+    for side in sides:
+        if (factor := side.seconds / side.unprofiled_seconds) > _FACTOR_OF_TOTALS:
+            found.append(f"the profiler's own cost makes {one_line(side.name, 40)} take {factor:.1f} times as long.")
+    return found
 
 
 def as_data(title: str, sides: list[SubjectProfile]) -> dict[str, Any]:
     return {
         "title": title,
-        "sides": [{"name": side.name, "file": side.file.name} for side in sides],
+        "sides": [{"name": s.name, "file": s.file.name, "unprofiled_seconds": s.unprofiled_seconds} for s in sides],
+        "warnings": warnings(sides),
         "entries": [
             {"name": name, "sides": [cost._asdict() if (cost := side.costs.get(name)) else None for side in sides]}
             for name in ordered_names(sides)

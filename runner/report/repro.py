@@ -22,8 +22,9 @@ def _run(calls):
 _calls = 1
 while timeit.timeit(lambda: _run(_calls), number=1) < 0.05:
     _calls *= 2
-_times = sorted(timeit.repeat(lambda: _run(_calls), number=1, repeat=9))
-print(f"{{_times[4] / _calls * 1e6:.2f}} us per call")
+# The average, so that a cost on every n-th call is in it.
+_seconds = timeit.timeit(lambda: _run(_calls), number=10)
+print(f"{{_seconds / (10 * _calls) * 1e6:.2f}} us per call")
 """
 
 
@@ -39,25 +40,26 @@ def repro_script(experiment: Experiment, case: Case, variant: Variant, rows: lis
         "\n".join(f"{name} = {_literal(value)}" for name, value in variables.items()),
         case.matrix.setup,
         variant.setup,
-        _first_call(variant),
-        _timing(variant.stmt, options.device),
+        _first_call(variant, options.device),
+        "" if variant.once else _timing(variant.stmt, options.device),
     ]
     return "\n\n".join(part.strip("\n") for part in parts if part.strip()) + "\n"
 
 
 def _header(experiment: Experiment, case: Case, variant: Variant, rows: list[Row]) -> str:
-    lines = [f"{case.matrix.name}: {case.label} [{variant.name}]"]
+    # Python would take `coding: x` in one of the first two lines for the file's encoding, so no name stands there.
+    lines = ["One row of a run of torch-ab-runner.", "", f"{case.matrix.name}: {case.label} [{variant.name}]"]
     for row in rows:
         times = f"{call_time(row.base_seconds)} on {row.base}, {call_time(row.head_seconds)} on {row.head}"
-        lines.append(f"{row.verdict}: {row.error or f'{times}, speed-up {findings.speedup_text(row)}'}")
+        lines.append(f"{row.shown_verdict}: {row.error or f'{times}, speed-up {findings.speedup_text(row)}'}")
         if row.outputs == "differ":
-            lines.append(f"outputs differ: {row.outputs_note}")
+            lines.append(f"{', '.join(findings.flaws(row))}: {row.outputs_note}")
     for build in experiment.builds:
         env = " ".join(f"{name}={value}" for name, value in shown_env(build.env).items())
         lines += [f"{build.name} ran with {env}"] if env else []
     if experiment.options.allocator == "steady":
         lines.append("Measured with " + " ".join(f"{name}={value}" for name, value in STEADY_ALLOCATOR.items()))
-    return "\n".join(f"# {one_line(anonymous(line))}" for line in lines)
+    return "\n".join(f"# {one_line(anonymous(line))}".rstrip() for line in lines)
 
 
 def _imports(case: Case) -> str:
@@ -94,10 +96,14 @@ def _literal(value: Any) -> str:
     return f"float('{value}')" if isinstance(value, float) and str(value).lstrip("-") in ("inf", "nan") else repr(value)
 
 
-def _first_call(variant: Variant) -> str:
+def _first_call(variant: Variant, device: str) -> str:
     *leading, last = ast.parse(variant.stmt).body
     lines = ["torch.manual_seed(1)", *map(ast.unparse, leading)]
     lines.append(f"_output = {ast.unparse(last)}" if isinstance(last, ast.Expr) else ast.unparse(last))
+    if variant.once:
+        lines.insert(1, "_started = timeit.default_timer()")
+        lines += ["torch.cuda.synchronize()"] * (device == "cuda")
+        lines.append('print(f"{(timeit.default_timer() - _started) * 1e6:.2f} us for the first call")')
     if variant.output:
         lines.append(f"_output = {variant.output.strip()}")
     elif not isinstance(last, ast.Expr):

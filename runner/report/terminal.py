@@ -1,5 +1,6 @@
 """The summary that a run ends with. It fits 100 columns."""
 
+import itertools
 import textwrap
 from collections.abc import Sequence
 
@@ -25,9 +26,12 @@ def render(comparison: Comparison) -> str:
     if not comparison.main_rows:
         lines = findings.times_table(comparison, comparison.times)
         blocks.append([*_fitted(lines[:101]), *_more(len(lines) - 101)])
-    problems = findings.problems(comparison)
-    listed = [f"{problem.kind}: {problem.where}: {problem.cause}" for problem in problems[:_MOST_PROBLEMS]]
-    blocks.append([*_wrapped(listed), *_more(len(problems) - _MOST_PROBLEMS)])
+    remarks_on_rows: list[str] = []
+    # So many of each kind, or failures would hide why other rows are unchecked.
+    for _, alike in itertools.groupby(findings.problems(comparison), lambda problem: problem.kind):
+        listed = [f"{problem.kind}: {problem.where}: {problem.cause}" for problem in alike]
+        remarks_on_rows += [*_wrapped(listed[:_MOST_PROBLEMS]), *_more(len(listed) - _MOST_PROBLEMS)]
+    blocks.append(remarks_on_rows)
     blocks.append(_wrapped([f"Warning: {warning}" for warning in comparison.warnings]))
     blocks.append(_wrapped([str(pattern) for pattern in findings.patterns(comparison, comparison.main_rows)]))
     pairings = by_pairing([*comparison.variant_rows, *comparison.rows]).items()
@@ -63,7 +67,7 @@ def _pairing_table(pairing: tuple[str, str, str | None], rows: list[Row], name: 
     lines = [header]
     for label, row in zip(labels, shown, strict=True):
         times = call_time(row.base_seconds), call_time(row.head_seconds)
-        lines.append((label, *times, findings.speedup_text(row), findings.interval_text(row), row.verdict or ""))
+        lines.append((label, *times, findings.speedup_text(row), findings.interval_text(row), row.shown_verdict or ""))
     return [*_fitted(lines), *_more(len(rows) - len(shown))]
 
 

@@ -24,7 +24,7 @@ def _table(comparison: Comparison, title: str, times: list[Time], rows: list[Row
     unit, symbol, scale = next((unit for unit in reversed(_UNITS) if fastest >= unit[2]), _UNITS[0])
     cells: dict[tuple[int, str], dict[str, str]] = {}
     for time in times:
-        text = "failed" if time.error else _figure(time.seconds, time.deviation_seconds, scale)
+        text = _figure(time.seconds, time.deviation_seconds, scale) or findings.time_text(time)
         cells.setdefault((time.threads, time.label), {}).setdefault(time.column, text)
     headings = list(dict.fromkeys(time.column for time in sorted(times, key=lambda time: not time.is_reference)))
     rows = [row for row in rows if row.verdict != "reference"]

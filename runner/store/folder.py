@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runner.errors import InputError
 from runner.model.experiment import Experiment
-from runner.model.records import CaseRecord, Record
+from runner.model.records import CaseRecord, DamagedLine, Record, ResumeRecord
 from runner.scratch import write_atomically
 from runner.store import journal
 from runner.store.migration import upgrade_experiment
@@ -74,7 +74,17 @@ class RunFolder:
     def is_finished(self) -> bool:
         return journal.has_ended(self.journal)
 
-    def records(self) -> Iterator[Record]:
+    def is_whole(self) -> bool:
+        """Finished, with no damaged line that is yet to be made up for. This reads all of the journal."""
+        lost: set[int] = set()
+        for record in self.records() if self.is_finished() else ():
+            if isinstance(record, DamagedLine):
+                lost.add(record.number)
+            elif isinstance(record, ResumeRecord):
+                lost -= set(record.replaced_lines)
+        return self.is_finished() and not lost
+
+    def records(self) -> Iterator[Record | DamagedLine]:
         """A line of format 1 gets its case's id here, so an old journal is never rewritten."""
         ids = {case.position: case.id for case in self.experiment.all_cases}
         known = set(ids.values())

@@ -8,14 +8,13 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from runner.console import notice
 from runner.errors import InputError
-from runner.model.records import Record
+from runner.model.records import DamagedLine, Record
 
 _RECORD = TypeAdapter[Record](Record, config={"defer_build": True})
 
 
-def read_journal(path: Path) -> Iterator[Record]:
+def read_journal(path: Path) -> Iterator[Record | DamagedLine]:
     if not path.exists():
         return
     with path.open("rb") as stream:
@@ -25,7 +24,7 @@ def read_journal(path: Path) -> Iterator[Record]:
             except ValidationError:
                 # A torn last line is what a kill or a full disk leaves, and is not worth a word.
                 if line.endswith(b"\n") and line.strip():
-                    notice(f"{path}:{number} is damaged and is left out.")
+                    yield DamagedLine(number=number)
 
 
 @contextlib.contextmanager

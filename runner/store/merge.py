@@ -8,7 +8,7 @@ from runner.model.build import Build
 from runner.model.experiment import Experiment
 from runner.model.facts import BuildFacts
 from runner.model.frozen import content_key
-from runner.model.records import BuildRecord, EndRecord
+from runner.model.records import BuildRecord, DamagedLine, EndRecord, ResumeRecord
 from runner.store import journal
 from runner.store.folder import RunFolder
 
@@ -30,10 +30,12 @@ def check_shards(folders: Sequence[RunFolder]) -> list[RunFolder]:
         if earlier := by_index.get(shard.index):
             notice(f"Shard {shard.index} is given twice; {earlier.path} counts and {folder.path} does not.")
             continue
-        records = [record for record in folder.records() if isinstance(record, BuildRecord | EndRecord)]
-        if not any(isinstance(record, EndRecord) for record in records):
-            raise InputError(f"Shard {shard.index} did not finish.", f"Finish it with `runner resume {folder.path}`.")
-        for record in (record for record in records if isinstance(record, BuildRecord)):
+        if not folder.is_whole():
+            cause = f"Shard {shard.index} " + (
+                "has a damaged line in its journal." if folder.is_finished() else "did not finish."
+            )
+            raise InputError(cause, f"Finish it with `runner resume {folder.path}`.")
+        for record in (record for record in folder.records() if isinstance(record, BuildRecord)):
             if not builds.setdefault(record.build, record.facts).is_same_build(record.facts, on_one_machine=False):
                 name = folder.experiment.builds[record.build].name
                 raise InputError(f"In {folder.path}, {name} is another build than in {first.path}.", "Run it again.")
@@ -50,11 +52,15 @@ def merge_into(folder: RunFolder, shards: Sequence[RunFolder]) -> None:
     folder.update(shard=None, machine=shards[0].experiment.machine, shard_machines=machines)
     unfinished = folder.journal.with_name(f".{folder.journal.name}.partial")
     unfinished.unlink(missing_ok=True)
-    ends: list[EndRecord] = []
+    ends: dict[int, EndRecord] = {}
     with journal.appending(unfinished) as store:
-        for record in (record for shard in shards for record in shard.records()):
-            ends.append(record) if isinstance(record, EndRecord) else store(record)
-        store(max(ends, key=lambda end: (end.reason == "budget", end.budget_seconds)))
+        for number, record in ((number, record) for number, shard in enumerate(shards) for record in shard.records()):
+            if isinstance(record, EndRecord):
+                ends[number] = record
+            elif not isinstance(record, DamagedLine | ResumeRecord):
+                store(record)
+        last = max(ends.values(), key=lambda end: (end.reason == "budget", end.budget_seconds))
+        store(last.replace(wanted_seconds=sum(end.wanted_seconds or 0 for end in ends.values()) or None))
     unfinished.replace(folder.journal)
 
 

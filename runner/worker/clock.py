@@ -1,35 +1,33 @@
-"""Timing one block of calls."""
+"""Timing calls: the warm-up, a block, and a watch over many calls in a row."""
 
 from __future__ import annotations
 
 import contextlib
 import gc
+import math
 import os
-import resource
 import time
 from typing import Iterator, Sequence
 
 import torch
 
+from .heap import Heap, Mark
+from .requests import SINGLE_CALLS, Watch
 from .state import seed_generators
 from .statement import Statement
 
 _SMALLEST_FLUSH_BYTES = 256 * 1024 * 1024
-_LONGEST_EXTRA_WARM_UP_SECONDS = 0.2
-_MOST_WARM_UP_CALLS = 24
-_HARMLESS_FAULTS = 4
-_FAULTS_TO_TIME_AGAIN = 32
-_LONGEST_BLOCK_TO_TIME_AGAIN_NS = 500_000_000
-
-
-def _page_faults() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+_SECONDS_TO_WAIT_FOR_FAULTS = 0.2
+_MOST_EXTRA_WARM_UP_CALLS = 24
+_BATCH_NS = 50_000
+_MOST_BATCHES = 50_000
+_MOST_BYTES_TO_GROW = 1 << 30
 
 
 class Clock:
     def __init__(self, device: str, cold_l2: bool) -> None:
         self._on_gpu = device == "cuda"
-        self._keeps_heap = "MALLOC_TRIM_THRESHOLD_" in os.environ
+        self.heap = Heap()
         self._null = os.open(os.devnull, os.O_WRONLY)
         self._log = os.dup(2)
         self._l2_filler = None
@@ -55,35 +53,56 @@ class Clock:
             for stream in (1, 2):
                 os.dup2(self._log, stream)
 
-    def warm_up(self, statement: Statement, least_calls: int) -> None:
-        """Goes on while calls still grow the heap: a fresh page can cost more than the work on it."""
-        deadline = time.monotonic() + _LONGEST_EXTRA_WARM_UP_SECONDS
-        calls = calls_without_faults = 0
-        with self.undisturbed():
-            while calls < least_calls or (
-                calls_without_faults < 2 and calls < _MOST_WARM_UP_CALLS and time.monotonic() < deadline
-            ):
-                faults = _page_faults()
-                statement.repeater(1)()
-                has_faulted = _page_faults() - faults > _HARMLESS_FAULTS
-                calls, calls_without_faults = calls + 1, 0 if has_faulted else calls_without_faults + 1
+    def warm_up(self, statement: Statement, least_calls: int, most_seconds: float, since: Mark) -> int:
+        """Goes on from a call that began at `since`, until calls need no fresh pages. Returns how many there were."""
+        mark, calls, without_faults, without_growth = since, 1, 0, 0
+        while True:
+            without_faults = 0 if self.heap.has_faulted(mark) else without_faults + 1
+            without_growth = 0 if self.heap.has_grown(mark) else without_growth + 1
+            seconds = time.monotonic() - since.time
+            # Faults that leave the heap as it was may never stop.
+            has_waited = seconds > _SECONDS_TO_WAIT_FOR_FAULTS and without_growth >= min(calls, 2)
+            gives_up = calls >= least_calls + _MOST_EXTRA_WARM_UP_CALLS or seconds > most_seconds
+            if calls >= least_calls and (without_faults >= 2 or has_waited or gives_up):
+                return calls
+            mark = self.heap.mark()
+            run = max(1, least_calls - calls - 2)
+            with self.undisturbed():
+                statement.repeater(run)()
+            calls += run
 
-    def block(self, statement: Statement, calls: int, generators: Sequence[str], seed: int) -> int:
-        """The steady allocator pays for a page once. A block that grew the heap, as a larger draw does, is redone."""
-        faults = _page_faults()
-        nanoseconds = self.nanoseconds(statement, calls, generators, seed)
-        has_grown = self._keeps_heap and _page_faults() - faults > _FAULTS_TO_TIME_AGAIN
-        if has_grown and nanoseconds < _LONGEST_BLOCK_TO_TIME_AGAIN_NS:
-            return self.nanoseconds(statement, calls, generators, seed)
-        return nanoseconds
+    def watch(self, statement: Statement, request: Watch) -> tuple[int, list[int]]:
+        """The size of a batch, and the times. Every batch has the same draws, so that chance makes none slower."""
+        batch, calls, most_bytes = request.batch, 0, math.inf
+        times: list[int] = []
+        with self.undisturbed(), contextlib.suppress(Exception):  # it may have fewer calls in it than a watch asks for
+            statement.repeater(request.skipped_calls)()
+            started = time.monotonic()
+            while (seconds := time.monotonic() - started) < request.limit_seconds and len(times) < _MOST_BATCHES:
+                if calls >= request.calls and seconds >= request.seconds:
+                    break
+                if len(times) == SINGLE_CALLS:
+                    batch = batch or max(1, _BATCH_NS // min(times))
+                    most_bytes = self.heap.mark().resident_bytes + _MOST_BYTES_TO_GROW
+                if len(times) % 4 == 0 and self.heap.mark().resident_bytes > most_bytes:
+                    break
+                size = batch if len(times) >= SINGLE_CALLS else 1
+                times.append(self.nanoseconds(statement, size, request.generators, 0, False))
+                calls += size
+                if gc.get_count()[0] > gc.get_threshold()[0]:
+                    gc.collect(0)
+        return batch or 1, times
 
-    def nanoseconds(self, statement: Statement, calls: int, generators: Sequence[str], seed: int) -> int:
-        """A random statement gets a seed for each call, so that two sides stay on the same draws."""
-        if not generators and self._l2_filler is None:
+    def nanoseconds(
+        self, statement: Statement, calls: int, generators: Sequence[str], seed: int, seeds_each_call: bool
+    ) -> int:
+        seed_generators(seed, generators)
+        if not seeds_each_call and self._l2_filler is None:
             return self._wall_time(statement, calls)
         total = 0
         for call in range(calls):
-            seed_generators(seed + call, generators)
+            if call and seeds_each_call:
+                seed_generators(seed + call, generators)
             total += self._wall_time(statement, 1) if self._l2_filler is None else self._cold_time(statement)
         return total
 

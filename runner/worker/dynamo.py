@@ -9,6 +9,8 @@ import sys
 from .state import CaseError
 
 _FALLBACK = re.compile(r"hit config\.\w*(cache_size|recompile)_limit|WON'T CONVERT")
+# The step that encloses all others, as the releases name it. The backward graph is compiled later, by itself.
+_WHOLE_COMPILE = re.compile(r"_compile((\.<locals>)?\.compile_inner)?|compile_fx\.<locals>\.bw_compiler")
 
 
 class DynamoWatch(logging.Filter):
@@ -28,6 +30,12 @@ class DynamoWatch(logging.Filter):
         """How many graphs this process has compiled."""
         utils = sys.modules.get("torch._dynamo.utils")
         return int(utils.counters["stats"]["unique_graphs"]) if utils else 0
+
+    def seconds(self) -> float:
+        """How long this process has spent compiling, by dynamo's own count."""
+        utils = sys.modules.get("torch._dynamo.utils")
+        times = getattr(utils, "compilation_time_metrics", None) or getattr(utils, "compilation_metrics", {})
+        return float(sum(sum(seconds) for name, seconds in times.items() if _WHOLE_COMPILE.fullmatch(name)))
 
     def refuse_fallback(self) -> None:
         fallback, self._fallback = self._fallback, ""

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from .heap import libc
 from .state import current_cpus
 
 _ALWAYS_NAMED = ("torchvision", "numpy", "pillow", "pillow-simd")
@@ -31,6 +32,7 @@ def describe(device: str, hashed_files: list[str], can_change: bool) -> dict[str
         "debug": bool(torch.version.debug),
         "config": torch.__config__.show(),
         "python": platform.python_version(),
+        "libc": libc(),
         "packages": {name.replace("-simd", ""): installed[name] for name in _ALWAYS_NAMED if name in installed},
         "distributions": installed,
         "file_hashes": {name: _sha256(os.path.join(root, name)) for name in hashed_files},

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import hashlib
 import math
 import numbers
 import sys
+import types
 from collections.abc import Mapping
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator
 
 import numpy
 import torch
 
 PIECE_ELEMENTS = 1 << 17
 MAX_LEAVES = 10_000
-_MAX_DEPTH = 16
+_LONGEST_PATH = 120
 
 
 class Leaf:
     """A tensor, array, image or plain value inside an output."""
 
     def __init__(self, path: str, kind: str, array: Any = None, layout: str = "", text: str = "") -> None:
+        if len(path) > _LONGEST_PATH:
+            path = f"{path[:50]}…{hashlib.sha256(ascii(path).encode()).hexdigest()[:8]}…{path[-50:]}"
         self.path, self.kind, self.array, self.layout, self.text = path, kind, array, layout, text
         self.shape = [] if array is None else [int(size) for size in array.shape]
         self._pieces = [] if array is None else list(_piece_indices(self.shape))
@@ -38,12 +42,19 @@ class Leaf:
             part = part.numpy()
         return numpy.ascontiguousarray(part).reshape(-1)
 
+    def overwrite(self, index: int, elements: Any) -> None:
+        if isinstance(self.array, torch.Tensor):
+            part = self.array.data[self._pieces[index]]  # unseen by autograd, which may have saved this tensor
+            part.copy_(torch.from_numpy(elements).reshape(part.shape))
+        else:
+            self.array[self._pieces[index]] = elements.reshape(self.array[self._pieces[index]].shape)
+
     def describe(self) -> dict[str, Any]:
         digest = hashlib.sha256(self.text.encode(errors="replace"))
         for index in range(len(self._pieces)):
             digest.update(self.piece(index).tobytes())
         return {
-            "path": self.path[:200],
+            "path": self.path,
             "kind": self.kind,
             "shape": self.shape,
             "dtype": "" if self.array is None else str(self.array.dtype).replace("torch.", ""),
@@ -79,30 +90,54 @@ def memory_format(shape: Any, strides: Any) -> str:
     return f"dimension order {order}"
 
 
-def leaves(value: Any, path: str, depth: int = 0) -> Iterator[Leaf]:
-    image = sys.modules.get("PIL.Image")
+def is_array(value: Any) -> bool:
+    image = getattr(sys.modules.get("PIL.Image"), "Image", ())
+    return isinstance(value, (torch.Tensor, image)) or (isinstance(value, numpy.ndarray) and _is_numeric(value))
+
+
+def leaves(root: Any, root_path: str) -> Iterator[Leaf]:
+    """Without recursion, so that no nesting is too deep."""
+    # The containers that are open, with the children that each has left.
+    stack = [(root_path, None, iter([("", root)]))]
+    is_open = set()
+    while stack:
+        parent_path, parent, children_left = stack[-1]
+        if (entry := next(children_left, None)) is None:
+            is_open.discard(id(parent))
+            stack.pop()
+            continue
+        path, value = parent_path + entry[0], entry[1]
+        if (found := _simple_leaves(value, path)) is not None:
+            yield from found
+        elif id(value) in is_open:
+            yield Leaf(path, "cycle")
+        elif (children := _children(value)) is None:
+            yield Leaf(path, "opaque", text=type(value).__name__)
+        elif not children:
+            yield Leaf(path, "empty container")
+        else:
+            is_open.add(id(value))
+            stack.append((path, value, ((f"[{key!r}]", child) for key, child in children)))
+
+
+def _simple_leaves(value: Any, path: str) -> Iterable[Leaf] | None:
     if isinstance(value, torch.Tensor):
-        yield from _tensor_leaves(value, path)
-    elif image is not None and isinstance(value, image.Image):
-        yield Leaf(path, "image", numpy.asarray(value), layout=f"mode {value.mode}")
-    elif isinstance(value, numpy.ndarray) and value.dtype.kind in "biufc":
-        yield Leaf(path, "array", value, memory_format(value.shape, value.strides))
-    elif isinstance(value, (numpy.ndarray, set, frozenset)):
-        items = value.tolist() if isinstance(value, numpy.ndarray) else sorted(value, key=repr)
-        yield from leaves(items, path, depth + 1)
-    elif isinstance(value, (numbers.Number, numpy.bool_)) and _is_numeric(value):
-        yield Leaf(path, "number", numpy.asarray(value))
-    elif value is None or isinstance(value, (str, bytes, int, torch.dtype, torch.device)):
-        yield Leaf(path, "value", text=repr(value))
-    elif isinstance(value, (list, tuple)) and len(value) > 16 and _are_numbers(value):
-        yield Leaf(path, "list", numpy.asarray(value))
-    elif depth < _MAX_DEPTH and (children := _children(value)) is not None:
-        if not children:
-            yield Leaf(path, "value", text="empty")
-        for key, child in children:
-            yield from leaves(child, f"{path}[{key!r}]", depth + 1)
-    else:
-        yield Leaf(path, "opaque", text=type(value).__name__)
+        return _tensor_leaves(value, path)
+    if isinstance(value, numpy.ndarray):
+        is_numeric = _is_numeric(value)
+        layout = memory_format(value.shape, value.strides)
+        return [Leaf(path, "array", value, layout)] if is_numeric else leaves(value.tolist(), path)
+    if is_array(value):
+        return [Leaf(path, "image", numpy.asarray(value), layout=f"mode {value.mode}")]
+    if isinstance(value, (set, frozenset)):
+        return leaves(sorted(value, key=repr), path)
+    if isinstance(value, (numbers.Number, numpy.bool_)) and _is_numeric(value):
+        return [Leaf(path, "number", numpy.asarray(value))]
+    if value is None or isinstance(value, (str, bytes, int, torch.dtype, torch.device)):
+        return [Leaf(path, "None" if value is None else "value", text=repr(value))]
+    if isinstance(value, (list, tuple)) and len(value) > 16 and _are_numbers(value):
+        return [Leaf(path, "list", numpy.asarray(value))]
+    return None
 
 
 def _is_numeric(value: Any) -> bool:
@@ -118,8 +153,10 @@ def _children(value: Any) -> list[tuple[Any, Any]] | None:
         value = value.state_dict()
     if isinstance(value, Mapping):
         return sorted(value.items(), key=lambda item: repr(item[0]))
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, (list, tuple, collections.deque)):
         return list(enumerate(value))
+    if isinstance(value, types.SimpleNamespace):
+        return sorted(vars(value).items())
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
     return None
@@ -127,7 +164,8 @@ def _children(value: Any) -> list[tuple[Any, Any]] | None:
 
 def _tensor_leaves(tensor: Any, path: str) -> Iterator[Leaf]:
     if tensor.is_meta or torch.nn.parameter.UninitializedTensorMixin in type(tensor).__mro__:
-        yield Leaf(path, "opaque", text="a tensor without data")
+        form = f" ({tensor.dtype} {list(tensor.shape)})" if tensor.is_meta else ""
+        yield Leaf(path, "opaque", text=f"a tensor without data{form}")
         return
     tensor = tensor.detach()
     if tensor.is_nested:
@@ -138,7 +176,7 @@ def _tensor_leaves(tensor: Any, path: str) -> Iterator[Leaf]:
         yield Leaf(path, "tensor", tensor.to_dense(), "mkldnn")
     elif tensor.layout != torch.strided:
         entries = (tensor if tensor.is_sparse else tensor.to_sparse()).coalesce()
-        yield Leaf(path, "value", text=f"{tensor.layout} {list(tensor.shape)}")
+        yield Leaf(path, "sparse tensor", layout=f"{tensor.layout} {list(tensor.shape)}")
         yield Leaf(f"{path}.indices()", "tensor", entries.indices())
         yield Leaf(f"{path}.values()", "tensor", entries.values())
     else:

@@ -14,14 +14,15 @@ import torch
 _MAX_ENTRIES = 5000
 
 
-def by_operator(run: Callable[[], None], device: str, path: str) -> list[dict[str, Any]]:
+def by_operator(run: Callable[[], None], device: str, path: str, warms_up: bool) -> list[dict[str, Any]]:
     activities = [torch.profiler.ProfilerActivity.CPU]
     if device == "cuda":
         activities.append(torch.profiler.ProfilerActivity.CUDA)
     # The first time pays for the profiler's start-up, and for the fresh pages that its records push the case into.
-    for _ in range(2):
+    for is_last in (False, True):
         with torch.profiler.profile(activities=activities, profile_memory=True) as profiler:
-            run()
+            if warms_up or is_last:
+                run()
     profiler.export_chrome_trace(path)
     entries: dict[str, dict[str, Any]] = {}
     events = [event for event in profiler.events() if event.key != "[memory]"]

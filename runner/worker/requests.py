@@ -1,9 +1,12 @@
-"""What the host can ask. `Session` has a method for each, and `environments/replies.py` has the answers."""
+"""What the host can ask. `Session` or `Results` has a method for each, and `environments/replies.py` the answers."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any
+
+# A watch begins with this many single calls.
+SINGLE_CALLS = 16
 
 
 class Request:
@@ -19,6 +22,10 @@ class Start(Request):
     threads: int
     cold_l2: bool
     preload: list[str]
+    # The most time that one request may spend on calls that nobody has asked for by number.
+    patience_seconds: float
+    # Emptied first, so that nothing is found compiled.
+    cold_folder: str
 
 
 @dataclass
@@ -37,19 +44,74 @@ class Prepare(Request):
     new_case: bool
     padding: list[int]
     warm_up_calls: int
+    seed: int
+    # Whether changes to modules and classes are to be noticed, and taken back before the next setup.
+    follows_attributes: bool
+    # Without this, a process in which something could not be taken back runs nothing, and says so.
+    accepts_leftovers: bool
+
+
+@dataclass
+class KeepInputs(Request):
+    variant: str
+    keep_as: str
 
 
 @dataclass
 class FirstCall(Request):
     variant: str
+    keep_as: str = ""
     output: str = ""
     check: str = ""
     compiled: bool = False
 
 
 @dataclass
+class DescribeChanges(Request):
+    key: str
+    paths: list[str]
+    keep_as: str
+
+
+@dataclass
+class ReadPiece(Request):
+    key: str
+    leaf: int
+    piece: int
+
+
+@dataclass
+class WritePiece(Request):
+    key: str
+    leaf: int
+    piece: int
+    dtype: str
+    data: str
+
+
+@dataclass
+class Forget(Request):
+    pass
+
+
+@dataclass
+class Watch(Request):
+    """Times calls one after the other, until there are enough of them and of seconds, or the limit is reached."""
+
+    variant: str
+    generators: list[str]
+    skipped_calls: int
+    # How many calls make one time, after the first few. 0 leaves that to the worker.
+    batch: int
+    calls: int
+    seconds: float
+    limit_seconds: float
+
+
+@dataclass
 class Calibrate(Request):
     variant: str
+    once: bool = False
 
 
 @dataclass
@@ -59,13 +121,16 @@ class TimeBlock(Request):
     lead_in: int
     generators: list[str]
     seed: int
+    seeds_each_call: bool
 
 
 @dataclass
-class OutputPiece(Request):
+class TimeOnce(Request):
     variant: str
-    leaf: int
-    piece: int
+    variables: dict[str, Any]
+    setups: list[str]
+    stmt: str
+    padding: list[int]
 
 
 @dataclass
@@ -75,6 +140,7 @@ class RunProfiler(Request):
     calls: int
     generators: list[str]
     path: str
+    warms_up: bool
 
 
 @dataclass

@@ -9,6 +9,7 @@ import importlib.util
 import json
 import os
 import re
+import shutil
 import sys
 import traceback
 from typing import Any
@@ -33,7 +34,7 @@ def serve(requests_fd: int, replies_fd: int) -> None:
                 if kind is Start:
                     session, result = _start(Start(**fields)), {}
                 else:
-                    result = getattr(session, method)(kind(**fields))
+                    result = getattr(session if hasattr(session, method) else session.results, method)(kind(**fields))
                 reply = frame({"id": number, "status": "ok", "result": result})
                 if len(reply) > MAX_MESSAGE_BYTES:
                     raise ValueError("the reply is too large to send")
@@ -52,6 +53,8 @@ def _start(request: Start) -> Any:
     if request.import_cpus and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, request.import_cpus)
     _choose_bytecode_cache(request.bytecode_dir)
+    if request.cold_folder:
+        shutil.rmtree(request.cold_folder, ignore_errors=True)
     gc.disable()  # the imports make little garbage, and looking for it takes a fifth of their time
     from .session import Session
 

@@ -4,30 +4,62 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import dataclasses
 import gc
 import importlib
 import itertools
+import multiprocessing
 import os
 import sys
 import time
-from typing import Any
+from typing import Any, Iterator
 
 import numpy
 import torch
 
-from . import facts, outputs, profiles, requests, state
+from . import facts, once, profiles, requests, state
 from .clock import Clock
 from .dynamo import DynamoWatch
-from .inputs import input_digests
+from .footprint import Footprint
+from .imports import ImportWatch
 from .metrics import METRICS
 from .metrics.call import Call
+from .results import Results
 from .state import CaseError
 from .statement import Statement
+from .switches import Settings, read_settings, write_settings
+from .variables import Variables
 
-_SETUP_SEED, _FIRST_CALL_SEED = 0, 1
+_FIRST_CALL_SEED = 1
 _CALIBRATION_NS = 500_000
 _LONG_CALL_NS = 200_000_000
 _FILE_PIECE_BYTES = 1 << 20
+
+
+@dataclasses.dataclass
+class _Spent:
+    """What a piece of the case's code took."""
+
+    seconds: float = 0
+    # The part of it that a process pays only once, or that went into compiling.
+    starting_seconds: float = 0
+    compile_seconds: float | None = None
+    processes: int = 0
+
+
+@dataclasses.dataclass
+class _Prepared:
+    statement: Statement
+    settings: Settings
+    setup: _Spent
+    draws: dict[str, str]
+    first_call: _Spent = dataclasses.field(default_factory=_Spent)
+    generators: set[str] = dataclasses.field(default_factory=set)
+
+    @property
+    def compile_seconds(self) -> float | None:
+        first = None if self.first_call.compile_seconds is None else self.first_call.seconds
+        return sum(filter(None, (self.setup.compile_seconds, first))) or None
 
 
 class Session:
@@ -43,13 +75,11 @@ class Session:
             torch.zeros(1, device="cuda")
         state.pin_to(request.cpus)
         self._device, self._threads, self._cpus = request.device, request.threads, state.current_cpus()
-        self._clock = Clock(request.device, request.cold_l2)
-        self._dynamo = DynamoWatch()
-        self._switches_in_force = self._default_switches = state.read_switches()
-        self._statements: dict[str, tuple[Statement, list[Any]]] = {}
-        self._outputs: dict[str, list[outputs.Leaf]] = {}
-        self._first_calls: dict[str, tuple[int, bool]] = {}
-        self._graphs_before_setup = 0
+        self._clock, self._patience_seconds = Clock(request.device, request.cold_l2), request.patience_seconds
+        self._dynamo, self._footprint, self.results = DynamoWatch(), Footprint(), Results()
+        self._imports = ImportWatch(self._footprint.importing)
+        self._variants: dict[str, _Prepared] = {}
+        self._selected: _Prepared | None = None
         self._padding: list[Any] = []
         self._modules_at_freeze = 0
 
@@ -64,50 +94,74 @@ class Session:
             return False
 
     def prepare(self, request: requests.Prepare) -> dict[str, Any]:
+        self._put_aside()
         if request.new_case:
             self._forget_case()
-        # Shifts where the case's buffers land, so that no lucky alignment lasts through a run.
-        self._padding.extend(numpy.empty(size, numpy.uint8) for size in request.padding)
-        state.write_switches(self._default_switches)
-        self._switches_in_force = []  # unknown, should the setup fail half-way
-        state.seed_generators(_SETUP_SEED)
-        self._graphs_before_setup = self._dynamo.graphs()
-        statement = Statement(request.variant, request.variables, request.setups, request.stmt)
-        self._switches_in_force = state.read_switches()
-        self._statements[request.variant] = statement, self._switches_in_force
+        if not self._footprint.erase() and not request.accepts_leftovers:
+            return {"has_leftovers": True}
+        if request.follows_attributes:
+            self._footprint.watch_for([*request.setups, request.stmt, ascii(list(request.variables.values()))])
+        self._pad(request.padding)
+        state.seed_generators(request.seed)
+        generators = None if request.warm_up_calls else state.generator_states()
+        with self._spending() as setup:
+            statement = Statement(request.variant, request.variables, request.setups, request.stmt)
+        draws = state.draws_since(generators) if generators else {}
+        self._selected = self._variants[request.variant] = _Prepared(statement, {}, setup, draws)
+        calls, warm_up = 0, _Spent()
         if request.warm_up_calls:
-            self._clock.warm_up(statement, request.warm_up_calls)
+            mark = self._clock.heap.mark()
+            with self._clock.undisturbed(), self._spending() as warm_up:
+                statement.repeater(1)()
+            calls = self._clock.warm_up(statement, request.warm_up_calls, self._patience_seconds, mark)
         self._finish_turn()
-        return {}
+        starting = setup.starting_seconds + warm_up.starting_seconds
+        return {"calls": calls, "seconds": setup.seconds, "starting_seconds": starting}
+
+    def keep_inputs(self, request: requests.KeepInputs) -> dict[str, Any]:
+        prepared = self._select(request.variant)
+        return {**self.results.keep_inputs(request.keep_as, Variables(prepared.statement)), "draws": prepared.draws}
 
     def first_call(self, request: requests.FirstCall) -> dict[str, Any]:
-        """The call whose output is compared. It comes first, while the inputs are as the setup made them."""
-        statement = self._select(request.variant)
-        inputs = input_digests(statement)
+        """The call whose result is compared. It comes first, while the inputs are as the setup made them."""
+        prepared = self._select(request.variant)
+        statement, before = prepared.statement, Variables(prepared.statement)
         state.seed_generators(_FIRST_CALL_SEED)
-        started = time.perf_counter_ns()
-        value = statement.call()
-        self._clock.synchronize()
-        nanoseconds = time.perf_counter_ns() - started
+        generators = state.generator_states()
+        with self._spending() as prepared.first_call:
+            value = statement.call()
         self._finish_turn()
-        has_compiled = self._dynamo.graphs() > self._graphs_before_setup
-        self._first_calls[request.variant] = nanoseconds, has_compiled
-        if request.compiled and not has_compiled:
+        draws, spent = state.draws_since(generators), prepared.first_call
+        prepared.generators.update(draws)
+        if request.compiled and prepared.compile_seconds is None:
             raise CaseError("the variant is marked `compiled`, but torch.compile compiled nothing")
+        changes = self.results.keep_changes(request.keep_as, before, Variables(statement))
+        footprint = self._footprint.digest()
         if request.output:
             value = statement.evaluate(request.output, "<output>")
-        after = input_digests(statement)
         return {
-            "inputs": inputs,
-            "changed_inputs": [name for name in inputs if after.get(name) != inputs[name]],
-            **self._keep_output(request.variant, value),
+            **changes,
+            **self.results.keep_output(request.keep_as, value),
             "check_failure": _run_check(statement, request.check, value),
+            "draws": draws,
+            "footprint": footprint,
+            "seconds": spent.seconds,
+            "starting_seconds": spent.starting_seconds,
+            "compile_seconds": prepared.compile_seconds,
+            "processes": prepared.setup.processes + spent.processes,
         }
 
+    def watch(self, request: requests.Watch) -> dict[str, Any]:
+        prepared = self._select(request.variant)
+        generators = state.generator_states()
+        batch, times = self._clock.watch(prepared.statement, request)
+        prepared.generators.update(state.draws_since(generators))
+        self._finish_turn()
+        return {"batch": batch, "nanoseconds": times}
+
     def calibrate(self, request: requests.Calibrate) -> dict[str, Any]:
-        statement = self._select(request.variant)
-        first_ns, has_compiled = self._first_calls[request.variant]
-        before, times = state.generator_states(), []
+        prepared = self._select(request.variant)
+        statement, first, before, times = prepared.statement, prepared.first_call, state.generator_states(), []
 
         def run() -> None:
             started = time.perf_counter_ns()
@@ -115,36 +169,48 @@ class Session:
             self._clock.synchronize()
             times.append(float(time.perf_counter_ns() - started))
 
+        call = Call(run, self._device, prepared.compile_seconds)
+        if request.once:
+            return {"seconds": first.seconds, "metrics": {}, "generators": []}
         with self._clock.undisturbed():
-            metrics = {m.NAME: m.measure(Call(run, self._device, first_ns / 1e9, has_compiled)) for m in METRICS}
+            metrics = {metric.NAME: metric.measure(call) for metric in METRICS}
             if not times:
                 run()
-            generators = [name for name, now in state.generator_states().items() if now != before[name]]
-            is_long = min(first_ns, *times) >= _LONG_CALL_NS
+            generators = sorted({*prepared.generators, *state.draws_since(before)})
+            is_long = min(first.seconds * 1e9, *times) >= _LONG_CALL_NS
             per_call = min(times) if is_long else self._nanoseconds_per_call(statement, generators)
         self._finish_turn()
         return {"seconds": per_call / 1e9, "metrics": metrics, "generators": generators}
 
     def time_block(self, request: requests.TimeBlock) -> dict[str, Any]:
-        statement = self._select(request.variant)
+        statement, clock, generators = self._select(request.variant).statement, self._clock, request.generators
         graphs = self._dynamo.graphs()
-        with self._clock.undisturbed():
+        with clock.undisturbed():
             os.sched_yield()  # lets the supervisor go to sleep now, and not in the middle of the block
+            mark = clock.heap.mark()
             if request.lead_in:  # the other side has just had the caches
-                state.seed_generators(request.seed + request.calls, request.generators)
+                state.seed_generators(request.seed + request.calls, generators)
                 statement.repeater(request.lead_in)()
-            nanoseconds = self._clock.block(statement, request.calls, request.generators, request.seed)
+            nanoseconds = clock.nanoseconds(statement, request.calls, generators, request.seed, request.seeds_each_call)
+            has_grown = clock.heap.has_grown(mark)
         self._finish_turn()
         if self._dynamo.graphs() != graphs:
             raise CaseError("torch.compile recompiled while the case was being timed")
+        return {"nanoseconds": nanoseconds, "has_grown_heap": has_grown}
+
+    def time_once(self, request: requests.TimeOnce) -> dict[str, Any]:
+        if once.needs_bare_interpreter(request.setups, request.stmt):
+            return {"nanoseconds": once.time_in_bare_interpreter(request.variables, request.setups, request.stmt)}
+        self._pad(request.padding)
+        state.seed_generators(0)
+        statement = Statement(request.variant, request.variables, request.setups, request.stmt)
+        with self._clock.undisturbed():
+            nanoseconds = self._clock.nanoseconds(statement, 1, state.GENERATORS, _FIRST_CALL_SEED, False)
+        self._finish_turn()
         return {"nanoseconds": nanoseconds}
 
-    def output_piece(self, request: requests.OutputPiece) -> dict[str, Any]:
-        elements = self._outputs[request.variant][request.leaf].piece(request.piece)
-        return {"dtype": elements.dtype.name, "data": base64.b64encode(elements.tobytes()).decode()}
-
     def run_profiler(self, request: requests.RunProfiler) -> Any:
-        statement = self._select(request.variant)
+        statement = self._select(request.variant).statement
         os.makedirs(os.path.dirname(request.path), exist_ok=True)
 
         def run() -> None:
@@ -154,9 +220,10 @@ class Session:
             self._clock.synchronize()
 
         with self._clock.undisturbed():
-            run()
+            if request.warms_up:
+                run()
             if request.profiler == "torch":
-                return {"entries": profiles.by_operator(run, self._device, request.path)}
+                return {"entries": profiles.by_operator(run, self._device, request.path, request.warms_up)}
             return {"entries": profiles.by_function(run, request.path)}
 
     def list_files(self, request: requests.ListFiles) -> dict[str, Any]:
@@ -172,19 +239,43 @@ class Session:
             os.remove(request.path)
         return {"dtype": "uint8", "data": base64.b64encode(data).decode()}
 
-    def _select(self, variant: str) -> Statement:
-        statement, switches = self._statements[variant]
-        if switches != self._switches_in_force:
-            state.write_switches(switches)
-            self._switches_in_force = switches
-        return statement
+    def _select(self, variant: str) -> _Prepared:
+        """Variants can share a process, so each gets back the switches as it left them."""
+        prepared = self._variants[variant]
+        if prepared is not self._selected:
+            self._put_aside()
+            write_settings(prepared.settings)
+            self._selected = prepared
+        return prepared
+
+    def _put_aside(self) -> None:
+        if self._selected:
+            self._selected.settings, self._selected = read_settings(), None
+
+    def _pad(self, sizes: list[int]) -> None:
+        """Shifts where the case's buffers land, so that no lucky alignment lasts through a run."""
+        self._padding.extend(numpy.empty(size, numpy.uint8) for size in sizes)
+
+    @contextlib.contextmanager
+    def _spending(self) -> Iterator[_Spent]:
+        spent, imports, dynamo, processes = _Spent(), self._imports, self._dynamo, _processes_made()
+        importing, watching, graphs, compiling = imports.seconds, imports.own_seconds, dynamo.graphs(), dynamo.seconds()
+        with imports.watching():
+            started = time.perf_counter()
+            yield spent
+            self._clock.synchronize()
+            spent.seconds = max(time.perf_counter() - started - (imports.own_seconds - watching), 1e-9)
+        if dynamo.graphs() > graphs:
+            spent.compile_seconds = (dynamo.seconds() - compiling) or spent.seconds
+        spent.starting_seconds = min(imports.seconds - importing + (spent.compile_seconds or 0), spent.seconds)
+        spent.processes = _processes_made() - processes - 1
 
     def _nanoseconds_per_call(self, statement: Statement, generators: list[str]) -> float:
-        """By the wall clock, since seeding and flushing take time too."""
+        """By the wall clock, since flushing takes time too."""
 
         def elapsed(calls: int) -> int:
             started = time.perf_counter_ns()
-            self._clock.nanoseconds(statement, calls, generators, calls)
+            self._clock.nanoseconds(statement, calls, generators, calls, False)
             return time.perf_counter_ns() - started
 
         calls = 1
@@ -193,16 +284,6 @@ class Session:
         # The first calls grow the heap, and are several times slower for it.
         again = () if generators or nanoseconds > _LONG_CALL_NS / 10 else (elapsed(calls) for _ in range(4))
         return min([nanoseconds, *again]) / calls
-
-    def _keep_output(self, variant: str, value: Any) -> dict[str, Any]:
-        try:
-            found = [] if value is None else outputs.leaves(value, "output")
-            kept = self._outputs[variant] = list(itertools.islice(found, outputs.MAX_LEAVES + 1))
-            if len(kept) > outputs.MAX_LEAVES:
-                return {"leaves": [], "unreadable": f"it has over {outputs.MAX_LEAVES:,} parts"}
-            return {"leaves": [leaf.describe() for leaf in kept], "unreadable": ""}
-        except Exception as error:
-            return {"leaves": [], "unreadable": f"{type(error).__name__}: {error}"[:300]}
 
     def _finish_turn(self) -> None:
         self._clock.synchronize()
@@ -217,15 +298,19 @@ class Session:
 
     def _forget_case(self) -> None:
         self._dynamo.reset()
-        for statement, _ in self._statements.values():
-            statement.close()
-        self._statements.clear()
-        self._outputs.clear()
+        for prepared in self._variants.values():
+            prepared.statement.close()
+        self._variants.clear()
         self._padding.clear()
         gc.collect()
         if len(sys.modules) != self._modules_at_freeze:
             gc.freeze()  # or each collection would walk all that the imports made
             self._modules_at_freeze = len(sys.modules)
+
+
+def _processes_made() -> int:
+    """`multiprocessing` numbers them, and this one too, which is never started."""
+    return int(multiprocessing.Process().name.rpartition("-")[2])
 
 
 def _run_check(statement: Statement, check: str, value: Any) -> str:

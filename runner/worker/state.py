@@ -1,25 +1,17 @@
-"""Process-wide state that a case can change: random generators, torch's switches and the CPU set."""
+"""The process's random generators and its CPU set."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
+import hashlib
 import os
 import random
-from typing import Any, Callable, Iterable
+from typing import Any, Iterable
 
 import numpy
 import torch
 
 GENERATORS = ("torch", "numpy", "python", "cuda")
-_BACKEND_SWITCHES = (
-    "mkldnn.enabled",
-    "cudnn.enabled",
-    "cudnn.benchmark",
-    "cudnn.deterministic",
-    "cudnn.allow_tf32",
-    "cuda.matmul.allow_tf32",
-)
 
 
 class CaseError(Exception):
@@ -43,42 +35,19 @@ def generator_states() -> dict[str, Any]:
     return {
         "torch": torch.get_rng_state().tolist(),
         "numpy": (legacy[1].tobytes(), *legacy[2:]),
-        "python": random.getstate(),
+        "python": random.getstate()[1],
         "cuda": torch.cuda.get_rng_state().tolist() if torch.cuda.is_initialized() else None,
     }
 
 
-@functools.lru_cache(maxsize=None)
-def _switches() -> list[tuple[Callable[[], Any], Callable[[Any], Any]]]:
-    switches = [
-        (torch.is_grad_enabled, torch.set_grad_enabled),
-        (torch.get_default_dtype, torch.set_default_dtype),
-        (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms),
-        (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
-    ]
-    for path in _BACKEND_SWITCHES:
-        *parents, name = path.split(".")
-        owner = functools.reduce(getattr, parents, torch.backends)
-        switches.append((functools.partial(getattr, owner, name), functools.partial(setattr, owner, name)))
-    return switches
-
-
-def read_switches() -> list[Any]:
-    values = []
-    for read, _ in _switches():
-        try:
-            values.append(read())
-        except (AttributeError, RuntimeError):  # not in this version, or set through a newer interface
-            values.append(None)
-    return values
-
-
-def write_switches(values: list[Any]) -> None:
-    """Variants share a process, so each gets back the switches that its own setup left."""
-    for (read, write), value in zip(_switches(), values):
-        with contextlib.suppress(AttributeError, RuntimeError):
-            if value is not None and read() != value:
-                write(value)
+def draws_since(before: dict[str, Any]) -> dict[str, str]:
+    """For each generator that has moved, a mark of how far. Two builds that drew alike have equal marks."""
+    moved = {name: now for name, now in generator_states().items() if now != before[name]}
+    if "torch" in moved:  # the layout of its state is not the same in all versions, but its next numbers are
+        twin = torch.Generator()
+        twin.set_state(torch.get_rng_state())
+        moved["torch"] = torch.empty(4, dtype=torch.int32, device="cpu").random_(generator=twin).tolist()
+    return {name: hashlib.sha256(repr(now).encode()).hexdigest()[:16] for name, now in moved.items()}
 
 
 def current_cpus() -> list[int]:

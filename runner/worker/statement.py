@@ -14,6 +14,7 @@ import torch
 
 # Repeating the body keeps the loop's own cost near 1 ns a call.
 UNROLL = 10
+MODULE_PREFIX = "_case_"
 _LOOP = """
 def _ab_loop(_ab_unrolled, _ab_single):
     for _ab_ in _ab_unrolled:
@@ -59,13 +60,13 @@ class Statement:
     """One variant of one case, with a namespace of its own."""
 
     def __init__(self, name: str, variables: dict[str, Any], setups: list[str], stmt: str) -> None:
-        self._module = types.ModuleType(f"_case_{name}")
+        self._module = types.ModuleType(MODULE_PREFIX + name)
         sys.modules[self._module.__name__] = self._module  # dataclasses and dynamo look it up
         self.namespace = vars(self._module)
         self.namespace.update({"torch": torch, **variables})
         self._file = f"<stmt of {name}>"
         self.code = _compile(stmt, self._file)
-        self._stmt = stmt
+        self.stmt = stmt
         for position, setup in enumerate(setups):
             self.execute(setup, f"<setup {position} of {name}>")
         scope: dict[str, Any] = {}
@@ -80,7 +81,7 @@ class Statement:
 
     def call(self) -> Any:
         """Runs the statement once, and returns the value of its last line if that is an expression."""
-        module = ast.parse(self._stmt)
+        module = ast.parse(self.stmt)
         last = module.body[-1]
         if not isinstance(last, ast.Expr):
             exec(self.code, self.namespace)

@@ -1,7 +1,7 @@
 """Carries a run folder to its end on this machine: builds what is missing, then measures what is missing."""
 
 from runner.analysis.samples import Samples
-from runner.console import Progress
+from runner.console import Progress, notice
 from runner.environments.backends import Backends
 from runner.environments.choice import timing_runtime
 from runner.environments.provision import as_made, provision_all
@@ -9,19 +9,24 @@ from runner.errors import InputError
 from runner.measure.executor import LiveExecutor
 from runner.measure.launcher import open_launcher
 from runner.measure.schedule import Position, Scheduler
-from runner.model.records import EndRecord
+from runner.model.records import EndRecord, ResumeRecord
 from runner.store import journal
 from runner.store.folder import RunFolder
 from runner.text import count
 
 
-def measure(folder: RunFolder, backends: Backends) -> None:
+def measure(folder: RunFolder, backends: Backends, more_seconds: float | None = None) -> None:
+    """`more_seconds` is a new budget from here on, which also reopens a run that has ended."""
     with journal.appending(folder.journal) as store:
-        if folder.is_finished():
-            return
         samples, cases = Samples(folder.records(), store), len(folder.experiment.cases)
+        if samples.end and samples.is_complete and not (more_seconds and samples.end.reason == "budget"):
+            if more_seconds:
+                notice("Every row is settled, so there is nothing more to measure.")
+            return
         machine, earlier = timing_runtime(backends, folder.experiment.builds).machine(), folder.experiment.machine
-        if samples.builds and earlier and earlier.id != machine.id:
+        if samples.builds and any(
+            other and other.id != machine.id for other in (earlier, *folder.experiment.shard_machines)
+        ):
             cause = f"{folder.path} was measured on another machine, and times from two cannot be mixed."
             raise InputError(cause, "Resume it there, or start a new run here.")
         folder.update(machine=earlier if samples.builds and earlier else machine)
@@ -31,6 +36,8 @@ def measure(folder: RunFolder, backends: Backends) -> None:
         environments = provision_all(folder.experiment.builds, backends, folder.logs)
         if not samples.builds:
             folder.update(builds=list(map(as_made, folder.experiment.builds, environments)))
+        if more_seconds or samples.end:
+            samples.add(ResumeRecord(budget_seconds=more_seconds and samples.spent_seconds + more_seconds))
         with (
             open_launcher(folder.experiment, environments, backends, folder.logs) as launcher,
             Progress(f"Measuring {count(cases, 'case')}") as progress,

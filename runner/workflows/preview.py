@@ -16,7 +16,7 @@ from runner.environments.patch.flags import capabilities_of
 from runner.environments.patch.library import PatchLibrary
 from runner.environments.provision import compiled_sources, environment_key, restore_change
 from runner.errors import listing
-from runner.measure.budget import expected_budget
+from runner.measure.budget import expected_measuring_seconds
 from runner.model.build import Build, Recipe, Source
 from runner.model.experiment import Experiment
 from runner.text import count, duration
@@ -38,9 +38,9 @@ def describe_run(experiment: Experiment, backend: Backend | None) -> str:
     lines += ["", *_describe_builds(builds, seconds)]
     if any(time and b.recompiled for b, time in zip(builds, seconds, strict=True)):
         lines.append("If the compiled code shows that a patch would not be faithful, the run takes the next route.")
-    budget = options.budget_seconds or expected_budget(cases, len(builds))
+    measuring = expected_measuring_seconds(cases, len(builds), options.budget_seconds)
     building = f"about {duration(sum(seconds))} to build" if any(seconds) else "nothing to build"
-    return "\n".join([*lines, f"Expected: {building}, and about {duration(budget)} to measure."])
+    return "\n".join([*lines, f"Expected: {building}, and about {duration(measuring)} to measure."])
 
 
 def _describe_builds(builds: Sequence[Build], seconds: list[float]) -> list[str]:

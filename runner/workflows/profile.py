@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from runner.environments.provision import provision_all
 from runner.environments.replies import Calibration, FirstOutput, Profile
 from runner.errors import ExitCode
 from runner.measure.launcher import Group, SandboxRestarted, WorkerLauncher, open_launcher
+from runner.measure.plan import Block
 from runner.measure.workers import CellFailure, WorkerSet
 from runner.report import profile_table
 from runner.report.profile_table import Cost, SubjectProfile
@@ -23,6 +25,7 @@ from runner.workflows.request import RunRequest
 _SECONDS_PER_SUBJECT = 0.5
 _FEWEST_CALLS, _MOST_CALLS = 3, 200
 _FEWEST_DRAWS = 30
+_UNPROFILED_SECONDS, _MOST_TURNS = 1.5, 15
 _SUFFIXES = {"torch": ".trace.json", "cprofile": ".prof"}
 
 
@@ -44,7 +47,7 @@ def profile(request: RunRequest, profiler: str, axis: str | None, top: int, show
     (out / "profile.txt").write_text("\n\n".join(texts) + "\n", encoding="utf-8")
     (out / "profile.json").write_text(json.dumps({"format": 1, "profiler": profiler, "profiles": data}, indent=1))
     viewer = "Perfetto or chrome://tracing" if profiler == "torch" else "pstats or snakeviz"
-    notice(f"The times include the profiler's own cost. {out} has each side's file, for {viewer}.")
+    notice(f"All but the unprofiled times include the profiler's own cost. {out} has each side's file, for {viewer}.")
     return code
 
 
@@ -53,27 +56,60 @@ def _profile_all(
 ) -> list[SubjectProfile]:
     """Raises CellFailure. Every subject makes the same number of calls, with the same seeds."""
     while True:
-        workers = WorkerSet(launcher, Group.of(subjects[0].case))
-        with contextlib.suppress(SandboxRestarted), contextlib.closing(workers):
-            workers.start(range(len(launcher.builds)))
-            calibrations = [_warm_up(workers, subject) for subject in subjects]
-            generators: list[str] = sorted({name for calibration in calibrations for name in calibration.generators})
-            affordable = int(_SECONDS_PER_SUBJECT / max(calibration.seconds for calibration in calibrations))
-            calls, profiles = max(_FEWEST_DRAWS if generators else _FEWEST_CALLS, min(affordable, _MOST_CALLS)), []
-            for number, (name, case, cell) in enumerate(subjects, 1):
-                inside = f"{launcher.sandboxes[cell.build].scratch}/profile{_SUFFIXES[profiler]}"
-                workers.prepare(case, cell, new_case=True)
-                request = requests.RunProfiler(cell.variant, profiler, calls, generators, inside)
-                found = workers.ask(cell, request, Profile)
-                workers.take_file(cell, inside, file := Path(f"{stem}-{number}-{slug(name)}{_SUFFIXES[profiler]}"))
-                profiles.append(SubjectProfile(name, _per_call(found, calls), file))
+        with contextlib.suppress(SandboxRestarted), contextlib.ExitStack() as stack:
+            # A process for each, so that none runs under what another's setup has left.
+            sets = [stack.enter_context(contextlib.closing(WorkerSet(launcher, Group.of(s.case)))) for s in subjects]
+            calibrations = list(map(_warm_up, sets, subjects))
+            generators = tuple(sorted({name for calibration in calibrations for name in calibration.generators}))
+            slowest = max(calibration.seconds for calibration in calibrations)
+            fewest = _FEWEST_DRAWS if generators else _FEWEST_CALLS
+            calls = max(fewest, min(int(_SECONDS_PER_SUBJECT / slowest), _MOST_CALLS))
+            has_once = any(case.variant(cell.variant).once for _, case, cell in subjects)
+            turns = 3 if has_once else max(1, min(round(_UNPROFILED_SECONDS / (calls * slowest)), _MOST_TURNS))
+            block = Block(calls, 1, generators, seeds_each_call=bool(generators))
+            times = [
+                [_seconds_per_call(*pair, block) for pair in zip(sets, subjects, strict=True)] for _ in range(turns)
+            ]
+            profiles = []
+            for number, (workers, subject) in enumerate(zip(sets, subjects, strict=True)):
+                file = Path(f"{stem}-{number + 1}-{slug(subject.name)}{_SUFFIXES[profiler]}")
+                costs = _profile_one(workers, subject, profiler, block, file)
+                profiles.append(SubjectProfile(subject.name, costs, file, statistics.median(t[number] for t in times)))
             return profiles
 
 
 def _warm_up(workers: WorkerSet, subject: Subject) -> Calibration:
-    workers.prepare(subject.case, subject.cell, new_case=True)
-    workers.ask(subject.cell, requests.FirstCall(subject.cell.variant), FirstOutput)
-    return workers.ask(subject.cell, requests.Calibrate(subject.cell.variant), Calibration)
+    _, case, cell = subject
+    workers.begin(case, [cell], {})
+    workers.prepare(case, cell)
+    workers.ask(cell, requests.FirstCall(cell.variant), FirstOutput)
+    calibration = workers.ask(
+        cell, requests.Calibrate(cell.variant, once := case.variant(cell.variant).once), Calibration
+    )
+    if not once:
+        workers.begin(case, [cell], {})
+        workers.prepare(case, cell, warm_up=2)
+    return calibration
+
+
+def _seconds_per_call(workers: WorkerSet, subject: Subject, block: Block) -> float:
+    _, case, cell = subject
+    if not case.variant(cell.variant).once:
+        return workers.time(cell, block).nanoseconds / block.calls / 1e9
+    workers.begin(case, [cell], {})
+    return workers.time_once(case, cell, ()).nanoseconds / 1e9
+
+
+def _profile_one(workers: WorkerSet, subject: Subject, profiler: str, block: Block, file: Path) -> dict[str, Cost]:
+    _, case, cell = subject
+    inside = f"{workers.launcher.sandboxes[cell.build].scratch}/profile{_SUFFIXES[profiler]}"
+    calls = 1 if (once := case.variant(cell.variant).once) else block.calls
+    workers.begin(case, [cell], {})
+    workers.prepare(case, cell)
+    request = requests.RunProfiler(cell.variant, profiler, calls, [*block.generators], inside, warms_up=not once)
+    found = workers.ask(cell, request, Profile)
+    workers.take_file(cell, inside, file)
+    return _per_call(found, calls)
 
 
 def _per_call(profile: Profile, calls: int) -> dict[str, Cost]:

@@ -15,7 +15,7 @@ from runner.environments.backends import Backends
 from runner.errors import ExitCode, InputError, RunnerError
 from runner.report import terminal
 from runner.services.github import GitHub
-from runner.store.folder import BISECTION, RunFolder, refuse_occupied
+from runner.store.folder import BISECTION, SHARDS, RunFolder, refuse_occupied
 from runner.store.merge import check_shards, merge_into
 from runner.workflows import comment, slurm
 from runner.workflows.bisect.command import resume_bisection
@@ -47,10 +47,15 @@ def start(request: RunRequest, show: Show) -> Outcome:
     return _finish(folder, backends, show)
 
 
-def resume(path: Path, show: Show) -> ExitCode:
+def resume(path: Path, more_seconds: float | None, show: Show) -> ExitCode:
     if (path / BISECTION).exists():
+        if more_seconds:
+            raise InputError("--budget is not for resuming a bisection.", "Leave it out, or start a new one with it.")
         return resume_bisection(path, show)
-    return _finish(RunFolder.open(path), Backends(), show).exit_code
+    if (folder := RunFolder.open(path)).experiment.slurm and more_seconds:
+        remedy = f"Resume each folder in {folder.path / SHARDS} on the node that measured it, and `runner merge` them."
+        raise InputError("--budget cannot extend a run that Slurm has measured.", remedy)
+    return _finish(folder, Backends(), show, more_seconds).exit_code
 
 
 def merge(paths: Sequence[Path], out: Path, show: Show) -> Outcome:
@@ -60,9 +65,12 @@ def merge(paths: Sequence[Path], out: Path, show: Show) -> Outcome:
     return _conclude(folder, publish(folder), show)
 
 
-def _finish(folder: RunFolder, backends: Backends, show: Show) -> Outcome:
+def _finish(folder: RunFolder, backends: Backends, show: Show, more_seconds: float | None = None) -> Outcome:
     try:
-        (slurm.measure_on_slurm if folder.experiment.slurm else measure)(folder, backends)
+        if folder.experiment.slurm:
+            slurm.measure_on_slurm(folder, backends)
+        else:
+            measure(folder, backends, more_seconds)
     except InputError:
         raise
     except (KeyboardInterrupt, RunnerError, OSError):

@@ -45,16 +45,16 @@ def backend_for_jobs(wanted: str, cpus: tuple[int, ...]) -> str:
 
 def measure_on_slurm(folder: RunFolder, backends: Backends) -> None:
     with journal.appending(folder.journal):  # held so that no second runner submits the same shards
-        if folder.is_finished():
+        if folder.is_whole():
             return
         shards = _shard_folders(folder, backends)
         for submission in range(_MOST_SUBMISSIONS):
-            if not (waiting := [shard for shard in shards if not shard.is_finished()]):
+            if not (waiting := [shard for shard in shards if not shard.is_whole()]):
                 break
             if submission:
                 notice(f"{count(len(waiting), 'shard')} stopped early and will be resumed.")
             _run_array(folder, waiting, total=len(shards))
-        if waiting := [shard for shard in shards if not shard.is_finished()]:
+        if waiting := [shard for shard in shards if not shard.is_whole()]:
             cause = f"Shard {waiting[0].path.name} did not finish in {_MOST_SUBMISSIONS} jobs: {_last_words(folder)}"
             raise EngineError(cause, f"The jobs' output is in {folder.logs / 'slurm'}.")
         merge_into(folder, check_shards([RunFolder.open(shard.path) for shard in shards]))
@@ -132,7 +132,7 @@ def run_shard(path: str, cache: str) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores it, which would hold up a cancel
     folder, backends = RunFolder.open(Path(path)), Backends()
     earlier, here = folder.experiment.machine, timing_runtime(backends, folder.experiment.builds).machine()
-    if earlier and earlier.id != here.id and not folder.is_finished():
+    if earlier and earlier.id != here.id and not folder.is_whole():
         notice("This shard began on another node. Times from two cannot be mixed, so it starts anew.")
         shutil.copy(folder.journal, folder.journal.with_name(f"samples-{earlier.id}.jsonl"))
         folder.journal.write_bytes(b"")

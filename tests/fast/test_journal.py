@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.errors import InputError
-from runner.model.records import Blocks, Cell, FailureRecord, VisitRecord
+from runner.model.records import Blocks, Cell, DamagedLine, FailureRecord, VisitRecord
 from runner.store import journal
 
 CELLS = st.builds(Cell, st.integers(0, 3), st.text(max_size=5))
@@ -37,11 +37,10 @@ def test_a_journal_cut_anywhere_keeps_its_whole_records_and_can_be_added_to(reco
         assert list(journal.read_journal(path)) == [*whole, LATER]
 
 
-def test_a_damaged_line_costs_only_itself_and_is_named(tmp_path, capsys):
+def test_a_damaged_line_costs_only_itself_and_is_named(tmp_path):
     line = LATER.model_dump_json().encode() + b"\n"
     (tmp_path / "j").write_bytes(line + b"\0\0\xff\n" + line)
-    assert list(journal.read_journal(tmp_path / "j")) == [LATER, LATER]
-    assert "j:2 is damaged" in capsys.readouterr().err
+    assert list(journal.read_journal(tmp_path / "j")) == [LATER, DamagedLine(number=2), LATER]
 
 
 def test_two_runners_cannot_write_one_journal(tmp_path):

@@ -2,7 +2,6 @@ import itertools
 
 import pytest
 
-from runner.analysis.verdict import judge
 from runner.model.records import Cell
 from support.simulation import Noise, numbered_cases, simulate
 
@@ -15,7 +14,7 @@ def entry_of(samples, number):
 
 
 def verdicts(samples, count):
-    return [judge(samples[case].round_values(BASE, HEAD), 3, count).verdict for case in CASES[:count]]
+    return [samples[case].judge((BASE, HEAD), 3, count).verdict for case in CASES[:count]]
 
 
 def test_a_clear_row_stops_early_and_the_time_goes_to_the_undecided_one():
@@ -28,19 +27,20 @@ def test_a_clear_row_stops_early_and_the_time_goes_to_the_undecided_one():
 @pytest.mark.parametrize("budget", [1, 8, 30])
 def test_the_budget_is_a_cap_and_what_is_left_is_inconclusive(budget):
     samples, machine = simulate(numbered_cases(20, budget_seconds=budget), lambda case, cell: 1e-4, Noise(offset=0.2))
-    assert machine.clock <= max(budget * 1.05, 2)  # a process takes 2 s to start
+    starts = 2 * (1 + samples.last_round)  # 2 s for the first pass, and for each round
+    assert 0.85 * budget < samples.spent_seconds <= budget * 1.05
+    assert machine.clock - starts == pytest.approx(samples.spent_seconds, abs=0.2)
     assert samples.end.reason == "budget"
     assert set(verdicts(samples, 20)) == {"inconclusive"}
 
 
 def test_the_default_budget_is_extended_only_while_many_rows_are_undecided():
     cases = numbered_cases(40)
-    one_on_the_threshold, quiet = simulate(
-        cases, lambda case, cell: 1e-4 / (1 if case.position else 1.029) ** cell.build
-    )
+    one_on_the_threshold, _ = simulate(cases, lambda case, cell: 1e-4 / (1 if case.position else 1.029) ** cell.build)
     undecided, noisy = simulate(cases, lambda case, cell: 1e-4, Noise(offset=0.3))
-    assert one_on_the_threshold.end.budget_seconds == 160 >= quiet.clock
-    assert 310 < noisy.clock <= undecided.end.budget_seconds + 1 == 321
+    assert one_on_the_threshold.end.budget_seconds == 115 >= one_on_the_threshold.spent_seconds
+    assert 210 < undecided.spent_seconds <= undecided.end.budget_seconds + 1 == 231
+    assert noisy.clock < 330
 
 
 def test_short_calls_come_in_long_blocks_and_long_calls_are_few():
@@ -89,7 +89,7 @@ def test_a_cell_that_fails_late_keeps_the_other_sides_time_and_sinks_no_other_ca
 
 def test_a_second_sitting_keeps_the_samples_and_starts_a_round_of_its_own():
     cases = numbered_cases(3)
-    samples, _ = simulate(numbered_cases(3, budget_seconds=8), lambda case, cell: 1e-4)
+    samples, _ = simulate(numbered_cases(3, budget_seconds=0.2), lambda case, cell: 1e-4)
     before, last_round = list(entry_of(samples, 0).visits), samples.last_round
     simulate(cases, lambda case, cell: 1e-4, samples=samples)
     assert entry_of(samples, 0).visits[: len(before)] == before

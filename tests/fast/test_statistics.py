@@ -37,7 +37,7 @@ def judgements(noise, speedup, seed, changed=math.inf):
 def judged(experiment, samples):
     threshold, in_doubt = experiment.options.threshold_percent, samples.comparisons_in_doubt(experiment)
     pairs = ((case, pair) for case in experiment.cases for pair in experiment.judged_pairs(case))
-    return [judge(samples[case].round_values(*pair), threshold, in_doubt) for case, pair in pairs]
+    return [samples[case].judge(pair, threshold, in_doubt) for case, pair in pairs]
 
 
 def runs_with_a_false_alarm(noise):

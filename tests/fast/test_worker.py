@@ -10,6 +10,7 @@ from runner.environments.backends import Backends
 from runner.environments.base import Environment
 from runner.measure.first_pass import probe_case
 from runner.measure.launcher import Group, open_launcher
+from runner.measure.plan import Block
 from runner.measure.workers import CellFailure, WorkerSet
 from runner.model.records import Cell
 from runner.worker import requests
@@ -27,7 +28,7 @@ def start(miniature, tmp_path):
         environments = [Environment(sys.executable)] * 2
         launcher = stack.enter_context(open_launcher(experiment, environments, Backends(), tmp_path))
         workers = stack.enter_context(contextlib.closing(WorkerSet(launcher, Group.of(experiment.cases[0]))))
-        workers.start([0, 1])
+        workers.begin(experiment.cases[0], [BASE, HEAD], {})
         return workers, experiment.cases[0]
 
     with contextlib.ExitStack() as stack:
@@ -36,8 +37,8 @@ def start(miniature, tmp_path):
 
 def test_a_block_makes_exactly_its_calls_and_times_only_those(start):
     workers, case = start("calls.append(time.sleep(0.002))", more="output: len(calls)")
-    workers.prepare(case, BASE, new_case=True)
-    assert workers.time(BASE, 23, 4, [], 0) >= 23 * 2_000_000
+    workers.prepare(case, BASE)
+    assert workers.time(BASE, Block(23, 4)).nanoseconds >= 23 * 2_000_000
     first = workers.ask(BASE, requests.FirstCall("torch", check="assert len(calls) == 28, calls"), replies.FirstOutput)
     assert first.check_failure == ""
 
@@ -46,9 +47,8 @@ def test_an_error_is_answered_and_a_repeated_one_keeps_its_process(start):
     workers, case = start("x", setup="raise ValueError(os.getpid())")
     causes = []
     for _ in range(3):
-        workers.start([0])
         with pytest.raises(CellFailure, match="ValueError") as failure:
-            workers.prepare(case, BASE, new_case=True)
+            workers.prepare(case, BASE)
         causes.append(failure.value.cause)
     assert causes[0] != causes[1] == causes[2]
 
@@ -63,7 +63,7 @@ def test_only_a_request_reaches_the_session(start):
 
 def test_a_file_comes_back_whole_and_is_then_gone(start, tmp_path):
     workers, case = start("x", setup="os.mkdir('out'); open('out/a', 'wb').write(bytes(range(256)) * 9000)")
-    workers.prepare(case, BASE, new_case=True)
+    workers.prepare(case, BASE)
     assert workers.ask(BASE, requests.ListFiles("out"), replies.FileNames).names == ["a"]
     workers.take_file(BASE, "out/a", tmp_path / "a")
     assert (tmp_path / "a").read_bytes() == bytes(range(256)) * 9000
@@ -76,7 +76,31 @@ def test_a_file_comes_back_whole_and_is_then_gone(start, tmp_path):
         ("x + 1", "", "match", ""),
         ("x + (os.environ['HEAD'] == '1')", "", "differ", "largest error 1, in 4 of 4 values"),
         ("x + 1", "x += head", "unchecked", "different inputs (x)"),
-        ("x + random.random() + int(os.environ['HEAD'])", "", "unchecked", "two builds need not draw alike"),
+        ("x + random.random() + int(os.environ['HEAD'])", "", "differ", "largest error 1"),
+        ("x + [random.random() for _ in range(1 + head)][-1]", "", "unchecked", "drew differently"),
+        ("numpy.ones(4 + head) * [random.random() for _ in range(1 + head)][-1]", "", "differ", "shape"),
+        ("x * (random.random() if not head else numpy.nan)", "", "differ", "NaN"),
+        ("x * 0 if head else x", "x += 1e-12 * head", "differ", "largest error 1"),
+        ("x * 0 if new else x", "new = bool(head)", "differ", "largest error 1"),
+        ("x * 0 if head else x + os.urandom(1)[0] * 1e-6", "", "differ", "largest error 1"),
+        ("time.perf_counter_ns(), x * head", "", "differ", "output[1]"),
+        ("y * 2", "y = numpy.random.rand(8)[4 * head :][:4]", "match", "given the base's inputs (y)"),
+        ("y * (2 + head)", "y = numpy.random.rand(8)[4 * head :][:4]", "differ", "largest error"),
+        ("y * 2", "y = numpy.random.default_rng().random(4)", "match", "given the base's inputs (y)"),
+        ("x * y", "y = [random.random() for _ in range(1 + head)][-1]", "unchecked", "RandomState(0)"),
+        ("numpy.add(x, head, out=y)", "y = numpy.frombuffer(bytearray(os.urandom(32)))", "differ", "largest error 1"),
+        ("x[0] += head", "", "differ", "x: largest error 1, in 1 of 4"),
+        ("_y[0] += head; x", "_y = x.copy()", "match", "changes its input (_y)"),
+        (
+            "box.step()",
+            "box = type('B', (), {'step': lambda b: b._y.fill(head)})(); box._y = x + 1",
+            "differ",
+            "box._y",
+        ),
+        ("calls.append(head); x", "", "match", "changes its input (calls)"),
+        ("nest(x + head, 3000)", "nest = lambda y, n: [y := [y] for _ in range(n)][-1]", "differ", "largest error 1"),
+        ("loop", "loop = [x]; loop.append(loop)", "match", ""),
+        ("[x] * (20_000 if head else 2)", "", "differ", "only one side's output can be read"),
         ("time.perf_counter_ns()", "", "unchecked", "does not repeat its own output"),
         ("x * (time.perf_counter_ns() if os.environ['HEAD'] == '1' else 1)", "", "differ", "largest error"),
         ("numpy.add(x, 1, out=x)", "", "match", "changes its input (x)"),

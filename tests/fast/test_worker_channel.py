@@ -29,7 +29,7 @@ def ask(tmp_path, action, timeout=60):
         HostRuntime().sandbox(Environment(sys.executable), files, [], "cpu") as sandbox,
         contextlib.closing(Worker(sandbox, ".", {}, [], WorkerLog(tmp_path / "log"))) as worker,
     ):
-        return worker.ask(TimeBlock("torch", 1, 0, [], 0), Timing, timeout)
+        return worker.ask(TimeBlock("torch", 1, 0, [], 0, False), Timing, timeout)
 
 
 def test_a_proper_reply_gets_through_a_flood_of_output(tmp_path):

@@ -3,11 +3,15 @@
 import contextlib
 import math
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from runner.analysis.samples import Samples
 from runner.cases.expand import expand
 from runner.cases.matrix_file.grid import read_grid
+from runner.environments.replies import Prepared, Timing, Watched
+from runner.measure.plan import Block
+from runner.measure.rhythm import Rhythm, find_rhythm
 from runner.measure.schedule import Scheduler
 from runner.measure.workers import CellFailure
 from runner.model.build import Build
@@ -37,14 +41,34 @@ class Noise:
     bad_probe: float = 1
 
 
+@dataclass(frozen=True)
+class Work:
+    """A statement with more to it than one time."""
+
+    # From the number of a call since the setup, and a generator for its draws, to its seconds.
+    call: Callable
+    setup_seconds: float = 0.002
+    compile_seconds: float = 0
+    draws: bool = False
+    changes_state: bool = False
+    # Whether the first pass looks for its period, or leaves that to the rounds.
+    is_watched: bool = True
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: str
+    after_seconds: float = 0
+
+
 class SimulatedMachine:
-    """`truth(case, cell)` gives a call's seconds, or the text of its failure."""
+    """`truth(case, cell)` gives a call's seconds, a Work, a Failure, or the text of one."""
 
     def __init__(self, truth, noise, seed, differing=lambda case: ""):
-        self.clock = 0.0
-        self.blocks = []
+        self.clock = self.starting_seconds = 0.0
+        self.blocks, self.calls_by_visit, self.timed_calls = [], [], []
         self._truth, self._noise, self._differing, self._random = truth, noise, differing, random.Random(seed)
-        self._running, self._offsets, self._case = set(), {}, None
+        self._running, self._offsets, self._case, self._calls = set(), {}, None, {}
         self._burst = (0.0, 0.0)
 
     def now(self):
@@ -52,29 +76,52 @@ class SimulatedMachine:
 
     @contextlib.contextmanager
     def timing(self, group):
-        self._running, self._offsets = set(), {}
+        self._running, self._offsets, self.starting_seconds = set(), {}, 0.0
         yield self
 
     @contextlib.contextmanager
     def probing(self, group):
         with self.timing(group):
-            yield self, self._probe
+            yield self._probe
 
-    def start(self, builds):
-        self.clock += 2.0 * bool(set(builds) - self._running)
-        self._running |= set(builds)
+    def begin(self, case, cells, footprints):
+        builds = {cell.build for cell in cells}
+        self._wait(2.0 * bool(builds - self._running or any(case.variant(cell.variant).once for cell in cells)))
+        self._running, self._case, self._calls = self._running | builds, case, {}
+        self.calls_by_visit.append(self._calls)
 
-    def prepare(self, case, cell, new_case, padding, warm_up):
-        self._case = case
-        self.clock += 0.002 + warm_up * self._seconds(case, cell)
+    def prepare(self, case, cell, padding=(), warm_up=0):
+        work = self._work(cell)
+        self._calls[cell] = 0
+        self._wait(work.compile_seconds)
+        self.clock += work.setup_seconds + self._run(cell, warm_up, 0)
+        return Prepared(calls=warm_up)
 
-    def time(self, cell, calls, lead_in, generators, seed):
+    def time(self, cell, block):
         noise, draw = self._noise, self._random
         if (self._case.position, cell) not in self._offsets:
             is_slow = draw.random() < noise.slow_processes
             self._offsets[self._case.position, cell] = draw.gauss(0, noise.offset) + 0.04 * is_slow
-        factor = self._offsets[self._case.position, cell] + draw.gauss(0, noise.block)
-        factor += noise.drift * (math.sin(self.clock / 7) + math.sin(self.clock * 3))
+        factor = math.exp(self._offsets[self._case.position, cell] + self._disturbance())
+        untimed = self._run(cell, block.lead_in, -block.seed)
+        self.timed_calls.append((cell, range(self._calls[cell], self._calls[cell] + block.calls)))
+        seconds = self._run(cell, block.calls, block.seed)
+        self.clock += (untimed + seconds) * factor + 0.0004
+        self.blocks.append((self._case.position, cell, block.calls, block.seed))
+        cold = seconds / block.calls * noise.cold_start / (1 + 2 * block.lead_in)
+        return Timing(nanoseconds=max(1, round((seconds + cold) * factor * 1e9)))
+
+    def time_once(self, case, cell, padding):
+        self.prepare(case, cell)
+        return self.time(cell, Block(1, 0))
+
+    def _wait(self, seconds):
+        self.clock += seconds
+        self.starting_seconds += seconds
+
+    def _disturbance(self):
+        noise, draw = self._noise, self._random
+        factor = draw.gauss(0, noise.block) + noise.drift * (math.sin(self.clock / 7) + math.sin(self.clock * 3))
         if noise.heavy_tails and draw.random() < 0.1:
             factor += min(draw.paretovariate(1.2) * 0.1, 4)
         if noise.bursts:
@@ -82,28 +129,58 @@ class SimulatedMachine:
                 begin = self.clock + draw.uniform(0.01, 0.5)
                 self._burst = begin, begin + draw.uniform(0.005, 0.3)
             factor += draw.uniform(0, 1) * (self.clock > self._burst[0])
-        per_call = self._seconds(self._case, cell) * math.exp(factor)
-        self.clock += per_call * (calls + lead_in) + 0.0004
-        self.blocks.append((self._case.position, cell, calls, seed))
-        return max(1, round(per_call * (calls + noise.cold_start / (1 + 2 * lead_in)) * 1e9))
+        return factor
 
-    def _seconds(self, case, cell):
-        seconds = self._truth(case, cell)
-        if isinstance(seconds, str):
-            raise CellFailure(cell, seconds)
-        return seconds
+    def _known(self, cell):
+        truth = self._truth(self._case, cell)
+        if isinstance(truth, str | Failure):
+            failure = Failure(truth) if isinstance(truth, str) else truth
+            self.clock += failure.after_seconds
+            raise CellFailure(cell, failure.cause)
+        return truth
+
+    def _work(self, cell):
+        truth = self._known(cell)
+        return truth if isinstance(truth, Work) else Work(lambda number, draw: truth, is_watched=False)
+
+    def _run(self, cell, calls, seed):
+        truth, first = self._known(cell), self._calls[cell]
+        self._calls[cell] += calls
+        if not isinstance(truth, Work):
+            return truth * calls
+        draw = random.Random(seed) if truth.draws else self._random
+        return sum(truth.call(number, draw) for number in range(first, first + calls))
+
+    def _watch(self, cell, calls=1100):
+        self._calls[cell], times = 1, []
+        for _ in range(calls):
+            times.append(self._run(cell, 1, 0) * math.exp(self._disturbance()))
+            self.clock += times[-1]
+        return Watched(batch=1, nanoseconds=[max(1, round(seconds * 1e9)) for seconds in times])
+
+    def _probe_cell(self, cell):
+        work, rhythm = self._work(cell), Rhythm()
+        self.prepare(self._case, cell)
+        if work.is_watched:
+            rhythm = find_rhythm(self._watch(cell), lambda batch, calls: self._watch(cell, calls))
+        seconds = self._run(cell, 99, 0) / 99 if work.draws else self._run(cell, 3, 0) / 3
+        self.clock += 3 * seconds
+        return CellProbe(
+            cell=cell,
+            seconds=(rhythm.seconds or seconds) * self._noise.bad_probe**cell.build,
+            setup_seconds=work.setup_seconds,
+            generators=("torch",) * work.draws,
+            changes_state=work.changes_state or rhythm.has_trend,
+            period=rhythm.period,
+            span=rhythm.span,
+            settling_calls=rhythm.settling_calls,
+            peak_bytes=4096,
+        )
 
     def _probe(self, case, cells):
-        probes = [
-            CellProbe(
-                cell=c,
-                seconds=self._seconds(case, c) * self._noise.bad_probe**c.build,
-                setup_seconds=0.002,
-                peak_bytes=4096,
-            )
-            for c in cells
-        ]
-        self.clock += sum(3 * probe.seconds + 0.005 for probe in probes)
+        self.begin(case, cells, {})
+        self.calls_by_visit.pop()
+        probes = list(map(self._probe_cell, cells))
         note = self._differing(case)
         checks = [
             OutputCheck(base=base, head=head, result="differ" if note else "match", note=note, max_error=case.position)
@@ -148,6 +225,7 @@ def facts_of(build, **changes):
         "debug": False,
         "config": CONFIG,
         "python": "3.11.2",
+        "libc": "glibc 2.36",
         "packages": {"pillow": "10.0.0"},
         "distributions": {"torch": build.torch, "pillow": "10.0.0", "sympy": "1.13.1"},
         "file_hashes": {},

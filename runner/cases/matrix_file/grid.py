@@ -69,7 +69,7 @@ def _files(keys: MatrixKeys, read_file: FileReader) -> dict[str, bytes]:
 def _variants(keys: MatrixKeys, root: Mapping, shared_code: str) -> tuple[Variant, ...]:
     if keys.variants and "stmt" in root.entries:
         raise root.keys["stmt"].error("a matrix has `stmt` or `variants`, not both.")
-    inherited = keys.model_dump(include={"stmt", "check", "output", "compiled"})
+    inherited = keys.model_dump(include={"stmt", "check", "output", "compiled", "once"})
     variants = []
     for name, own in (keys.variants or {SOLE_VARIANT: VariantKeys.model_construct()}).items():
         variant = Variant(name=name, **{**inherited, **own.model_dump(exclude_unset=True, exclude={"when"})})
@@ -86,11 +86,13 @@ def _variants(keys: MatrixKeys, root: Mapping, shared_code: str) -> tuple[Varian
 
 
 def _usual_pairs(variants: tuple[Variant, ...]) -> tuple[VariantPair, ...]:
-    subjects = [variant.name for variant in variants if not variant.reference]
-    return (
-        *(VariantPair(base=subjects[0], head=other) for other in subjects[1:]),
-        *(VariantPair(base=v.name, head=subject) for v in variants if v.reference for subject in subjects),
-    )
+    """A first call is not set against a later one."""
+    pairs = []
+    for alike in ([variant for variant in variants if variant.once == once] for once in (False, True)):
+        subjects = [variant.name for variant in alike if not variant.reference]
+        pairs += [VariantPair(base=subjects[0], head=other) for other in subjects[1:]]
+        pairs += [VariantPair(base=v.name, head=subject) for v in alike if v.reference for subject in subjects]
+    return tuple(pairs)
 
 
 def _chosen_pairs(keys: MatrixKeys, root: Mapping, variants: tuple[Variant, ...]) -> tuple[VariantPair, ...]:
@@ -103,5 +105,9 @@ def _chosen_pairs(keys: MatrixKeys, root: Mapping, variants: tuple[Variant, ...]
         for side in (base, head):
             if side.text not in names:
                 raise side.error(f"`compare` names the unknown variant '{side.text}'.", suggest(side.text, names))
+        if len({variant.once for variant in variants if variant.name in (base.text, head.text)}) > 1:
+            raise node.error(
+                "a variant with `once` cannot be compared with one without.", "Give it to both or neither."
+            )
         pairs[base.text, head.text] = VariantPair(base=base.text, head=head.text, check_outputs=entry.check_outputs)
     return tuple(pairs.values())

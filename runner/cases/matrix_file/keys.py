@@ -31,6 +31,7 @@ class _Statement(_Keys):
     output: Code = Field("", description="An expression to take as the output instead.")
     check: Code = Field("", description="Runs once in each build, with the result in `output`.")
     compiled: Flag = Field(False, description="Whether the statement must go through torch.compile.")
+    once: Flag = Field(False, description="Whether the statement runs only once in each fresh process.")
     requires: Many[Required] = Field([], description="Packages to install.")
 
 

@@ -2,7 +2,7 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const PAGE = 300, PLOT_WIDTH = 260, PLOT_HEIGHT = 20, MOST_CHOICES = 200;
 const SIGNS = { slower: "▼ ", faster: "▲ ", same: "= ", failed: "✖ " };
-const VERDICTS = ["failed", "slower", "faster", "inconclusive", "same", "reference", "none"];
+const VERDICTS = ["failed", "slower", "faster", "not measured", "inconclusive", "same", "reference", "none"];
 const state = { pairing: data.pairings[0], filters: new Map(), column: "Verdict", ascending: true, shown: PAGE };
 
 // Text only ever enters the page as text nodes, never as markup.
@@ -55,10 +55,10 @@ function samplesRow(row, scale) {
 function tableRow(row, scale) {
   const figures = row.texts.map((text) => element("td", { class: "number" }, text));
   const verdict = row.verdict === "none" ? "–" : (SIGNS[row.verdict] ?? "") + row.verdict;
-  const line = element("tr", { class: `row ${row.verdict}`, tabindex: 0 },
+  const line = element("tr", { class: `row ${row.verdict.replace(" ", "-")}`, tabindex: 0 },
     element("td", {}, element("code", {}, row.label)), ...figures.slice(0, 4),
     element("td", {}, estimatePlot(row, scale)),
-    element("td", { class: "verdict" }, verdict + (row.differs ? ", outputs differ" : "")), ...figures.slice(4));
+    element("td", { class: "verdict" }, [verdict, ...row.flaws].join(", ")), ...figures.slice(4));
   let open = null;
   line.onclick = () => {
     open?.remove();

@@ -1,5 +1,7 @@
 """What a metric gets to look at."""
 
+from __future__ import annotations
+
 from typing import Callable, NamedTuple
 
 
@@ -7,5 +9,5 @@ class Call(NamedTuple):
     # Runs the statement once more.
     run: Callable[[], None]
     device: str
-    first_seconds: float
-    first_has_compiled: bool
+    # What compiling took, in the setup and the first call. None if nothing was compiled.
+    compile_seconds: float | None

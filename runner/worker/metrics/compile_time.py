@@ -1,4 +1,4 @@
-"""The time of the first call, where it went through `torch.compile`."""
+"""The time that `torch.compile` took in the setup, and that of a first call which compiled."""
 
 from __future__ import annotations
 
@@ -8,4 +8,4 @@ NAME, TITLE, UNIT = "compile_seconds", "Compile time", "seconds"
 
 
 def measure(call: Call) -> float | None:
-    return call.first_seconds if call.first_has_compiled else None
+    return call.compile_seconds

@@ -1,0 +1,68 @@
+"""What a reader must know about one row's times, beyond its verdict."""
+
+from collections.abc import Iterator, Sequence
+
+from runner.analysis.rounds import Rounds
+from runner.analysis.verdict import Judgement
+from runner.model.matrix import Variant
+from runner.model.records import CellProbe
+from runner.text import call_time, count
+
+# A first call and a setup are seen once, and may have to read a library from the disk.
+_ONE_OFF_FACTOR = 4
+_LEAST_FIRST_CALL_SECONDS, _LEAST_SETUP_SECONDS = 0.1, 0.4
+
+
+def of_cell(probe: CellProbe | None, threads: int) -> Iterator[str]:
+    if probe and probe.period:
+        yield f"a slow call comes back about every {count(probe.period, 'call')}, and the time is the average with it"
+    if probe and probe.processes:
+        yield (
+            f"it starts processes, such as DataLoader workers, which share its {count(threads, 'CPU')} "
+            "and are stopped between its blocks; --threads gives it more CPUs"
+        )
+
+
+def of_row(
+    names: Sequence[str],
+    probes: Sequence[CellProbe | None],
+    threads: int,
+    judgement: Judgement,
+    rounds: Rounds,
+    variant: Variant,
+) -> Iterator[str]:
+    own = [list(of_cell(probe, threads)) for probe in probes]
+    yield from (note for note in own[0] if note in own[1])
+    for name, notes, others in zip(names, own, own[::-1], strict=True):
+        yield from (f"on {name}, {note}" for note in notes if note not in others)
+    if judgement.is_withheld:
+        yield (
+            "some calls were far slower than the rest, by enough to change the verdict; "
+            "the machine's stalls could not be told from a recurring cost, so there is none"
+        )
+    base, head = probes
+    if not (base and head):
+        return
+    if rounds.counts_every_block and not any(probe.period or probe.generators for probe in (base, head)):
+        yield "slow calls come back in every round, so the speed-up is that of the total times"
+    if base.cell.build != head.cell.build and not variant.reference:
+        yield from _one_off_costs(names, base, head, variant)
+
+
+def _one_off_costs(names: Sequence[str], base: CellProbe, head: CellProbe, variant: Variant) -> Iterator[str]:
+    def told(what: str, one: float, other: float, remedy: str) -> str:
+        return f"{what} took {call_time(one)} on {names[0]} and {call_time(other)} on {names[1]}, seen once; {remedy}"
+
+    if not variant.once and base.first_seconds and head.first_seconds:
+        # A call that is slower every time is slower the first time too.
+        extra = [max(base.first_seconds - base.seconds, 0), max(head.first_seconds - head.seconds, 0)]
+        usual = (base, head)[extra.index(max(extra))].seconds
+        if _stand_apart(extra, max(_LEAST_FIRST_CALL_SECONDS, _ONE_OFF_FACTOR * usual)):
+            yield told("the first call", base.first_seconds, head.first_seconds, "`once: true` measures that")
+    setups = [base.first_setup_seconds or 0, head.first_setup_seconds or 0]
+    if _stand_apart(setups, _LEAST_SETUP_SECONDS):
+        yield told("the setup", setups[0], setups[1], "as a `stmt` with `once: true` it would be measured")
+
+
+def _stand_apart(seconds: Sequence[float], least: float) -> bool:
+    return max(seconds) > _ONE_OFF_FACTOR * min(seconds) and max(seconds) - min(seconds) > least

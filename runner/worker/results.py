@@ -1,0 +1,72 @@
+"""Keeps outputs, inputs and changed data under keys of the host's choice, until the host has compared them."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import itertools
+from typing import Any
+
+import numpy
+
+from . import outputs, requests
+from .variables import Variables
+
+
+class Results:
+    def __init__(self) -> None:
+        self._leaves: dict[str, list[outputs.Leaf]] = {}
+        self._after_call: dict[str, Variables] = {}
+
+    def forget(self, request: requests.Forget) -> dict[str, Any]:
+        self._leaves.clear()
+        self._after_call.clear()
+        return {}
+
+    def keep_output(self, key: str, value: Any) -> dict[str, Any]:
+        try:
+            found = [] if value is None else outputs.leaves(value, "output")
+            kept = self._leaves[key] = list(itertools.islice(found, outputs.MAX_LEAVES + 1))
+            if len(kept) > outputs.MAX_LEAVES:
+                return {"leaves": [], "unreadable": f"it has over {outputs.MAX_LEAVES:,} parts"}
+            return {"leaves": [leaf.describe() for leaf in kept], "unreadable": ""}
+        except Exception as error:
+            return {"leaves": [], "unreadable": f"{type(error).__name__}: {error}"[:300]}
+
+    def keep_changes(self, key: str, before: Variables, after: Variables) -> dict[str, Any]:
+        """A name that the statement has made is a temporary, and no change."""
+        self._after_call[key] = after
+        names = [name for name, digest in before.digests.items() if after.digests.get(name) != digest]
+        changed = [
+            variable
+            for path, variable in after.arrays.items()
+            if variable.name in names and (path not in before.arrays or before.arrays[path][2] != variable.description)
+        ]
+        results = [variable for variable in changed if variable.is_result]
+        return {
+            "changed_inputs": [name[:200] for name in names[:100]],
+            "changed": [variable.leaf.path for variable in results],
+            "trained": [v.leaf.path for v in results if v.is_parameter and v.leaf.kind == "tensor"],
+            "unwatched": [name[:200] for name in dict.fromkeys(after.left_out) if name in after.reachable][:100],
+        }
+
+    def keep_inputs(self, key: str, variables: Variables) -> dict[str, Any]:
+        kept = [variable for variable in variables.arrays.values() if variable.description["pieces"]]
+        self._leaves[key] = [variable.leaf for variable in kept]
+        return {"leaves": [variable.description for variable in kept]}
+
+    def describe_changes(self, request: requests.DescribeChanges) -> dict[str, Any]:
+        arrays = self._after_call[request.key].arrays
+        kept = [arrays[path] for path in request.paths if path in arrays]
+        self._leaves[request.keep_as] = [variable.leaf for variable in kept]
+        return {"leaves": [variable.description for variable in kept]}
+
+    def read_piece(self, request: requests.ReadPiece) -> dict[str, Any]:
+        elements = self._leaves[request.key][request.leaf].piece(request.piece)
+        return {"dtype": elements.dtype.name, "data": base64.b64encode(elements.tobytes()).decode()}
+
+    def write_piece(self, request: requests.WritePiece) -> dict[str, Any]:
+        elements = numpy.frombuffer(base64.b64decode(request.data), request.dtype).copy()
+        with contextlib.suppress(Exception):  # read-only; the host finds out whether that matters
+            self._leaves[request.key][request.leaf].overwrite(request.piece, elements)
+        return {}

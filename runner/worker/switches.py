@@ -1,0 +1,100 @@
+"""Process-wide settings that no Python variable shows, and that have to be asked for."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+import sys
+import warnings
+from typing import Any, Callable, Dict, NamedTuple
+
+import numpy
+import torch
+
+Settings = Dict[str, Any]
+
+# torch's getters are found by their names, so that those of later releases are found too.
+_GETTER = re.compile(
+    r"_?(get|is)_\w*(enabled|allow|benchmark|determin|precision|preferred|qengine|_sdp|autocast_\w+_dtype|optimize)\w*"
+    r"|_jit_(?!set_|pass_|nvfuser_)\w+_enabled|_jit_can_fuse_on_\w+|_len_torch_\w+_stack|_get_default_device"
+)
+_SDP_GETTER = re.compile(r"_get_(\w+)_sdp_enabled")
+_HOOK_REGISTRIES = ("torch.nn.modules.module", "torch.optim.optimizer")
+_PRECISION_OWNERS = ("", "cuda.matmul", "cudnn", "cudnn.conv", "cudnn.rnn", "mkldnn", "mkldnn.matmul", "mkldnn.conv")
+
+
+class _Switch(NamedTuple):
+    read: Callable[[], Any]
+    # None where a change cannot be taken back.
+    write: Callable[[Any], Any] | None = None
+
+
+@functools.lru_cache(maxsize=None)
+def _switches() -> dict[str, _Switch]:
+    natives = vars(torch._C) if hasattr(torch, "_C") else {}
+    switches = {name: _Switch(natives[name], _setter(name, natives)) for name in natives if _GETTER.fullmatch(name)}
+    for path in _PRECISION_OWNERS:
+        switches[f"{path}.fp32_precision"] = _Switch(functools.partial(_backend_attribute, f"{path}.fp32_precision"))
+    switches.update(
+        default_dtype=_Switch(torch.get_default_dtype, torch.set_default_dtype),
+        flush_denormal=_Switch(lambda: sys.float_info.min / 2 == 0, lambda on: torch.set_flush_denormal(on)),
+        numpy_errors=_Switch(numpy.geterr, lambda errors: numpy.seterr(**errors)),
+        working_folder=_Switch(os.getcwd, os.chdir),
+        global_hooks=_Switch(_count_global_hooks),
+        saved_tensor_hooks=_Switch(_has_saved_tensor_hooks),
+    )
+    readings = _read(switches)
+    # What fails at the start needs an argument, or is not in this version. A new object each time is no setting.
+    return {name: switches[name] for name, value in _read(switches).items() if readings[name] == value is not None}
+
+
+def _setter(getter: str, natives: dict[str, Any]) -> Callable[[Any], Any] | None:
+    plain = re.sub(r"^_?(get|is)_", "", getter)
+    names = [f"_set_{plain}", f"set_{plain}", getter.replace("_jit_", "_jit_set_")]
+    if sdp := _SDP_GETTER.fullmatch(getter):
+        names.append(f"_set_sdp_use_{sdp[1]}")
+    return next((natives[name] for name in names if name in natives and name != getter), None)
+
+
+def _backend_attribute(path: str) -> Any:
+    return functools.reduce(getattr, filter(None, path.split(".")), torch.backends)
+
+
+def _count_global_hooks() -> int:
+    modules = (vars(sys.modules[name]) for name in _HOOK_REGISTRIES if name in sys.modules)
+    registries = (value for module in modules for name, value in module.items() if name.startswith("_global_"))
+    return sum(len(registry) for registry in registries if isinstance(registry, dict))
+
+
+def _has_saved_tensor_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def _read(switches: dict[str, _Switch]) -> Settings:
+    settings = dict.fromkeys(switches)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for name, switch in switches.items():
+            with contextlib.suppress(Exception):  # some refuse once a newer interface has been used
+                settings[name] = switch.read()
+    return settings
+
+
+def read_settings() -> Settings:
+    return _read(_switches())
+
+
+def write_settings(wanted: Settings) -> bool:
+    """False if some could not be put back."""
+    now = read_settings()
+    if now == wanted:
+        return True
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for name, switch in _switches().items():
+            if switch.write and now[name] != wanted[name]:
+                with contextlib.suppress(Exception):
+                    switch.write(wanted[name])
+    return read_settings() == wanted

@@ -1,0 +1,127 @@
+"""Statements whose calls are not all alike, on a simulated machine whose stalls look just like their slow calls."""
+
+import collections
+
+import pytest
+
+from runner.analysis.compare import compare
+from runner.model.records import Cell
+from support.simulation import Noise, Work, numbered_cases, simulate
+
+BASE, HEAD = Cell(0, "torch"), Cell(1, "torch")
+CASE = numbered_cases(1)
+NOISES = {"quiet": Noise(), "stalls": Noise(drift=0.1, bursts=True, heavy_tails=True)}
+SEEDS = range(12)
+
+
+def rows_for(base, head, noise=NOISES["quiet"]):
+    runs = (simulate(CASE, lambda case, cell: (base, head)[cell.build], noise, seed)[0] for seed in SEEDS)
+    return [compare(CASE, samples).rows[0] for samples in runs]
+
+
+def every(period, usual, slow, phase=0, **more):
+    return Work(lambda number, draw: slow if (number + phase) % period == 0 else usual, **more)
+
+
+@pytest.mark.parametrize("noise", NOISES.values(), ids=NOISES)
+@pytest.mark.parametrize(
+    ("period", "usual", "slow", "phase"),
+    [
+        (2, 0.8, 1.8, 0),
+        (2, 0.8, 1.8, 1),
+        (3, 0.5, 3, 2),
+        (5, 1, 10, 0),
+        (32, 0.8, 20, 7),
+        (100, 1, 30, 1),
+        (250, 1, 99, 0),
+    ],
+)
+def test_a_cost_on_every_nth_call_is_averaged_in(period, usual, slow, phase, noise):
+    average = (usual * (period - 1) + slow) / period
+    rows = rows_for(1e-3, every(period, usual / 1000, slow / 1000, phase), noise)
+    assert {row.verdict for row in rows} <= {"slower", "inconclusive"}
+    assert sum(row.verdict == "slower" for row in rows) >= (12 if noise is NOISES["quiet"] else 9)
+    assert sum(row.low <= 1 / average <= row.high for row in rows) >= 10
+    assert all(f"about every {period} calls" in row.timing_note for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("period", "usual", "slow"), [(2, 0.8, 1.8), (4, 0.8, 3), (5, 1, 10), (10, 1, 10), (16, 0.9, 9)]
+)
+@pytest.mark.parametrize("phase", [0, 1])
+def test_the_rounds_alone_never_give_a_wrong_verdict_on_a_period(period, usual, slow, phase):
+    rows = rows_for(1e-3, every(period, usual / 1000, slow / 1000, phase, is_watched=False))
+    assert {row.verdict for row in rows} == {"slower"}
+    assert all("come back in every round" in row.timing_note for row in rows if period > 2)
+
+
+def test_every_call_is_as_likely_to_be_timed():
+    timed = collections.Counter()
+    for seed in range(5):
+        _, machine = simulate(CASE, lambda case, cell: 1e-3, Noise(offset=0.2), seed)
+        timed.update(number % 4 for cell, numbers in machine.timed_calls if cell == HEAD for number in numbers)
+    assert max(timed.values()) < 1.1 * min(timed[rest] for rest in range(4))
+
+
+def test_equal_periods_out_of_phase_are_the_same_at_their_average():
+    rows = rows_for(every(8, 1e-3, 9e-3, 0), every(8, 1e-3, 9e-3, 3))
+    assert {row.verdict for row in rows} == {"same"}
+    assert [row.base_seconds for row in rows] == [pytest.approx(2e-3, rel=0.02)] * len(rows)
+
+
+def test_a_cost_that_is_paid_once_is_not_averaged_in():
+    rows = rows_for(1e-3, Work(lambda number, draw: 0.5 if number in (2, 25) else 1e-3))
+    assert {row.verdict for row in rows} == {"same"}
+
+
+def test_a_recurring_cost_is_found_beside_a_larger_one_that_is_paid_once():
+    rows = rows_for(1e-3, Work(lambda number, draw: 0.5 if number == 3 else 0.021 if number % 20 == 0 else 1e-3))
+    assert [row.speedup for row in rows] == [pytest.approx(0.5, rel=0.03)] * len(rows)
+
+
+def test_slow_calls_at_no_fixed_place_count_or_withhold_the_verdict():
+    """The head is 1.4 times as slow on average, and its usual call is faster."""
+    rows = rows_for(1e-3, Work(lambda number, draw: 0.0908 if draw.random() < 1 / 150 else 0.8e-3))
+    assert sum(row.verdict in ("faster", "same") for row in rows) == 0
+    assert sum(row.verdict == "slower" and row.low <= 1 / 1.4 <= row.high for row in rows) >= 8
+
+
+def test_a_verdict_that_hangs_on_a_few_slow_blocks_is_withheld_with_the_reason():
+    samples, _ = simulate(CASE, lambda case, cell: 1e-3)
+    for _, blocks in samples[CASE.cases[0]].visits[:3:2]:
+        blocks[HEAD][0] *= 50
+    samples[CASE.cases[0]].known_rounds.clear()
+    (row,) = compare(CASE, samples).rows
+    assert (row.verdict, row.low < 0.9) == ("inconclusive", True)
+    assert "stalls could not be told from a recurring cost" in row.timing_note
+
+
+def test_stalls_give_no_period():
+    even = Work(lambda number, draw: 1e-3)
+    rows = rows_for(even, even, Noise(drift=0.1, bursts=True))
+    assert [(row.verdict, row.timing_note) for row in rows] == [("same", None)] * len(rows)
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "same"), (1.5, "slower")])
+def test_a_random_statement_is_compared_on_the_same_draws(factor, verdict):
+    def pipeline(slow):
+        return Work(lambda number, draw: slow if draw.random() < 0.1 else 1e-5, draws=True)
+
+    rows = rows_for(pipeline(0.01), pipeline(0.01 * factor))
+    assert {row.verdict for row in rows} == {verdict}
+
+
+def test_a_side_that_draws_is_timed_like_one_that_does_not():
+    sides = Work(lambda number, draw: 1e-5), Work(lambda number, draw: 4e-5, draws=True)
+    _, machine = simulate(CASE, lambda case, cell: sides[cell.build])
+    assert all(one[2:] == other[2:] for one, other in zip(machine.blocks[::2], machine.blocks[1::2], strict=True))
+
+
+@pytest.mark.parametrize("is_seen", [True, False])
+def test_a_statement_that_grows_gets_equal_calls(is_seen):
+    def growing(passes):
+        return Work(lambda number, draw: passes * (1 + number) * 1e-7, changes_state=is_seen)
+
+    samples, machine = simulate(CASE, lambda case, cell: growing((4, 1)[cell.build]))
+    assert all(calls[BASE] == calls[HEAD] for calls in machine.calls_by_visit)
+    assert compare(CASE, samples).rows[0].speedup == pytest.approx(4, rel=0.02)
