@@ -14,6 +14,7 @@ from runner.builds.catalog import DoesNotFit
 from runner.builds.platform import Platform
 from runner.console import notice
 from runner.errors import ServiceError
+from runner.leases import holding
 from runner.model.frozen import content_key
 from runner.scratch import cache_dir, scratch_dir, write_atomically
 from runner.services import network
@@ -69,7 +70,7 @@ def _compile(requirements: list[str], index: str, preferred: dict[str, str], pla
 
 def _renew(memo: Path, requirements: list[str], index: str, preferred: dict[str, str], platform: Platform) -> None:
     target = [f"--python-platform={platform.architecture}-manylinux_2_36"] if platform.linux_architecture else []
-    with scratch_dir() as folder:
+    with holding("uv"), scratch_dir() as folder:
         # uv takes what the output file holds as its preferences.
         (folder / "lock").write_text("".join(f"{name}=={version}\n" for name, version in preferred.items()))
         (folder / "needs").write_text("\n".join(requirements))

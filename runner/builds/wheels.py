@@ -18,6 +18,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from runner.console import Progress
 from runner.errors import BuildError, InputError, RunnerError, ServiceError
+from runner.leases import hold
 from runner.model.build import WheelFile
 from runner.model.frozen import content_key
 from runner.scratch import cache_dir, exclusive, scratch_dir
@@ -45,6 +46,7 @@ def keep(path: Path, key: str) -> Path:
 
 
 def fetch(wheel: WheelFile) -> Path:
+    hold(wheel.key)
     with exclusive(wheel.key, wheel.filename):
         if path := cached_wheel(wheel.key):
             return path
@@ -90,6 +92,7 @@ def adopt(location: str) -> WheelFile:
             memo = cache_dir("indexes") / f"{content_key(without_credentials(location), stamp)}.wheel"
             if any(stamp[:2]) and memo.exists():
                 known = WheelFile.model_validate_json(memo.read_bytes())
+                hold(known.key)
                 if cached_wheel(known.key):
                     return known
             path = scratch / "download" / (PurePosixPath(unquote(urlsplit(location).path)).name or "wheel")
@@ -114,6 +117,7 @@ def _adopt_file(path: Path, scratch: Path) -> WheelFile:
                 shutil.copyfileobj(packed, unpacked)
     metadata(path, InputError)
     wheel = WheelFile(filename=path.name, sha256=sha256(path))
+    hold(wheel.key)
     if not cached_wheel(wheel.key):
         keep(path if path.parent == scratch else Path(shutil.copy(path, scratch)), wheel.key)
     return wheel

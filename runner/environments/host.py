@@ -42,5 +42,8 @@ def require_nvidia_driver() -> None:
 
 
 def folder_bytes(folder: Path) -> int:
-    files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    return sum(file.lstat().st_size for file in files)
+    total = 0
+    for file in (Path(parent, name) for parent, _, names in os.walk(folder) for name in names):
+        with contextlib.suppress(FileNotFoundError):  # a run is at work in there
+            total += file.lstat().st_size
+    return total

@@ -17,6 +17,7 @@ from runner.environments.patch.library import PatchLibrary, tool_version
 from runner.environments.patch.step import write_step
 from runner.environments.steps import Installable, write_steps
 from runner.errors import BuildError
+from runner.leases import hold
 from runner.model.build import Build, Package, Recipe, Source, WheelFile
 from runner.model.experiment import role_names
 from runner.model.frozen import content_key
@@ -33,8 +34,11 @@ def provision_all(builds: Sequence[Build], backends: Backends, logs: Path) -> li
 def provision(build: Build, backend: Backend, log_path: Path | None = None) -> Environment:
     if build.recipe is None:
         return backend.runtime.existing(build.target)
-    if not backend.cache.has(key := environment_key(build.recipe, backend)):
+    hold(key := environment_key(build.recipe, backend))
+    if not backend.cache.has(key):
         restore_change(build)
+    if log_path is None:
+        hold("logs")
     return _environment(build.recipe, build.name, backend, log_path or cache_dir("logs") / f"{key}.log")
 
 
@@ -76,7 +80,7 @@ def missing_keys(recipe: Recipe | None, backend: Backend) -> list[str]:
 
 
 def _environment(recipe: Recipe, name: str, backend: Backend, log_path: Path) -> Environment:
-    key = environment_key(recipe, backend)
+    hold(key := environment_key(recipe, backend))
     with exclusive(key, f"the build of {name}"):
         is_new = not (backend.cache.has(key) or ((shared := backend.shared) and shared.pull_build(key)))
         if is_new:
@@ -114,7 +118,7 @@ def _installable(package: Package | None, recipe: Recipe, name: str, backend: Ba
 
 
 def compiled_wheel(source: Source, recipe: Recipe, name: str, backend: Backend, log_path: Path) -> Path:
-    key = compiled_key(recipe, source, backend.builder.system_of(recipe))
+    hold(key := compiled_key(recipe, source, backend.builder.system_of(recipe)))
     what = f"{source.project} at {source.commit[:10]}"
     with exclusive(key, f"the compile of {what}"), scratch_dir() as scratch:
         if wheel := wheels.cached_wheel(key):

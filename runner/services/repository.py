@@ -9,6 +9,7 @@ from pathlib import Path
 
 from runner.console import Progress, notice
 from runner.errors import InputError
+from runner.leases import hold
 from runner.model.frozen import content_key
 from runner.scratch import cache_dir, exclusive, scratch_dir
 from runner.services import network
@@ -91,6 +92,14 @@ class Repository:
                     return commit
         return self.resolve("HEAD")
 
+    def is_side_branch(self, name: str) -> bool:
+        """Whether it names a branch other than main, as against a tag or a commit."""
+        if name.rpartition("/")[2] in (*_MAIN_BRANCHES, "HEAD") or re.search("[~^]", name) or _is_sha(name):
+            return False
+        refs = [name] if name.startswith("refs/") else [f"refs/heads/{name}", f"refs/remotes/{name}"]
+        is_local = self._checkout and any(_lookup(self._checkout, ref) for ref in refs)
+        return not name.startswith("refs/tags/") and bool(is_local or self.list_refs(*refs))
+
     def list_refs(self, *patterns: str) -> dict[str, str]:
         """From each matching ref to its commit, without fetching it."""
         refs = {}
@@ -165,6 +174,7 @@ class Repository:
 
     @cached_property
     def _clone(self) -> Path:
+        hold(self._name)
         path = cache_dir("repositories") / self._name
         with exclusive(f"clone-{self._name}", self.location), scratch_dir() as scratch:
             if not path.exists():

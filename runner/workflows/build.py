@@ -5,6 +5,7 @@ from typing import Any
 from runner.environments.backends import CONTAINERS, HOST, Backends
 from runner.environments.provision import as_made, compiled_sources, compiled_wheel, provision
 from runner.errors import InputError
+from runner.leases import hold
 from runner.measure.launcher import Group, open_launcher
 from runner.model.build import Build, WheelFile
 from runner.scratch import cache_dir
@@ -23,6 +24,7 @@ def build_ahead(request: RunRequest, dry_run: bool, push: str | None) -> dict[st
     (build,) = pinned_builds(request, backends, will_measure_here=False)
     backend = backends[build.backend]
     shared, environment = backend.registry(push) if push and backend.registry else None, provision(build, backend)
+    hold("logs")
     # On the CPU even for a CUDA build: the machine that compiles often has no GPU.
     experiment = RunRequest(sources={"stmt": "pass"}).experiment([build])
     with open_launcher(experiment, [environment], backends, cache_dir("logs")) as launcher:

@@ -3,15 +3,16 @@
 import contextlib
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from runner.console import notice
 from runner.environments.backends import BACKENDS, Backends
-from runner.environments.base import CacheEntry
+from runner.environments.base import Cache, CacheEntry
 from runner.environments.host import folder_bytes
 from runner.errors import EngineError, InputError, suggest
+from runner.leases import if_unused
 from runner.scratch import cache_dir
 
 # Folders of the cache that are one entry each.
@@ -41,13 +42,31 @@ def prune(keys: Sequence[str], unused_seconds: float | None, dry_run: bool) -> I
     for key in set(keys) - {entry.key for entry in entries}:
         raise InputError(f"The cache has no entry '{key}'.", suggest(key, (entry.key for entry in entries)))
     for entry, remove in entries.items():
-        if (entry.key in keys or not keys) and (not unused_seconds or time.time() - entry.last_used > unused_seconds):
-            try:
-                if not dry_run:
-                    remove()
-                yield entry
-            except EngineError as error:  # a running container holds it
-                notice(f"{entry.key} is kept. {error.cause}")
+        is_old = not unused_seconds or time.time() - entry.last_used > unused_seconds
+        if (entry.key in keys or not keys) and is_old and _removed(entry.key, (lambda: None) if dry_run else remove):
+            yield entry
+
+
+def remove_builds(keys: Collection[str], cache: Cache) -> set[str]:
+    """The environments and wheels with these keys. Returns the keys that are in use, and so stay."""
+    removals: dict[str, Callable[[], None]] = {
+        key: partial(shutil.rmtree, path, True) for key in keys if (path := cache_dir("wheels") / key).exists()
+    }
+    removals |= {entry.key: partial(cache.remove, entry) for entry in cache.entries() if entry.key in keys}
+    return {key for key, remove in removals.items() if not _removed(key, remove)}
+
+
+def _removed(key: str, remove: Callable[[], None]) -> bool:
+    with if_unused(key) as is_free:
+        if not is_free:
+            notice(f"{key} is kept, since a run is using it.")
+            return False
+        try:
+            remove()
+        except EngineError as error:  # a running container holds it
+            notice(f"{key} is kept. {error.cause}")
+            return False
+    return True
 
 
 def _folders() -> Iterator[tuple[CacheEntry, Path]]:

@@ -2,9 +2,12 @@ import json
 import os
 import resource
 import subprocess
+from pathlib import Path
+
+import pytest
 
 from support import needs
-from support.command import finish, report_of, runner, start, write
+from support.command import finish, report_of, runner, start, wait_for, write
 from support.miniature import costing, kernel
 
 
@@ -29,6 +32,46 @@ def test_two_runs_make_one_build_and_the_cache_lists_and_prunes_it(upstream, emp
     assert entry["key"] in cached()
     runner("cache", "prune", "--all")
     assert (cached(), foreign.read_text()) == ({}, "mine")
+
+
+def test_removing_a_build_frees_its_own_torch_and_no_other_download(upstream, empty_cache, monkeypatch):
+    def downloads():
+        return sorted(path.name.split("-")[0] for path in empty_cache.glob("uv/archive-*/*/*.dist-info"))
+
+    monkeypatch.delenv("UV_CACHE_DIR")
+    for version in ("2.8.0", "2.9.0"):
+        upstream.release(version)
+    builds = (("2.8.0",), ("2.9.0",), ("2.9.0", "--with=six"))
+    keys = [json.loads(runner("build", *words, "--json").out)["key"] for words in builds]
+    before = downloads()
+    runner("cache", "prune", keys[2])
+    assert downloads() == before
+    runner("cache", "prune", keys[0])
+    before.remove("torch")
+    assert (downloads(), {"numpy", "torch"} <= set(before)) == (before, True)
+    for version, is_cached in (("2.8.0", False), ("2.9.0", True)):
+        assert json.loads(runner("build", version, "--json").out)["from_cache"] == is_cached
+
+
+@pytest.mark.parametrize("by_its_interpreter", [False, True])
+def test_a_build_is_kept_while_a_run_uses_it(upstream, tmp_path, by_its_interpreter):
+    upstream.nightly("2026-12-01")
+    pins = json.loads(runner("build", "nightly", "--matrix=work.yaml", "--json").out)
+    began, go_on = tmp_path / "began", tmp_path / "go-on"
+    setup = f"import os, time\nopen('{began}', 'w').close()\nwhile not os.path.exists('{go_on}'): time.sleep(0.05)"
+    build = f"python:{pins['environment']}" if by_its_interpreter else "nightly"
+    process = start("run", "--build", build, "--setup", setup, "--stmt=torch.work()", "--out=run")
+    try:
+        wait_for(began.exists)
+        for words in (("--all", "--dry-run"), (pins["key"],), ("--all",)):
+            pruned = runner("cache", "prune", *words)
+            assert f"{pins['key']} is kept, since a run is using it" in pruned.err
+            assert (pins["key"] in pruned.out, Path(pins["environment"]).exists()) == (False, True)
+    finally:
+        go_on.touch()
+    finish(process)
+    assert report_of("run")["times"][0]["seconds"]
+    assert f"Removed {pins['key']}" in runner("cache", "prune", pins["key"]).out
 
 
 def test_auto_says_in_one_line_why_it_uses_the_host(upstream):

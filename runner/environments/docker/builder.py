@@ -17,6 +17,7 @@ from runner.environments.docker.cache import CCACHE_VOLUME, image_name, mark_use
 from runner.environments.docker.container import CONFINED, ROOT, Container, copy_files_out, tar_of
 from runner.environments.docker.engine import LABEL
 from runner.environments.log import BuildLog
+from runner.leases import hold
 from runner.model.build import Recipe
 from runner.services import network
 from runner.settings import asset_dir, setting
@@ -82,6 +83,7 @@ class ImageBuilder:
         return patching.run_job(self.api, environment.reference, folder, compilers, log)
 
     def compile(self, builder: Environment, source: Path, flags: dict[str, str], output: Path, log: BuildLog) -> int:
+        hold(CCACHE_VOLUME)
         with engine.engine_errors("making the ccache volume"):
             self.api.create_volume(CCACHE_VOLUME, labels={engine.LABEL: "ccache"})
         mark_used(CCACHE_VOLUME)

@@ -12,6 +12,7 @@ from runner.environments.docker.cache import REPOSITORY, image_name, mark_used
 from runner.environments.docker.container import NOBODY, OFFLINE, PYTHON, ROOT, Container, copy_files_out, tar_of
 from runner.environments.docker.engine import LABEL, OWNER_LABEL, engine_errors, stream_error
 from runner.environments.log import BuildLog
+from runner.leases import hold
 from runner.scratch import exclusive
 
 _JOB, _COMPILERS, _STEP = "/tmp/job", "/opt/compilers", "/opt/torch-ab/overlay"
@@ -29,7 +30,7 @@ def run_job(api: Any, image: str, folder: Path, compilers: Path | None, log: Bui
 
 def _compiler_volume(api: Any, image: str, compilers: Path, log: BuildLog) -> str:
     """One copy serves every wheel of that GCC. No stranger's file is there while it can be written to."""
-    name = f"{LABEL}-{compilers.name}"
+    hold(name := f"{LABEL}-{compilers.name}")
     with exclusive(name, "the compiler's volume"):
         with engine_errors("making the compiler's volume"):
             api.create_volume(name, labels={LABEL: "compiler"})

@@ -14,9 +14,11 @@ from docker.types import DeviceRequest
 from runner.environments import host
 from runner.environments.base import Environment, Process, Sandbox
 from runner.environments.docker import engine
+from runner.environments.docker.cache import REPOSITORY
 from runner.environments.docker.container import NOBODY, OFFLINE, PYTHON, Container, tar_of
 from runner.environments.docker.engine import CPUS_LABEL, OWNER_LABEL
 from runner.errors import EngineError
+from runner.leases import hold
 from runner.model.experiment import Machine
 from runner.model.frozen import content_key
 from runner.scratch import is_from_this_host
@@ -63,7 +65,11 @@ class ContainerRuntime:
     def existing(self, target: str) -> Environment:
         if not engine.inspect_image(self.api, target):
             engine.pull(self.api, target)
-        return Environment((engine.inspect_image(self.api, target) or {}).get("Id", target))
+        image = engine.inspect_image(self.api, target) or {}
+        for repository, _, key in (name.rpartition(":") for name in image.get("RepoTags") or ()):
+            if repository == REPOSITORY:
+                hold(key)
+        return Environment(image.get("Id", target))
 
     @contextlib.contextmanager
     def sandbox(

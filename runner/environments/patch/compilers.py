@@ -6,6 +6,7 @@ from pathlib import Path
 
 from runner.console import Progress
 from runner.errors import ServiceError
+from runner.leases import hold
 from runner.scratch import cache_dir, exclusive, scratch_dir
 from runner.settings import setting
 from runner.text import one_line, without_credentials
@@ -24,6 +25,7 @@ def folder_of(version: str) -> Path:
 def fetch_gcc(version: str) -> Path:
     """`version` is MAJOR.MINOR. Where that is not to be had, the newest of that major version."""
     folder = folder_of(version)
+    hold(folder.name)
     with exclusive(folder.name, f"GCC {version}"):
         if not folder.exists():
             with Progress(f"Fetching GCC {version}, which built the wheel"), scratch_dir() as scratch:

@@ -16,6 +16,7 @@ from runner.environments.patch.flags import WheelFacts, capabilities_of, flags_b
 from runner.environments.patch.headers import write_headers
 from runner.environments.patch.objects import PlannedObject, plan_objects
 from runner.errors import BuildError
+from runner.leases import hold
 from runner.model.build import Recipe
 from runner.model.frozen import content_key
 from runner.scratch import cache_dir, exclusive, link_or_copy, scratch_dir, write_atomically
@@ -59,6 +60,7 @@ class PatchLibrary:
 
     def write(self, folder: Path, builder: Environment) -> None:
         """The library, and beside it what its loader needs."""
+        hold("patches")
         if not self._facts.exists():
             self._describe_wheel(builder)
         if not self.wheel.has_library:

@@ -17,6 +17,7 @@ from runner.environments.steps import STEPS
 from runner.environments.venv.cache import READY, whole_or_absent
 from runner.environments.venv.runtime import environment_without_secrets
 from runner.errors import BuildError
+from runner.leases import hold, holding
 from runner.model.build import Recipe
 from runner.scratch import cache_dir, link_or_copy, scratch_dir, write_atomically
 from runner.services import network
@@ -35,7 +36,7 @@ class VenvBuilder:
             raise BuildError("This build needs a C++ compiler on the host.", "Install g++, or use --backend docker.")
 
     def install(self, key: str, recipe: Recipe, summary: str, steps: Path, log: BuildLog) -> None:
-        with whole_or_absent(key, summary) as folder:
+        with holding("uv"), whole_or_absent(key, summary) as folder:
             installer = [sys.executable, str(steps / "tools/install.py"), "--uv", find_uv_bin(), str(folder)]
             for step in STEPS:
                 if _run_logged([*installer, str(steps / step)], steps, network.uv_environment(recipe.index), log):
@@ -57,6 +58,7 @@ class VenvBuilder:
         return _run_logged(command, folder, {**env, "LC_ALL": "C", "TMPDIR": str(folder)}, log)
 
     def compile(self, builder: Environment, source: Path, flags: dict[str, str], output: Path, log: BuildLog) -> int:
+        hold("ccache")
         env = {"CCACHE_DIR": str(cache_dir("ccache")), **environment_without_secrets(isolated=True), **flags}
         env["PATH"] = f"{Path(builder.reference).parent}{os.pathsep}{env.get('PATH', '')}"
         with scratch_dir() as work:

@@ -11,6 +11,7 @@ from pathlib import Path
 from runner.environments import host
 from runner.environments.base import CHANNEL, LOG, Environment, Process, Sandbox
 from runner.errors import BuildError, InputError
+from runner.leases import hold
 from runner.model.frozen import content_key
 from runner.scratch import cache_dir, scratch_dir
 
@@ -30,6 +31,8 @@ class HostRuntime:
         return set()
 
     def existing(self, target: str) -> Environment:
+        if (folder := Path(target).parent.parent.resolve()).parent == cache_dir("environments"):
+            hold(folder.name)
         if not os.access(target, os.X_OK):
             raise InputError(f"The interpreter {target} is gone.", "Put it back, or start a new run.")
         return Environment(target, can_change=True)
@@ -38,6 +41,7 @@ class HostRuntime:
     def sandbox(
         self, environment: Environment, files: dict[str, bytes], cpus: Sequence[int], device: str
     ) -> Iterator[Sandbox]:
+        hold("bytecode")
         with scratch_dir() as folder:
             for name, content in files.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
