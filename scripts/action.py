@@ -5,10 +5,12 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import traceback
 from pathlib import Path
 
 _RUNNER = (sys.executable, "-I", "-m", "runner")  # -I, or a `runner` folder in the checkout would be imported
 _LARGEST_SUMMARY_BYTES = 1 << 20
+_BAD_INPUT, _INFRASTRUCTURE = 2, 3
 
 
 def append(variable: str, content: bytes) -> None:
@@ -25,15 +27,27 @@ def main() -> int:
         words += shlex.split(_input("options"))
     except ValueError as error:
         print(f"Error: `options` cannot be read: {error}.", file=sys.stderr)
-        return 2
+        append("GITHUB_OUTPUT", f"exit-code={_BAD_INPUT}\n".encode())
+        return _BAD_INPUT
     code = subprocess.run([*_RUNNER, "ab", *words, f"--out={folder}"], check=False).returncode
+    has_report = (folder / "speedup.md").exists()
+    if code < 0 or (code == 1 and not has_report):  # it was killed, or Python could not even start it
+        code = _INFRASTRUCTURE
     append("GITHUB_OUTPUT", f"exit-code={code}\n".encode())
-    if (folder / "speedup.md").exists():
+    if has_report:
+        _summarize(folder)
+    return code
+
+
+def _summarize(folder: Path) -> None:
+    """The run's own exit code stands, whatever becomes of its summary."""
+    try:
         summary = (folder / "speedup.md").read_bytes()
         if len(summary) > _LARGEST_SUMMARY_BYTES:
             summary = subprocess.check_output([*_RUNNER, "comment", str(folder), "--pr=1", "--dry-run"])
         append("GITHUB_STEP_SUMMARY", summary)
-    return code
+    except (OSError, subprocess.CalledProcessError) as error:
+        print(f"Warning: the step summary could not be written: {error}", file=sys.stderr)
 
 
 def _input(name: str) -> str:
@@ -41,4 +55,8 @@ def _input(name: str) -> str:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except Exception:  # Python's own code for this is 1, which means a regression
+        traceback.print_exc()
+        sys.exit(_INFRASTRUCTURE)

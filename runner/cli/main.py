@@ -1,24 +1,34 @@
 """The `runner` command. Commands import what they need when they run, so that --help is instant."""
 
-import errno
 import os
 import signal
 import sys
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
 from runner import __version__
 from runner.cli import building, diagnosing, measuring, reporting
+from runner.cli.failures import explained
+from runner.cli.streams import guard_streams
 from runner.console import notice
-from runner.errors import ExitCode, InputError, RunnerError
+from runner.errors import ExitCode
+from runner.leases import released_afterwards
 
-_DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_BAD_PATH = ("EACCES", "EPERM", "ENOENT", "ENOTDIR", "EISDIR", "EROFS", "EEXIST", "ENAMETOOLONG")
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with released_afterwards():
+                return super().invoke(ctx)
+        # click would turn any broken pipe into exit 1 and EOFError into Ctrl-C, and let a library's exit code pass.
+        except (OSError, EOFError, SystemExit) as error:
+            raise explained(error) from None
 
 
 @click.group(
+    cls=_Commands,
     commands=[*measuring.COMMANDS, *reporting.COMMANDS, *building.COMMANDS, *diagnosing.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
@@ -39,37 +49,25 @@ def main() -> NoReturn:
         signal.signal(signal.SIGHUP, _interrupt)
     # The host does no linear algebra, and idle BLAS threads would spin on the measuring CPUs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    for stream in (sys.stdout, sys.stderr):
-        if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(errors="replace")
     try:
+        stdout = guard_streams()
         code = runner.main(prog_name="runner", standalone_mode=False)
         sys.stdout.flush()
+        if stdout and stdout.failure:
+            raise OSError(stdout.failure.errno, stdout.failure.strerror, "the standard output")
     except click.ClickException as error:
         error.show()
-        code = error.exit_code
+        code = ExitCode.BAD_INPUT
     except (click.Abort, KeyboardInterrupt):
         notice("Interrupted.")
         code = ExitCode.INTERRUPTED
-    except BrokenPipeError:  # as with `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = ExitCode.DONE
-    except (RunnerError, OSError) as error:
-        problem = error if isinstance(error, RunnerError) else _explained(error)
-        notice(f"Error: {problem}")
+    except SystemExit:  # the shell's completion has answered
+        raise
+    except BaseException as error:  # a panic in an extension is no Exception
+        notice(f"Error: {(problem := explained(error))}")
         code = problem.exit_code
     sys.exit(int(code or 0))
 
 
 def _interrupt(number: int, frame: FrameType | None) -> NoReturn:
     raise KeyboardInterrupt
-
-
-def _explained(error: OSError) -> RunnerError:
-    place = f" {error.filename}" if error.filename else ""
-    if error.errno in _DISK_IS_FULL:
-        remedy = "Free some space, for instance with `runner cache prune --all`."
-        return RunnerError(f"The disk is full: cannot write{place}.", remedy)
-    if errno.errorcode.get(error.errno or 0) in _BAD_PATH:
-        return InputError(f"Cannot use{place}: {error.strerror}.", "Check the path and its permissions.")
-    return RunnerError(f"The system refused{place}: {error.strerror or error}.")
