@@ -14,6 +14,7 @@ from runner.analysis.warnings import differing, stated_in
 from runner.errors import InputError
 from runner.model.experiment import FORMAT_1_METRICS
 from runner.model.measurements import Results
+from runner.text import count, one_line
 
 _UNPAIRED = (
     "These times are unpaired, and each comes from one process. "
@@ -37,24 +38,13 @@ def compare_pickles(
     names = [stem if stems.count(stem) == 1 else f"{stem} #{number}" for number, stem in enumerate(stems, 1)]
     columns = [list(dict.fromkeys(m.column for m in file.measurements)) for file in files]
     pairs = _chosen_pair(columns, head_column, base_column) if head_column or base_column else _obvious_pairs(columns)
-    # Two builds can have one version string, and must not fall into one column for that.
-    ambiguous = {head[1] for head, base in pairs if head[1] == base[1]}
-
-    def heading_of(file: int, column: str) -> str:
-        return f"{column} [{names[file]}]" if column in ambiguous else column
-
-    pooled: dict[tuple[_Place, str], list[float]] = defaultdict(list)
-    owner: dict[str, str] = {}
-    for position, file in enumerate(files):
-        for m in file.measurements:
-            pooled[(m.table, m.threads, m.row), heading_of(position, m.column)] += m.seconds
-            owner.setdefault(heading_of(position, m.column), names[position])
-    compared = {heading_of(*side) for pair in pairs for side in pair}
-    times = {key: _time(*key, seconds, owner[key[1]], key[1] not in compared) for key, seconds in pooled.items()}
-    rows = []
-    for place, (head, base) in itertools.product(dict.fromkeys(place for place, _ in times), pairs):
-        if any(sides := [times.get((place, heading_of(*side))) for side in (base, head)]):
-            rows.append(_row(sides[0], sides[1], names[base[0]], names[head[0]]))
+    times, rows = _paired(files, names, pairs, {})
+    method = [_METHOD]
+    if not any(row.speedup for row in rows) and (builds := _builds_in_env(files, pairs)):
+        times, rows = _paired(files, names, pairs, builds)
+        method.append(f"`env` names the build: {', '.join(f'{env} in {names[n]}' for n, env in builds.items())}.")
+    if not any(row.speedup for row in rows):
+        raise _nothing_is_paired(rows)
     (head_file, _), (base_file, _) = pairs[0]
     differences = ", ".join(differing(*(stated_in(files[file].torch_config) for file in (base_file, head_file))))
     return Comparison(
@@ -64,12 +54,63 @@ def compare_pickles(
         ],
         rows=rows,
         variant_rows=[],
-        times=list(times.values()),
+        times=times,
         metrics=FORMAT_1_METRICS,
         warnings=[_UNPAIRED, *([f"The builds also differ in: {differences}."] if differences else [])],
-        method=[_METHOD],
+        method=method,
         ratio_heading=(heading or "") if len(pairs) == 1 else "",
     )
+
+
+def _paired(
+    files: list[Results], names: list[str], pairs: list[tuple[_Column, _Column]], builds: dict[int, str]
+) -> tuple[list[Time], list[Row]]:
+    """`builds` has the `env` that names a file's build. Any other sets a row apart, as in Compare."""
+    # Two builds can have one version string, and must not fall into one column for that.
+    ambiguous = {head[1] for head, base in pairs if head[1] == base[1]}
+    holders: dict[str, set[int]] = defaultdict(set)
+    for position, file in enumerate(files):
+        for m in file.measurements:
+            holders[m.column].add(position)
+    ambiguous |= {m.column for n in builds for m in files[n].measurements if m.env and len(holders[m.column]) > 1}
+
+    def heading_of(file: int, column: str) -> str:
+        return f"{column} [{names[file]}]" if column in ambiguous else column
+
+    pooled: dict[tuple[_Place, str], list[float]] = defaultdict(list)
+    owner: dict[str, str] = {}
+    for position, file in enumerate(files):
+        for m in file.measurements:
+            label = m.row if m.env in ("", builds.get(position)) else f"{m.row} ({m.env})"
+            pooled[(m.table, m.threads, label), heading_of(position, m.column)] += m.seconds
+            owner.setdefault(heading_of(position, m.column), names[position])
+    compared = {heading_of(*side) for pair in pairs for side in pair}
+    times = {key: _time(*key, seconds, owner[key[1]], key[1] not in compared) for key, seconds in pooled.items()}
+    rows = []
+    for place, (head, base) in itertools.product(dict.fromkeys(place for place, _ in times), pairs):
+        if any(sides := [times.get((place, heading_of(*side))) for side in (base, head)]):
+            rows.append(_row(sides[0], sides[1], names[base[0]], names[head[0]]))
+    return list(times.values()), rows
+
+
+def _builds_in_env(files: list[Results], pairs: list[tuple[_Column, _Column]]) -> dict[int, str]:
+    """From a file's position to the one `env` of all that it has to compare. Empty if a file has several."""
+    compared = {side for pair in pairs for side in pair}
+    envs = {n: {m.env for m in file.measurements if (n, m.column) in compared} for n, file in enumerate(files)}
+    if any(len(own) > 1 for own in envs.values()):
+        return {}
+    return {position: env for position, own in envs.items() for env in own if env}
+
+
+def _nothing_is_paired(rows: list[Row]) -> InputError:
+    def example(row: Row, build: str) -> str:
+        where = f"'{one_line(row.label, 80)}' in the table '{one_line(row.matrix, 80)}'"
+        return f"{build} has {where} with {count(row.threads, 'thread')}"
+
+    head, base = next(row for row in rows if row.head_seconds), next(row for row in rows if row.base_seconds)
+    cause = f"No row is on both sides, so nothing is compared: {example(head, head.head)}; {example(base, base.base)}."
+    remedy = "Give both sides the same `label`, `sub_label` and `num_threads`, and the same `env` or one for each file."
+    return InputError(cause, remedy)
 
 
 def _real_columns(columns: list[list[str]]) -> str:

@@ -13,6 +13,8 @@ class Measurement:
     seconds: Sequence[float]
     stmt: str = ""
     setup: str = ""
+    # Names the build, or sets the row apart from another with the same label.
+    env: str = ""
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ def dump(results: Results) -> bytes:
 def _measurement(measurement: Measurement) -> bytes:
     names = {"label": measurement.table, "sub_label": measurement.row, "description": measurement.column}
     code = {"stmt": measurement.stmt, "setup": measurement.setup, "global_setup": ""}
-    task = {**code, **names, "env": None, "num_threads": measurement.threads}
+    task = {**code, **names, "env": measurement.env or None, "num_threads": measurement.threads}
     state = {
         "number_per_run": 1,
         "raw_times": list(measurement.seconds),
@@ -105,12 +105,9 @@ def _read_measurement(entry: Any) -> Measurement:
     if not (is_valid and isinstance(times, list | tuple) and times and all(map(_is_time, times))):
         raise RefusedPickle("a measurement has no valid times")
     stmt = _text(task.get("stmt"))
-    # As in Compare: the statement stands in for a missing label, and `env` sets a row apart.
-    row = _text(task.get("sub_label")) or stmt
-    if env := _text(task.get("env")):
-        row += f" ({env})"
-    seconds = [time / calls for time in times]
-    return Measurement(_text(task.get("label")), row, _text(task.get("description")), threads, seconds, stmt)
+    row = _text(task.get("sub_label")) or stmt  # as in Compare
+    table, column, env = (_text(task.get(name)) for name in ("label", "description", "env"))
+    return Measurement(table, row, column, threads, [time / calls for time in times], stmt, env=env)
 
 
 def _is_time(value: Any) -> bool:

@@ -70,6 +70,55 @@ def test_tables_and_thread_counts_are_paired_apart_even_under_one_column_name(tm
     )
 
 
+def write_pickle(name, *measurements):
+    Path(f"{name}.pkl").write_bytes(pickles.dump(Results("2.1.0", "", 1, None, list(measurements))))
+
+
+def compared(*words):
+    rows = json.loads(runner_here("report", "head.pkl", "base.pkl", "--format=json", *words).out)["rows"]
+    return {(row["label"], row["variant"].removesuffix(" [head]")): row["speedup"] for row in rows}
+
+
+@pytest.mark.parametrize("base_env", ["master", ""])
+def test_pickles_that_name_the_build_in_env_as_torchs_example_does_are_paired(base_env):
+    places = [(row, f"size: {size}") for row in ("add", "add (extra +0)") for size in (1, 10)]
+    write_pickle("head", *(Measurement("add", *place, 1, [1.0], env="my_branch") for place in places))
+    write_pickle("base", *(Measurement("add", *place, 1, [n + 2.0], env=base_env) for n, place in enumerate(places)))
+    assert compared() == dict(zip(places, (2, 3, 4, 5), strict=True))
+    for form in ("text", "md", "html", "csv"):
+        assert "5.0" in runner_here("report", "head.pkl", "base.pkl", f"--format={form}").out
+    chosen = runner_here("report", "head.pkl", "base.pkl", "--col1=size: 1", "--col2=size: 1").out
+    assert "size: 10 [head]" in chosen  # and not pooled with the base's
+
+
+def test_an_env_that_tells_rows_apart_still_does():
+    write_pickle("head", *(Measurement("t", "add", "c", 1, [1.0], env=env) for env in ("cpu", "cuda", "xpu")))
+    write_pickle("base", *(Measurement("t", "add", "c", 1, [s], env=env) for env, s in (("cuda", 3.0), ("cpu", 2.0))))
+    assert compared() == {("add (cpu)", "c"): 2, ("add (cuda)", "c"): 3, ("add (xpu)", "c"): None}
+
+
+def test_two_columns_of_each_build_are_compared_within_that_build():
+    for name, seconds in (("head", 2.0), ("base", 3.0)):
+        write_pickle(name, *(Measurement("t", "add", c, 1, [s], env=name) for c, s in (("new", 1.0), ("old", seconds))))
+    assert compared("--col1=new", "--col2=old") == {("add (head)", "new"): 2, ("add (base)", "new"): 3}
+
+
+@pytest.mark.parametrize(
+    "base",
+    [
+        [Measurement("other table", "add", "c", 1, [1.0])],
+        [Measurement("t", "mul", "c", 1, [1.0], env="master")],
+        [Measurement("t", "add", "c", 4, [1.0])],
+        [Measurement("t", "add", "c", 1, [1.0], env=env) for env in ("cpu", "cuda")],
+    ],
+)
+def test_pickles_that_pair_nothing_are_an_error(base):
+    write_pickle("head", Measurement("t", "add", "c", 1, [1.0], env="pr"))
+    write_pickle("base", *base)
+    result = runner_here("report", "head.pkl", "base.pkl", code=2)
+    assert (result.out, "nothing is compared" in result.err, "`sub_label`" in result.err) == ("", True, True)
+
+
 def test_a_runs_own_pickles_can_be_compared_too(resize_run):
     rows = json.loads(runner_here("report", resize_run / "head.pkl", resize_run / "base.pkl", "--format=json").out)[
         "rows"
