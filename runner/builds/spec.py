@@ -108,6 +108,10 @@ class Kind:
         """The branch that it is to be merged into, where that is known."""
         return None
 
+    def own_commits(self, spec: Spec, repository: Repository) -> int | None:
+        """How many commits it stands for, once they are part of the main line. None where that is unknown."""
+        return 1
+
     def default_name(self, spec: Spec, pinned: PinnedTorch) -> str:
         """Empty for `base` or `head`: a path is too long for a heading, and is nobody else's business."""
         return ""

@@ -53,6 +53,10 @@ class GitHub:
             raise NotFound(cause, "Check the number and --repo.") from None
         return str((content.get("base") or {}).get("ref", "main"))
 
+    def commit_count(self, repository: str, number: int) -> int | None:
+        commits = self.json("GET", f"/repos/{repository}/pulls/{number}").get("commits")
+        return commits if isinstance(commits, int) and commits > 0 else None
+
     def full_sha(self, repository: str, abbreviation: str) -> str:
         try:
             return str(self.json("GET", f"/repos/{repository}/commits/{abbreviation}")["sha"])

@@ -155,6 +155,54 @@ def test_merge_base_of_a_ghstack_pr_leaves_out_the_prs_below(upstream, github, m
     assert pinned_pair("merge-base", "pr:7")[0]["commit"] == below
 
 
+@pytest.fixture
+def topic(upstream):
+    """A branch of three commits, which is also PR 7."""
+    upstream.nightly("2026-12-01")
+    upstream.start = tip = upstream.commit(costing(101))
+    for cost in (300, 301, 302):
+        tip = upstream.commit_aside("refs/heads/topic", tip, costing(cost))
+    upstream.git("update-ref", "refs/pull/7/head", tip)
+    return tip
+
+
+@pytest.mark.parametrize("main_moved_on", [True, False])
+def test_merge_base_of_a_merged_branch_is_where_it_branched_off(upstream, topic, main_moved_on):
+    if main_moved_on:
+        upstream.commit({"torch/other.py": ""})
+    upstream.git("merge", "--no-ff", "topic")
+    upstream.commit_aside("refs/heads/later", "main", {"torch/later.py": ""})
+    upstream.git("merge", "--no-ff", "later")
+    for head in ("git:topic", "pr:7", topic):
+        assert [build["commit"] for build in pinned_pair("merge-base", head)] == [upstream.start, topic]
+
+
+def test_merge_base_of_a_merged_branch_leaves_out_what_it_took_from_main(upstream, topic):
+    taken = upstream.commit({"torch/other.py": ""})
+    upstream.git("checkout", "topic")
+    upstream.git("merge", "main")
+    upstream.commit(costing(303))
+    upstream.git("checkout", "main")
+    upstream.git("merge", "--no-ff", "topic")
+    assert pinned_pair("merge-base", "git:topic")[0]["commit"] == taken
+
+
+def test_merge_base_of_a_fast_forwarded_branch_is_never_guessed(upstream, topic, github, monkeypatch):
+    upstream.git("merge", "--ff-only", "topic")
+    upstream.git("tag", "a-tag")
+    github.commit_counts[7] = 3
+    assert pinned_pair("merge-base", "pr:7")[0]["commit"] == upstream.start
+    monkeypatch.delenv("GITHUB_API_URL")
+    for head in ("git:topic", "pr:7"):
+        refusal = runner_here("pin", "--base=merge-base", "--head", head, "--stmt=1", code=2).err
+        assert f"--base git:{topic}~N" in refusal
+    assert pinned_pair(f"git:{topic}~3", "git:topic")[0]["commit"] == upstream.start
+    for one_commit in (topic, "git:main", "git:a-tag", "git:topic~0"):
+        base, _ = pinned_pair("merge-base", one_commit)
+        assert base["commit"] == upstream.git("rev-parse", "topic^")
+        assert "only that one commit is measured" in base["notes"][0]
+
+
 def test_a_users_own_checkout_is_read_and_never_changed(upstream, tmp_path, monkeypatch):
     upstream.nightly("2026-12-01")
     pull = upstream.commit_aside("refs/pull/7/head", upstream.first, kernel("7"))

@@ -21,6 +21,7 @@ class FakeGitHub(Server):
         self.login = "bench-bot"
         self.can_write = True
         self.base_refs = {7: "main"}
+        self.commit_counts = {}
         self.comments = []
         # For each method, the replies to give first, and whether the request is carried out all the same.
         self.faults = {"GET": [], "POST": [], "PATCH": []}
@@ -53,7 +54,8 @@ class FakeGitHub(Server):
         if not route or (route[1] != "issues/comments/" and int(route[2]) not in self.base_refs):
             return reply(404, {"message": "Not Found"})
         if route[1] == "pulls/":
-            return reply(200, {"base": {"ref": self.base_refs[int(route[2])]}})
+            number = int(route[2])
+            return reply(200, {"base": {"ref": self.base_refs[number]}, "commits": self.commit_counts.get(number, 1)})
         if method == "GET":
             return self._page(route[2], parse_qs(url.query))
         text = json.loads(body)["body"]

@@ -4,6 +4,7 @@ import re
 
 from runner.builds.spec import GIT_REF, CommitKind, Resolution, Revision, Spec, check_ref
 from runner.model.build import PinnedTorch
+from runner.services.repository import Repository
 
 
 class Ref(CommitKind):
@@ -18,6 +19,9 @@ class Ref(CommitKind):
 
     def default_name(self, spec: Spec, pinned: PinnedTorch) -> str:
         return spec.value
+
+    def own_commits(self, spec: Spec, repository: Repository) -> int | None:
+        return None if repository.is_side_branch(spec.value) else 1
 
     def revision(self, spec: Spec, run: Resolution, base_source: str | None) -> Revision:
         return Revision(spec, run.catalog.torch_repository.resolve(spec.value))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from runner.builds.refs import branch_point
+from runner.builds.refs import start_of_change
 from runner.builds.spec import CommitKind, Resolution, Revision, Spec
 from runner.console import notice
 from runner.errors import InputError
@@ -26,12 +26,10 @@ class MergeBase(CommitKind):
         return pinned.pinned_spec if pinned.pinned_spec.startswith("nightly") else spec.text
 
     def revision(self, spec: Spec, run: Resolution, base_source: str | None) -> Revision:
-        repository, points = run.catalog.torch_repository, set()
-        for head in map(run.revision, dict.fromkeys(run.specs[1:])):
-            if (point := branch_point(head, repository)) == head.commit:
-                notice(f"{head.spec} has already landed, so merge-base is its parent.")
-                point = repository.resolve(f"{point}^")
-            points.add(point)
+        repository = run.catalog.torch_repository
+        starts = [start_of_change(run.revision(head), repository) for head in dict.fromkeys(run.specs[1:])]
+        points, notes = {point for point, _ in starts}, tuple(note for _, own in starts for note in own)
         if len(points) > 1:
             notice("The heads branched off at different commits, so merge-base is the last that all share.")
-        return Revision(spec, repository.git("merge-base", "--octopus", *sorted(points)))
+            notes = ()
+        return Revision(spec, repository.git("merge-base", "--octopus", *sorted(points)), notes=notes)

@@ -1,5 +1,6 @@
 """`pr:N`, and a PR's URL."""
 
+import contextlib
 import os
 import re
 
@@ -43,10 +44,20 @@ class PullRequest(CommitKind):
         raise InputError(f"{repository.location} has no PR {spec.value}.", "Check the number.")
 
     def target_branch(self, spec: Spec, repository: Repository) -> str | None:
-        url = _URL.fullmatch(spec.text)
-        project = url[1] if url else repository.github or (os.environ.get("GITHUB_API_URL") and "pytorch/pytorch")
+        project = _project(spec, repository)
         try:
             return f"refs/heads/{GitHub.from_environment().base_branch(project, int(spec.value))}" if project else None
         except RunnerError as error:
             notice(f"{error.cause} Taking the PR's target to be its ghstack base, or else the main branch.")
             return None
+
+    def own_commits(self, spec: Spec, repository: Repository) -> int | None:
+        with contextlib.suppress(RunnerError):
+            if project := _project(spec, repository):
+                return GitHub.from_environment().commit_count(project, int(spec.value))
+        return None
+
+
+def _project(spec: Spec, repository: Repository) -> str | None:
+    url = _URL.fullmatch(spec.text)
+    return url[1] if url else repository.github or (os.environ.get("GITHUB_API_URL") and "pytorch/pytorch")
