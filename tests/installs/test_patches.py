@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import miniature_aten, needs
-from support.command import finish, report_of, runner, start, visits_in, wait_for, write
+from support.command import finish, report_of, runner, start, steps_begun, visits_in, wait_for, write
 from support.git import Repo
 from support.miniature import costing
 from support.miniature_aten import ANSWERS, NATIVE, edited
@@ -216,7 +216,7 @@ def test_the_report_says_what_was_recompiled_and_that_nothing_changed_in_it(nigh
     )
     result = runner("ab", "--base=nightly", "--head", commit, "--matrix=work.yaml", "--budget=3", "--out=run")
     assert "The system's compiler takes its place" in result.err
-    assert result.err.count("Installing") == 1
+    assert len(steps_begun(result.err, "Installing")) == 1
     report = report_of("run")
     assert [(b["route"], b["patch"]["recompiled"]) for b in report["builds"]] == [("patch", [f"{NATIVE}Plain.cpp"])] * 2
     assert report["builds"][0]["patch"]["replaced"] > 0

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -63,6 +64,12 @@ def runner_here(*words, code=0):
             main()
         except SystemExit as stop:
             return Result(stop.code, out.getvalue(), err.getvalue()).expect(code)
+
+
+def steps_begun(err, title):
+    """A step's first line. One that takes long repeats its title, followed by the time so far."""
+    lines = (line for line in err.splitlines() if line.startswith(title))
+    return [line for line in lines if not re.search(r" \([\d.]+ (s|min|h)(, about .* left)?\)(:|$)", line)]
 
 
 def report_of(folder):
