@@ -8,11 +8,11 @@ from importlib import import_module
 from typing import Any
 
 from runner.cases.filters import Filter, with_overrides
-from runner.cases.labels import default_label, make_distinct
+from runner.cases.ids import CaseIds
+from runner.cases.labels import Labeller, Pieces
 from runner.cases.sources import SOURCES
 from runner.errors import InputError
 from runner.model.experiment import Options
-from runner.model.frozen import content_key
 from runner.model.matrix import MAX_CASES, ListedCase, Matrix
 
 
@@ -22,7 +22,7 @@ class Grid:
 
     matrix: Matrix
     is_excluded: Callable[[dict[str, Any]], bool] = lambda variables: False
-    label: Callable[[dict[str, Any]], str] | None = None
+    label: Callable[[dict[str, Any]], Pieces] | None = None
     # From a variant's name to whether a case has it. The other variants are in every case.
     conditions: Mapping[str, Callable[[dict[str, Any]], bool]] = field(default_factory=dict)
 
@@ -73,15 +73,18 @@ def _cases(matrix: Matrix, grid: Grid, device: str, wanted: Filter) -> list[List
         {name: value for choice in choices for name, value in choice.items()}
         for choices in itertools.product(*matrix.axes.values())
     ]
-    cases = []
+    cases, ids, labeller = [], CaseIds(matrix.name), Labeller(len(combinations) * len(matrix.threads))
     for threads in (threads for threads in matrix.threads if wanted.keeps({"threads": threads})):
         fixed = {"device": device, "threads": threads}
         kept = [values for values in combinations if not grid.is_excluded(values | fixed)]
         # Labels are settled before filtering, so that --only never renames a row.
-        labels = [grid.label(values | fixed) if grid.label else default_label(values) or matrix.name for values in kept]
-        for values, label in zip(kept, make_distinct(labels, kept), strict=True):
+        labels = [
+            labeller.joined(grid.label(values | fixed)) if grid.label else labeller.default(values) or matrix.name
+            for values in kept
+        ]
+        for values, label in zip(kept, labeller.distinct(labels, kept), strict=True):
             holding = (v for v in offered if v not in grid.conditions or grid.conditions[v](values | fixed))
             if wanted.keeps(values) and (variants := tuple(holding)):
-                key = content_key(matrix.name, values, threads)[:16]
+                key = ids.of(values, threads)
                 cases.append(ListedCase(id=key, values=values, threads=threads, label=label, variants=variants))
     return cases

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from runner.cases.long_values import once_per_value, shortened
 from runner.cases.matrix_file import document
 from runner.cases.matrix_file.values import plain_value, value_of
 from runner.errors import InputError, listing, suggest
@@ -20,17 +21,18 @@ class Filter:
             for name, values in {**axes, **values_by_name(matrix.axes)}.items():
                 known.setdefault(name, {}).update((canonical(value), value) for value in values)
         self._wanted: dict[str, set[str]] = {}
+        self._canonical = once_per_value(canonical)
         for name, texts in _assignments(only, "--only").items():
             if name not in known:
                 raise InputError(f"--only: there is no axis '{name}'.", suggest(name, known))
             for text in texts:
                 if not (matches := _matching_values(text, known[name].values())):
-                    possible = listing(map(show, known[name].values()), 20)
+                    possible = listing((shortened(show(value), 200) for value in known[name].values()), 20)
                     raise InputError(f"--only {name}={text} matches no case.", f"Values of {name}: {possible}.")
                 self._wanted.setdefault(name, set()).update(map(canonical, matches))
 
     def keeps(self, values: Mapping[str, Any]) -> bool:
-        return all(canonical(values[name]) in wanted for name, wanted in self._wanted.items() if name in values)
+        return all(self._canonical(values[name]) in texts for name, texts in self._wanted.items() if name in values)
 
     def variants(self, matrix: Matrix, with_optional: bool = False) -> list[str]:
         if "variant" in self._wanted and "variant" not in values_by_name(matrix.axes):
@@ -68,14 +70,13 @@ def _assignments(assignments: Iterable[str], option: str) -> dict[str, list[str]
 
 def _split_values(text: str) -> list[str]:
     """Splits at the commas that are outside brackets."""
-    values, depth = [""], 0
-    for character in text:
+    values, start, depth = [], 0, 0
+    for position, character in enumerate(text):
         depth += (character in "([{") - (character in ")]}")
         if character == "," and depth == 0:
-            values.append("")
-        else:
-            values[-1] += character
-    return [value.strip() for value in values]
+            values.append(text[start:position])
+            start = position + 1
+    return [value.strip() for value in (*values, text[start:])]
 
 
 def _typed_value(text: str) -> Any:

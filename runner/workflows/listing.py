@@ -3,6 +3,7 @@
 import json
 
 from runner.cases.expand import load_matrices
+from runner.cases.long_values import shortening_note, with_short_values
 from runner.cases.matrix_file.keys import MatrixKeys
 from runner.cases.matrix_file.load import shipped_matrices
 from runner.console import notice
@@ -14,7 +15,9 @@ from runner.workflows.request import RunRequest
 def list_cases(request: RunRequest, as_json: bool) -> str:
     if not request.sources:
         return json.dumps(list(shipped_matrices())) if as_json else "\n".join(shipped_matrices())
-    (matrix,), lines = load_matrices(request.sources, request), []
+    (whole,), lines = load_matrices(request.sources, request), []
+    if (matrix := with_short_values(whole)) is not whole:
+        notice(shortening_note(matrix))
     shows_threads = len({case.threads for case in matrix.cases}) > 1
     for case in matrix.cases:
         details = [*case.variants] * (len(matrix.variants) > 1) + [count(case.threads, "thread")] * shows_threads

@@ -1,6 +1,8 @@
 """All that is derived from a run folder: its reports, pickles and repro scripts."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from runner.analysis.compare import compare
@@ -8,6 +10,8 @@ from runner.analysis.comparison import Comparison, Row
 from runner.analysis.legacy import compare_pickles
 from runner.analysis.samples import Samples
 from runner.cases.filters import Filter
+from runner.cases.long_values import has_long_values, shortening_note, with_short_values
+from runner.console import notice
 from runner.errors import InputError, listing
 from runner.model.experiment import Experiment
 from runner.report.formats import RENDERERS
@@ -16,24 +20,38 @@ from runner.report.repro import repro_script
 from runner.scratch import write_atomically
 from runner.store import pickles
 from runner.store.folder import RunFolder
+from runner.store.scripts import write_scripts
 from runner.text import count, slug
 
 _REPORTS = {"speedup.md": "md", "report.json": "json", "report.html": "html"}
+_MOST_SCRIPTS_WITH_LONG_VALUES = 100
 
 
 def comparison_of(folder: RunFolder) -> Comparison:
-    return compare(folder.experiment, Samples(folder.records()))
+    return _compared(folder.experiment, Samples(folder.records()))
 
 
 def publish(folder: RunFolder) -> Comparison:
     experiment, samples = folder.experiment, Samples(folder.records())
-    comparison = compare(experiment, samples)
+    comparison = _compared(experiment, samples)
     for name, format_name in _REPORTS.items():
         write_atomically(folder.path / name, RENDERERS[format_name](comparison).encode())
     for build, role in enumerate(experiment.roles):
         write_atomically(folder.path / f"{role}.pkl", pickles.dump(results_of(experiment, samples, build)))
-    _write_repro_scripts(experiment, comparison, folder.path / "repro")
+    scripts = _repro_scripts(experiment, comparison)
+    most = _MOST_SCRIPTS_WITH_LONG_VALUES if any(map(has_long_values, experiment.matrices)) else None
+    write_scripts(folder.path, itertools.islice(scripts, most))
+    if next(scripts, None):
+        notice(f"The values are long, so only {most} rows got a repro script. `runner repro` writes any other.")
     return comparison
+
+
+def _compared(experiment: Experiment, samples: Samples) -> Comparison:
+    """Every format repeats a case's values in its rows."""
+    if not (notes := [shortening_note(matrix) for matrix in experiment.matrices if has_long_values(matrix)]):
+        return compare(experiment, samples)
+    comparison = compare(experiment.replace(matrices=list(map(with_short_values, experiment.matrices))), samples)
+    return replace(comparison, warnings=[*comparison.warnings, *notes])
 
 
 def render(paths: Sequence[Path], format_name: str | None, columns: tuple[str | None, str | None, str | None]) -> str:
@@ -60,7 +78,7 @@ def script_for_one_row(path: Path, only: tuple[str, ...]) -> str:
     return repro_script(folder.experiment, case, variant, rows)
 
 
-def _write_repro_scripts(experiment: Experiment, comparison: Comparison, scripts: Path) -> None:
+def _repro_scripts(experiment: Experiment, comparison: Comparison) -> Iterator[tuple[str, str]]:
     wanted: dict[tuple[str, str, int, str], list[Row]] = {}
     for row in (*comparison.rows, *comparison.variant_rows):
         is_main = comparison.is_one_build or row.build is None
@@ -69,10 +87,7 @@ def _write_repro_scripts(experiment: Experiment, comparison: Comparison, scripts
     for time in comparison.times:
         if time.error or time.check_failure:
             wanted.setdefault((*time.case_key, time.variant), [])
-    for stale in scripts.glob("[0-9][0-9][0-9]*.py"):  # of a partial report
-        stale.unlink()
     for case, variant in ((c, v) for c in experiment.cases for v in c.variants):
         if (rows := wanted.get((case.matrix.name, case.label, case.threads, variant.name))) is not None:
-            scripts.mkdir(exist_ok=True)
-            path = scripts / f"{case.position + 1:03}-{slug(case.label)}-{slug(variant.name, 20)}.py"
-            path.write_text(repro_script(experiment, case, variant, rows), encoding="utf-8")
+            name = f"{case.position + 1:03}-{slug(case.label)}-{slug(variant.name, 20)}.py"
+            yield name, repro_script(experiment, case, variant, rows)

@@ -9,6 +9,7 @@ from simpleeval import DEFAULT_OPERATORS, InvalidExpression, SimpleEval
 
 from runner.cases.matrix_file.document import Scalar
 from runner.errors import suggest
+from runner.text import one_line
 
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _FUNCTIONS = {"len": len, "min": min, "max": max, "abs": abs}
@@ -49,7 +50,7 @@ def read_condition(source: Scalar, names: Collection[str]) -> Callable[[dict[str
         try:
             return bool(value(tree))
         except (InvalidExpression, TypeError, ValueError, LookupError, ArithmeticError, RecursionError) as error:
-            raise source.error(f"`when` fails for {variables}: {error}.") from None
+            raise source.error(f"`when` fails for {one_line(str(variables))}: {error}.") from None
 
     return holds
 

@@ -1,0 +1,36 @@
+"""Format 3 of `run.json`, for values that are too long to repeat: a case has their positions on the axes instead."""
+
+from typing import Any
+
+from runner.cases.long_values import has_long_values, once_per_value
+from runner.model.experiment import Experiment
+from runner.model.matrix import Matrix, values_by_name
+from runner.model.values import canonical
+
+FORMAT = 3
+
+
+def dump_experiment(experiment: Experiment) -> dict[str, Any]:
+    """Any other run keeps the format that earlier releases read."""
+    if not any(map(has_long_values, experiment.matrices)):
+        return experiment.model_dump()
+    matrices = list(map(_with_choices, experiment.matrices))
+    stated = max(FORMAT, experiment.format)
+    return {**experiment.model_dump(exclude={"matrices"}), "format": stated, "matrices": matrices}
+
+
+def restore_values(content: dict[str, Any]) -> None:
+    for matrix in content["matrices"]:
+        known = values_by_name(matrix["axes"])
+        for case in (case for case in matrix["cases"] if "choices" in case):
+            case["values"] = {name: known[name][position] for name, position in case.pop("choices").items()}
+
+
+def _with_choices(matrix: Matrix) -> dict[str, Any]:
+    text, known = once_per_value(canonical), values_by_name(matrix.axes)
+    positions = {name: {text(value): at for at, value in enumerate(values)} for name, values in known.items()}
+    cases = [
+        {**case.model_dump(exclude={"values"}), "choices": {n: positions[n][text(v)] for n, v in case.values.items()}}
+        for case in matrix.cases
+    ]
+    return {**matrix.model_dump(exclude={"cases"}), "cases": cases}
