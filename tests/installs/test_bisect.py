@@ -4,10 +4,25 @@ from pathlib import Path
 
 import pytest
 
-from support.command import finish, runner, start, wait_for
-from support.miniature import costing
+from support import needs
+from support.command import finish, report_of, runner, start, wait_for
+from support.miniature import costing, kernel
 
 OPTIONS = ("--matrix=work.yaml", "--out=search")
+
+
+def unlike_steps():
+    """The routes of every comparison whose two sides were made in different ways."""
+
+    def way(build):
+        return build["torch_version"] if build["route"] in ("overlay", "patch") else build["route"]
+
+    pairs = [report_of(step)["builds"] for step in Path("search/steps").iterdir() if (step / "report.json").exists()]
+    return [(base["route"], head["route"]) for base, head in pairs if way(base) != way(head)]
+
+
+def bisected(good, bad, *words):
+    return json.loads(runner("bisect", "--good", good, "--bad", bad, *OPTIONS, "--json", *words).out)
 
 
 @pytest.fixture
@@ -42,10 +57,10 @@ def test_nightlies_and_then_commits_are_searched_across_an_interruption(history,
     assert result["range"].endswith(f"/compare/{history['last_good']}...{history['first_bad']}")
     assert [(step["build"], step["finding"]) for step in result["steps"]] == [
         ("nightly:2026-12-02", "bad"),
-        ("nightly:2026-12-01", "good"),
         (history["broken"], "skip"),
         (history["last_good"], "good"),
     ]
+    assert unlike_steps() == []
     assert "Trying nightly:2026-12-02" not in resumed.err
     assert list(empty_cache.glob("environments/*")) == []
 
@@ -65,3 +80,70 @@ def test_a_gain_is_found_too_and_the_search_stops_at_the_finest_level_there_is(u
 def test_ends_that_do_not_differ_stop_the_search(history):
     assert "must be older" in runner("bisect", "--good=2.9.0", "--bad=2.8.0", *OPTIONS, code=2).err
     assert "do not differ" in runner("bisect", "--good=nightly:2026-12-02", "--bad=2.9.0", *OPTIONS).out
+
+
+def test_a_compile_that_is_slower_than_the_wheels_is_not_taken_for_the_change(upstream):
+    needs.program("g++")
+
+    def cost(microseconds):
+        slowdown = "(3 if pathlib.Path(__file__).with_name('libkernel.so').exists() else 1)"
+        return {"torch/cost.py": f"import pathlib\nSECONDS = {microseconds}e-6 * {slowdown}\n"}
+
+    upstream.commit(cost(100))
+    upstream.nightly("2026-12-01")
+    innocent = upstream.commit(kernel("1"))
+    guilty = upstream.commit({**kernel("2"), **cost(300)})
+    upstream.nightly("2026-12-02")
+    result = bisected("nightly:2026-12-01", "nightly:2026-12-02")
+    assert (result["last_good"], result["first_bad"], result["confirmed"]) == (innocent, guilty, True)
+    assert unlike_steps() == []
+
+
+def test_a_change_that_is_only_in_the_wheels_vanishes_and_confirms_nothing(upstream):
+    upstream.nightly("2026-12-01")
+    for name in "ab":
+        upstream.commit({f"torch/{name}.py": ""})
+    upstream.nightly("2026-12-02", more=costing(300))
+    result = bisected("nightly:2026-12-01", "nightly:2026-12-02")
+    assert (result["first_bad"], result["confirmed"], result["vanished"]) == ("nightly:2026-12-02", False, True)
+    assert (result["final"]["verdict"], result["steps"], unlike_steps()) == ("same", [], [])
+    state = json.loads(Path("search/bisect.json").read_text())
+    Path("search/bisect.json").write_text(json.dumps({**state, "as_json": False}))
+    assert "NOT confirmed.\n  The change vanishes when their commits are built alike" in runner("resume", "search").out
+
+
+def test_a_release_against_a_nightly_confirms_nothing(upstream):
+    upstream.release("2.8.0")
+    for day in ("01", "02"):
+        upstream.commit()
+        upstream.nightly(f"2026-12-{day}", more=costing(300))
+    result = bisected("2.8.0", "nightly", "--backend=auto")
+    assert (result["last_good"], result["first_bad"], result["confirmed"]) == ("2.8.0", "nightly:2026-12-01", False)
+    assert "one is a release wheel, and the other a nightly wheel" in result["notes"][0]
+
+
+def test_a_wheel_and_a_commit_as_the_ends_are_both_built_from_their_commits(upstream):
+    needs.program("g++")
+    upstream.nightly("2026-12-01", more=costing(300))
+    result = bisected("nightly:2026-12-01", upstream.commit(kernel("1")))
+    assert (result["ends"]["verdict"], result["first_bad"], unlike_steps()) == ("same", None, [])
+
+
+def test_a_stored_finding_against_a_wheel_is_measured_again(upstream):
+    upstream.nightly("2026-12-01")
+    innocent, guilty = upstream.commit(costing(101)), upstream.commit(costing(300))
+    upstream.nightly("2026-12-02")
+    process, file = (
+        start("bisect", "--good=nightly:2026-12-01", "--bad=nightly", *OPTIONS, "--json"),
+        "search/bisect.json",
+    )
+    wait_for(Path(file).exists)
+    process.send_signal(signal.SIGINT)
+    finish(process, 130)
+    stored = {
+        "steps": [{"build": innocent, "finding": "bad", "reason": "slower"}],
+        "candidates": {"commits": [innocent]},
+    }
+    Path(file).write_text(json.dumps({**json.loads(Path(file).read_text()), **stored}))
+    result = json.loads(runner("resume", "search").out)
+    assert (result["last_good"], result["first_bad"], result["confirmed"]) == (innocent, guilty, True)

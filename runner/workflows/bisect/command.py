@@ -10,11 +10,12 @@ from runner.builds.resolve import check_requests, resolve
 from runner.console import Show, notice
 from runner.environments.backends import Backends
 from runner.environments.choice import choose_backend
-from runner.errors import ExitCode, InputError, RunnerError, listing
+from runner.errors import ExitCode, InputError, listing
 from runner.store.folder import refuse_occupied
-from runner.workflows.bisect.bisector import Bisector, for_bisecting
+from runner.workflows.bisect.bisector import Bisector
 from runner.workflows.bisect.history import History
 from runner.workflows.bisect.state import Bisection, read_bisection
+from runner.workflows.bisect.trials import Trials, for_bisecting
 from runner.workflows.pinning import check_machine
 from runner.workflows.request import RunRequest
 
@@ -35,7 +36,8 @@ def start_bisection(
         refuse_occupied(request.out)
     check_machine(request, backend := choose_backend(backends := Backends(), request.backend, wanted, request.python))
     good, bad = resolve(wanted, request.catalog, for_bisecting(request.build_options), backend.target)
-    History(request.catalog).check_order(good.pinned_spec, bad.pinned_spec)
+    (history := History(request.catalog)).check_order(good.pinned_spec, bad.pinned_spec)
+    history.comparable(good.pinned_spec, bad.pinned_spec)  # refuses before there is a folder
     state = Bisection(
         good=good.pinned_spec,
         bad=bad.pinned_spec,
@@ -57,10 +59,10 @@ def resume_bisection(path: Path, show: Show) -> ExitCode:
 
 
 def _finish(path: Path, state: Bisection, backends: Backends, catalog: Catalog, show: Show) -> ExitCode:
-    (bisector := Bisector(path, state, backends, catalog)).save()
+    (trials := Trials(path, state, backends, catalog)).save()
     try:
-        result = bisector.run()
-    except (KeyboardInterrupt, RunnerError, OSError):
+        result = Bisector(trials, History(catalog)).run()
+    except BaseException:
         notice(f"To go on from here: runner resume {shlex.quote(str(path))}")
         raise
     show(json.dumps(result, indent=1) if state.as_json else _in_words(result))
@@ -70,18 +72,17 @@ def _finish(path: Path, state: Bisection, backends: Backends, catalog: Catalog, 
 def _in_words(result: dict[str, Any]) -> str:
     if result["ends"]["verdict"] == "failed":
         return f"The case fails at an end, so it cannot be bisected: {result['ends']['error']}"
-    if result["ends"]["verdict"] == "same":
-        return "The two ends do not differ, so there is nothing to bisect."
     if result["first_bad"] is None:
-        return "The two ends do not differ clearly, so there is nothing to bisect. Try a larger --budget."
+        clearly = "" if result["ends"]["verdict"] == "same" else " clearly"
+        return "\n".join([f"The two ends do not differ{clearly}, so there is nothing to bisect.", *result["notes"]])
     final = result["final"]
-    direct = f"{final['verdict']}, {final['speedup']:.2f}×" if final["speedup"] else final["verdict"]
     lines = [
         f"Last good: {result['last_good']}",
         f"First bad: {result['first_bad']}",
-        f"Confirmed by a direct comparison: {direct}."
+        f"Confirmed by a direct comparison: {final['verdict']}, {final['speedup']:.2f}×."
         if result["confirmed"]
-        else f"NOT confirmed: a direct comparison gives {direct}. The change may be spread over several builds.",
+        else "NOT confirmed.",
+        *(f"  {note}" for note in result["notes"]),
         f"Finest level searched: {result['level']}.",
         *(f"  Not searched, {reason}" for reason in result["not_searched"]),
         *([f"Skipped between the two: {listing(result['skipped'])}"] if result["skipped"] else []),

@@ -7,6 +7,8 @@ from runner.builds.catalog import Catalog
 from runner.builds.kinds import parse_spec
 from runner.errors import InputError
 
+COMMITS = "commits"
+
 
 class Unavailable(Exception):
     """This level cannot be searched between these two."""
@@ -16,12 +18,16 @@ def _kind(build: str) -> str:
     return parse_spec(build).kind.name
 
 
+def level_of(build: str) -> str:
+    return {"release": "releases", "nightly": "nightlies"}.get(_kind(build), COMMITS)
+
+
 class History:
     """Builds are named by their pinned specs. Every list is oldest first, without the two ends."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self.levels = {"releases": self._releases, "nightlies": self._nightlies, "commits": self._commits}
+        self.levels = {"releases": self._releases, "nightlies": self._nightlies, COMMITS: self._commits}
 
     def check_order(self, good: str, bad: str) -> None:
         kind, is_reversed = _kind(good), False
@@ -32,6 +38,19 @@ class History:
         if is_reversed or good == bad:
             remedy = "The case may have got faster or slower; give the older build as --good."
             raise InputError("--good must be older than --bad.", remedy)
+
+    def comparable(self, good: str, bad: str) -> tuple[str, str]:
+        """A commit is never set against a wheel, but against that wheel's commit."""
+        if (level_of(good) == COMMITS) == (level_of(bad) == COMMITS):
+            return good, bad
+        try:
+            return self.commit_of(good), self.commit_of(bad)
+        except (Unavailable, InputError):
+            wheel = bad if level_of(good) == COMMITS else good
+            cause = f"The commit of {wheel} is unknown, so the two ends cannot be built alike."
+            raise InputError(
+                cause, "Give two commits, or fetch the repository's tags and its branch `nightly`."
+            ) from None
 
     def commit_of(self, build: str) -> str:
         if _kind(build) == "nightly" and parse_spec(build).value not in self._catalog.nightly_commits:

@@ -14,6 +14,8 @@ class Step(Frozen):
     build: str
     finding: Finding
     reason: str
+    # The build that it was measured against. Empty means the good end.
+    against: str = ""
 
 
 class Bisection(Frozen):
@@ -31,7 +33,7 @@ class Bisection(Frozen):
     keep_builds: bool
     as_json: bool
     steps: tuple[Step, ...] = ()
-    # Each level's candidates as first listed, so that a resumed search takes the same path.
+    # Each level's candidates between two builds as first listed, so that a resumed search takes the same path.
     candidates: dict[str, tuple[str, ...]] = {}
     # Builds that were not in the cache before, and are removed once the search has passed them.
     made: dict[str, tuple[str, ...]] = {}
