@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from support import needs
-from support.command import finish, report_of, runner, start, wait_for
-from support.miniature import costing, kernel
+from support.command import DATA, finish, report_of, runner, start, wait_for, write
+from support.miniature import MATRIX, costing, kernel
 
 OPTIONS = ("--matrix=work.yaml", "--out=search")
 
@@ -147,3 +147,20 @@ def test_a_stored_finding_against_a_wheel_is_measured_again(upstream):
     Path(file).write_text(json.dumps({**json.loads(Path(file).read_text()), **stored}))
     result = json.loads(runner("resume", "search").out)
     assert (result["last_good"], result["first_bad"], result["confirmed"]) == (innocent, guilty, True)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_bisection_of_an_earlier_format_goes_on_from_its_steps(upstream, version):
+    for release, cost in (("2.0.0", 300), ("2.0.1", 300), ("2.1.0", 100), ("2.2.0", 100)):
+        upstream.commit(costing(cost))
+        upstream.release(release)
+    state = json.loads((DATA / f"format-{version}/bisect.json").read_text())
+    # The miniature cannot run the stored case.
+    matrix, state["template"]["options"]["only"] = state["template"]["matrices"][0], []
+    matrix["text"] = MATRIX
+    if version == 2:
+        matrix.update(setup="", variants=[{"stmt": "torch.work()"}], pairs=[])
+    write(Path("search/bisect.json"), json.dumps({**state, "may_build_commits": False}))
+    result = runner("resume", "search")
+    assert "Last good: 2.0.1\nFirst bad: 2.1.0\nConfirmed by a direct comparison: faster" in result.out
+    assert "Trying" not in result.err
