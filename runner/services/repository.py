@@ -172,9 +172,13 @@ class Repository:
             config["protocol.file.allow"] = "always"
         return config
 
-    @cached_property
+    @property
     def _clone(self) -> Path:
-        hold(self._name)
+        hold(self._name)  # each time, since a bisection ends its leases after each step
+        return self._cloned
+
+    @cached_property
+    def _cloned(self) -> Path:
         path = cache_dir("repositories") / self._name
         with exclusive(f"clone-{self._name}", self.location), scratch_dir() as scratch:
             if not path.exists():

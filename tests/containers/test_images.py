@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 
+from runner import leases
 from runner.builds.index import Index
 from runner.environments.docker.cache import REPOSITORY
 from runner.services import network
@@ -135,6 +136,9 @@ def test_a_pruned_image_is_pulled_again_and_an_error_inside_the_pull_is_an_error
     entries = {entry["key"]: entry for entry in json.loads(runner("cache", "--json").out) if entry["kind"] == "image"}
     assert entries[pins["key"]]["description"].startswith("torch==2.8.0+cpu")
     assert len(entries) == sum(len(image["RepoTags"]) for image in api.images(REPOSITORY))
+    with leases.holding(pins["key"]):
+        assert "a run is using it" in runner("cache", "prune", pins["key"]).err
+    assert api.images(pins["environment"])
     runner("cache", "prune", pins["key"])
     assert not api.images(pins["environment"])
 
