@@ -13,6 +13,7 @@ from runner.analysis.repeat import option_words
 from runner.cli.measuring import ab
 from runner.errors import ExitCode, InputError
 from runner.errors import RunnerError as RunnerError
+from runner.leases import released_afterwards
 from runner.report import markdown
 from runner.report.data import json_fields
 from runner.store.folder import RunFolder
@@ -125,7 +126,8 @@ def compare(
         parameters = ab.make_context("ab", words).params
     except click.UsageError as error:
         raise InputError(error.format_message()) from None
-    return _result(run.start(RunRequest.of(parameters), lambda text: None))
+    with released_afterwards():
+        return _result(run.start(RunRequest.of(parameters), lambda text: None))
 
 
 def load_run(path: _Path) -> Result:

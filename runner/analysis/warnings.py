@@ -105,7 +105,7 @@ def _completeness(experiment: Experiment, samples: Samples, rows: list[Row]) -> 
         left = [f"{count(untimed + unseen, 'case')} not measured"] * bool(untimed + unseen)
         if left := left + [f"{count(short, 'row')} with too few rounds"] * bool(short):
             budget = duration(max(samples.end.budget_seconds, 1))
-            warnings.append(f"The budget of {budget} left {' and '.join(left)}. {_more_budget(samples)} goes on.")
+            warnings.append(f"The budget of {budget} left {' and '.join(left)}. Raise --budget{_by_how_much(samples)}.")
         if unseen:
             warnings.append(f"{count(unseen, 'case')} never ran, and the outputs of those are unchecked.")
     if lost := samples.lost_lines:
@@ -125,10 +125,13 @@ def _lines(numbers: list[int]) -> str:
     )
 
 
-def _more_budget(samples: Samples) -> str:
-    wanted = (samples.end.wanted_seconds if samples.end else None) or samples.seconds
-    seconds = 5 * math.ceil(1.2 * max(wanted, 1) / 5)
-    return f"`runner resume RUN --budget {f'{seconds}s' if seconds < 120 else f'{math.ceil(seconds / 60)}m'}`"
+def _by_how_much(samples: Samples) -> str:
+    """Empty for a run that has not stored what it needs."""
+    if not (samples.end and samples.end.wanted_seconds):
+        return ""
+    seconds = 5 * math.ceil(1.2 * samples.end.wanted_seconds / 5)
+    more = f"{seconds}s" if seconds < 120 else f"{math.ceil(seconds / 60)}m"
+    return f" by {more}: `runner resume RUN --budget {more}` goes on from these samples"
 
 
 def _noise(rows: list[Row], samples: Samples, threshold_percent: float) -> list[str]:
@@ -144,5 +147,5 @@ def _noise(rows: list[Row], samples: Samples, threshold_percent: float) -> list[
     return [
         f"The machine is too noisy for a {threshold_percent:g}% threshold: "
         f"{len(too_wide)} of {count(len(judged), 'row')} ended with intervals of about "
-        f"±{statistics.median(too_wide):.1%}. Quiet it, raise --threshold, or go on with {_more_budget(samples)}."
+        f"±{statistics.median(too_wide):.1%}. Quiet it, or raise --threshold or --budget{_by_how_much(samples)}."
     ]

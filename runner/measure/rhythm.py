@@ -17,8 +17,8 @@ _SLOW_FACTOR = 1.4
 # Slow calls that take less of the time than this cannot move a verdict.
 _LEAST_SHARE = 0.015
 _MOST_REPLAYS = 2
-# One replay is enough if so many of the slow calls have come again.
-_SURE_COUNT, _SURE_SHARE = 5, 0.7
+# One replay is enough if so many slow calls, with this share of their time, have come again.
+_SURE_COUNT, _SURE_SHARE = 5, 0.9
 _LEAST_STRAY_SHARE, _STRAYS_PER_VISIT = 0.05, 4
 _GROWTH_FACTOR = 2
 _EXTENSION = 2.5
@@ -103,7 +103,7 @@ def _confirmed(first: Watched, replay: Replay) -> tuple[_Series, list[_Series]]:
     while len(all_series) <= _MOST_REPLAYS and not shared.is_even:
         all_series.append(_Series.of(replay(first.batch, shared.ends[-1])))
         before, shared = shared, shared.shared_with(all_series[-1])
-        if sum(map(bool, shared.excess)) >= max(_SURE_COUNT, _SURE_SHARE * sum(map(bool, before.excess))):
+        if sum(map(bool, shared.excess)) >= _SURE_COUNT and sum(shared.excess) >= _SURE_SHARE * sum(before.excess):
             break
     return shared, all_series
 

@@ -58,7 +58,9 @@ def _header(experiment: Experiment, case: Case, variant: Variant, rows: list[Row
         env = " ".join(f"{name}={value}" for name, value in shown_env(build.env).items())
         lines += [f"{build.name} ran with {env}"] if env else []
     if experiment.options.allocator == "steady":
-        lines.append("Measured with " + " ".join(f"{name}={value}" for name, value in STEADY_ALLOCATOR.items()))
+        lines.append(
+            "The steady allocator is " + " ".join(f"{name}={value}" for name, value in STEADY_ALLOCATOR.items())
+        )
     return "\n".join(f"# {one_line(anonymous(line))}".rstrip() for line in lines)
 
 

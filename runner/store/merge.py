@@ -8,6 +8,7 @@ from runner.model.build import Build
 from runner.model.experiment import Experiment
 from runner.model.facts import BuildFacts
 from runner.model.frozen import content_key
+from runner.model.matrix import Matrix
 from runner.model.records import BuildRecord, DamagedLine, EndRecord, ResumeRecord
 from runner.store import journal
 from runner.store.folder import RunFolder
@@ -70,7 +71,7 @@ def _difference(one: Experiment, other: Experiment) -> str:
     options = [experiment.options.model_dump(exclude=_LOCAL_OPTIONS) for experiment in (one, other)]
     if names := [name for name in options[0] if options[0][name] != options[1][name]]:
         return f"their options differ ({listing(names)})"
-    matrices = [[content_key(m.replace(typed="", arguments=())) for m in side.matrices] for side in (one, other)]
+    matrices = [list(map(_content_of, side.matrices)) for side in (one, other)]
     if matrices[0] != matrices[1]:
         return "their matrices differ"
     if list(map(_essence, one.builds)) == list(map(_essence, other.builds)):
@@ -79,6 +80,11 @@ def _difference(one: Experiment, other: Experiment) -> str:
     if len(specs) == 1:
         return "their builds' packages or settings differ"
     return f"their builds differ ({' against '.join(specs)})"
+
+
+def _content_of(matrix: Matrix) -> str:
+    # The ids stand for the values, which may be long.
+    return content_key(matrix.replace(typed="", arguments=(), cases=[case.replace(values={}) for case in matrix.cases]))
 
 
 def _essence(build: Build) -> object:

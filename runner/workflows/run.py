@@ -73,7 +73,7 @@ def _finish(folder: RunFolder, backends: Backends, show: Show, more_seconds: flo
             measure(folder, backends, more_seconds)
     except InputError:
         raise
-    except (KeyboardInterrupt, RunnerError, OSError):
+    except BaseException:
         with _uninterrupted(), contextlib.suppress(OSError):  # on a full disk, the journal is what counts
             if folder.journal.stat().st_size:
                 _summarize(folder, publish(folder), show)
@@ -81,7 +81,7 @@ def _finish(folder: RunFolder, backends: Backends, show: Show, more_seconds: flo
         raise
     try:
         comparison = publish(folder)
-    except (KeyboardInterrupt, OSError):
+    except BaseException:
         notice(f"All is measured. To write the reports: runner resume {shlex.quote(str(folder.path))}")
         raise
     return _conclude(folder, comparison, show)

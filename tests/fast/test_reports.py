@@ -128,7 +128,7 @@ def failing_on(build):
         (resize_truth, False, {}, 0),
         (resize_truth, False, {"fail_on_regression": True}, 1),
         (steady, False, {"fail_on_regression": True}, 0),
-        (resize_truth, False, {"fail_on_regression": True, "budget_seconds": 7}, 0),
+        (resize_truth, False, {"fail_on_regression": True, "budget_seconds": 0.4}, 0),
         (failing_on(0), False, {}, 0),
         (failing_on(1), False, {"fail_on_regression": True}, 5),
         (failing_on(1), True, {"fail_on_regression": True}, 4),
@@ -191,8 +191,8 @@ def test_a_noisy_machine_and_a_short_budget_are_named(tmp_path):
     assert "too noisy for a 3% threshold" in markdown_of(
         simulated_run(tmp_path / "a", TWO_CASES, steady, noise=Noise(offset=0.2))
     )
-    assert "Raise --budget" in markdown_of(
-        simulated_run(tmp_path / "b", TWO_CASES, steady, options=Options(budget_seconds=8))
+    assert "Raise --budget by 5s" in markdown_of(
+        simulated_run(tmp_path / "b", TWO_CASES, steady, options=Options(budget_seconds=0.1))
     )
 
 

@@ -19,7 +19,7 @@ setup: |
 
   def note():
       x.add(1)  # wakes the OpenMP threads
-      names = ("MALLOC_TRIM_THRESHOLD_", "GITHUB_TOKEN", "FROM_MATRIX")
+      names = ("MALLOC_MMAP_MAX_", "GITHUB_TOKEN", "FROM_MATRIX")
       seen = {
           "process": os.getpid(), "threads": [threads, torch.get_num_threads(), int(os.environ["OMP_NUM_THREADS"])],
           "cpus": sorted(os.sched_getaffinity(0)), "collects": gc.isenabled(), "others": states_of_other_workers(),
@@ -86,7 +86,7 @@ def test_every_thread_of_the_waiting_build_is_stopped(timed_calls):
 
 def test_each_round_has_fresh_processes_with_a_steady_allocator_and_no_token(timed_calls):
     assert len({call["process"] for call in timed_calls}) >= 2 * 2 * 6
-    assert {tuple(call["env"]) for call in timed_calls} == {("MALLOC_TRIM_THRESHOLD_", "FROM_MATRIX")}
+    assert {tuple(call["env"]) for call in timed_calls} == {("MALLOC_MMAP_MAX_", "FROM_MATRIX")}
 
 
 def test_both_sides_get_the_same_draws_and_a_new_one_for_every_call(timed_calls, folder):

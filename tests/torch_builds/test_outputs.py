@@ -31,7 +31,17 @@ CASES = {
     "opaque": ("object()", "unchecked", "cannot be compared"),
     "other_input": ("shifted * 2", "unchecked", "different inputs (shifted)"),
     "seeded": ("torch.rand(3)", "match", None),
-    "random": ("torch.rand(3 + head)", "unchecked", "random"),
+    "random": ("torch.rand(3 + head)[-3:]", "unchecked", "drew differently"),
+    "random_in_another_shape": ("torch.rand(3 + head)", "differ", "shape [3] against [4]"),
+    "drawn_alike_and_wrong": ("torch.rand(3) + head", "differ", "largest error 1"),
+    "drawn_input": ("drawn.sin()", "match", "given the base's inputs"),
+    "drawn_input_and_wrong": ("drawn.sin() + head", "differ", "largest error 1"),
+    "drawn_input_in_a_graph": ("torch.autograd.grad(graph, leaf, retain_graph=True)", "unchecked", "RandomState(0)"),
+    "written_to_out": ("(torch.add(x, head, out=out), None)[1]", "differ", "out: largest error 1"),
+    "gradient": ("(layer(x).sum() * (1 + head)).backward()", "differ", "layer.weight.grad"),
+    "no_gradient": ("None if head else layer(x).sum().backward()", "differ", "type tensor against None"),
+    "buffer": ("(norm(x + head), 1)[1]", "differ", "norm.running_mean"),
+    "small_step_not_taken": ("(layer.bias.data.add_(1e-6 * head), 1)[1]", "differ", "only one side has updated it"),
     "unseeded": ("list(os.urandom(20))", "unchecked", "does not repeat its own output"),
     "in_place": ("x.add_(1)", "match", "changes its input (x)"),
     "failing_check": ("x", "differ", "the check failed on head: AssertionError: planted"),
@@ -45,7 +55,13 @@ setup: |
   import os
   from PIL import Image
   x = torch.arange(120.0).reshape(2, 3, 4, 5) / 7
-  shifted = x + int(os.environ["HEAD"])
+  shifted = x + int(os.environ["HEAD"]) if name == "other_input" else x
+  out, norm = torch.empty_like(x), torch.nn.BatchNorm2d(3)
+  layer = None if name == "other_input" else torch.nn.Linear(5, 2)
+  if name.startswith("drawn_input"):  # as two releases that draw differently from one seed
+      drawn = torch.randn(20 + int(os.environ["HEAD"]))[-10:]
+      leaf = drawn.clone().requires_grad_()
+      graph = (leaf * 2).exp().sum()
   code = {{{", ".join(f"{name!r}: {case[0]!r}" for name, case in CASES.items())}}}[name]
   exec(f"def compute(head={{os.environ['HEAD']}}): return {{code}}")
 stmt: compute()
@@ -73,6 +89,14 @@ def test_peak_memory_is_that_of_one_call(run):
     rows = rows_by("name", run)
     assert (rows["dtype"]["base_peak_bytes"], rows["dtype"]["head_peak_bytes"]) == (0, 120 * 8)
     assert rows["end_of_a_large_one"]["head_peak_bytes"] == pytest.approx(24e6, rel=0.01)
+
+
+def test_a_failed_check_is_counted_apart_and_every_unchecked_row_has_its_reason(run):
+    summary = (run / "speedup.md").read_text().partition("###")[0]
+    differing = sum(result == "differ" for _, result, _ in CASES.values()) - 1
+    assert f" {differing} differ, " in summary
+    assert "The check failed in 1 row." in summary
+    assert all(words in summary for _, result, words in CASES.values() if result == "unchecked")
 
 
 def test_the_differences_lead_the_report_and_get_scripts(run):

@@ -53,6 +53,17 @@ def test_functions_are_matched_across_an_old_build_and_the_newest(spec):
     assert [pstats.Stats(str(path)).total_calls > 0 for path in Path("profile").glob("*.prof")] == [True, True]
 
 
+def test_a_difference_that_only_the_profiler_makes_is_warned_of(spec):
+    setup = "import os, time; is_profiled = torch.autograd._profiler_enabled; head = 'HEAD' in os.environ"
+    stmt = "with torch.profiler.record_function('work'): time.sleep(0.01 if head and is_profiled() else 0.002)"
+    table, _, _ = profile("--base", spec, "--head", spec, "--head-env=HEAD=1", "--setup", setup, "--stmt", stmt)
+    (content,) = json.loads(Path("profile/profile.json").read_text())["profiles"]
+    base, head = (side["unprofiled_seconds"] for side in content["sides"])
+    assert 0.5 < head / base < 2
+    assert "\nunprofiled " in table
+    assert "Warning: in the profile head takes" in table
+
+
 def test_the_newest_release_has_an_operator_profile_with_memory():
     _, _, entries = profile(
         "--build", f"python:{needs.real_torch('stable')}", "--setup=x = torch.ones(1000)", "--stmt=x * x"

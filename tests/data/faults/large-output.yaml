@@ -1,0 +1,2 @@
+setup: x = torch.ones(64_000_000)
+stmt: (x + 1)[0]

@@ -1,0 +1,3 @@
+name: Positional encoding
+axes: {n: [1]}
+stmt: 1 / 0

@@ -1,0 +1,70 @@
+"""Each variant and each case runs under the state that its own setup made."""
+
+import json
+
+import pytest
+
+from support import needs
+from support.command import DATA, report_of, runner, write
+
+# How to change something in the process, and how to see that it is changed.
+STATES = {
+    "sdp": ("torch.backends.cuda.enable_flash_sdp(False)", "not torch.backends.cuda.flash_sdp_enabled()"),
+    "grad": ("torch.set_grad_enabled(False)", "not torch.is_grad_enabled()"),
+    "denormal": ("torch.set_flush_denormal(True)", "(torch.tensor(1e-40) * 1).item() == 0"),
+    "variable": ("os.environ['MODE'] = 'on'", "'MODE' in os.environ"),
+    "config": ("import torch._inductor.config; torch._inductor.config.debug = True", "inductor_debugs()"),
+    "patch": ("F.relu = lambda x, inner=F.relu: inner(x) + 1", "F.relu(x).item() - 1"),
+    "method": ("setattr(torch.nn.ReLU, 'forward', torch.nn.Tanh.forward)", "torch.nn.ReLU()(x).item() != 1"),
+    "mock": ("mock.patch('torch.nn.functional.gelu', return_value=None).start()", "F.gelu(x) is None"),
+    "hook": ("torch.nn.modules.module.register_module_forward_hook(lambda m, i, o: o + 1)", "torch.nn.Identity()(x).item() - 1"),
+    "device": ("torch.set_default_device('meta')", "torch.ones(1).is_meta"),
+    "setter": ("torch.__future__.set_overwrite_module_params_on_conversion(True)", "torch.__future__.get_overwrite_module_params_on_conversion()"),
+    "helper": ("helper.go_fast()", "helper.is_fast"),
+    "imported": ("import patcher", "F.elu is None"),
+}  # fmt: skip
+SETUP = """
+import os, sys, helper, torch.nn.functional as F
+from unittest import mock
+x = torch.ones(1)
+def inductor_debugs(): return "torch._inductor.config" in sys.modules and torch._inductor.config.debug
+"""
+SEEN = "{" + ", ".join(f"{name!r}: int({seen})" for name, (_, seen) in STATES.items()) + "}"
+STMT = f"assert (seen := {{name: on for name, on in {SEEN}.items() if on}}) == wanted, seen"
+
+
+def errors_of(spec, folder, keys):
+    write(folder / "helper.py", "is_fast = False\ndef go_fast():\n    global is_fast\n    is_fast = True\n")
+    write(folder / "patcher.py", "import torch.nn.functional as F\nF.elu = None\n")
+    matrix = write(folder / "m.yaml", json.dumps({"files": ["helper.py", "patcher.py"], "compare": [], **keys}))
+    runner("run", "--build", spec, "--matrix", matrix, "--out=run", code=None)
+    return {
+        (time["label"], time["variant"]): time["error"] for time in report_of("run")["times"] if not time["seconds"]
+    }
+
+
+@pytest.mark.parametrize("release", ["2.1.0", "stable"])
+def test_no_case_leaks_into_a_later_one(release, tmp_path):
+    setup = SETUP + "".join(f"if changed == {name!r}:\n    {change}\n" for name, (change, _) in STATES.items())
+    axes = {"changed": [*STATES, "nothing"]}
+    keys = {"axes": axes, "setup": setup + "wanted = {changed: 1} if changed != 'nothing' else {}", "stmt": STMT}
+    assert errors_of(f"python:{needs.real_torch(release)}", tmp_path, keys) == {}
+
+
+def test_a_patch_is_not_laid_over_itself_for_the_next_case_or_variant(spec, tmp_path):
+    setup = f"{SETUP}{STATES['patch'][0]}\n{STATES['imported'][0]}\nwanted = {{'patch': 1, 'imported': 1}}"
+    assert (
+        errors_of(spec, tmp_path, {"axes": {"n": [1, 2, 3]}, "setup": setup, "variants": {"a": STMT, "b": STMT}}) == {}
+    )
+
+
+@pytest.mark.parametrize("names", [["sdp", "config"], list(STATES)[:9]], ids=["a few", "more than get a process each"])
+def test_no_variant_leaks_into_another(spec, tmp_path, names):
+    variants = {name: {"setup": f"{STATES[name][0]}\nwanted = {{{name!r}: 1}}", "stmt": STMT} for name in names}
+    variants["plain"] = {"setup": "wanted = {}", "stmt": STMT}
+    assert errors_of(spec, tmp_path, {"setup": SETUP, "variants": variants}) == {}
+
+
+def test_two_variants_keep_their_own_kernels(spec):
+    runner("run", "--build", spec, "--matrix", DATA / "faults/variant-switches.yaml", "--threshold=100", "--out=run")
+    assert [time["error"] for time in report_of("run")["times"]] == [None, None]

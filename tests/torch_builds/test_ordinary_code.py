@@ -1,0 +1,164 @@
+"""Ordinary benchmark code that could get a wrong verdict or a false pass. The matrices are in tests/data/faults."""
+
+import json
+import subprocess
+
+import pytest
+
+from support.command import DATA, report_of, rows_by, runner, visits_in, write
+
+
+@pytest.fixture
+def ab(spec):
+    def run(matrix, *options, code=0):
+        path = DATA / f"faults/{matrix}.yaml" if isinstance(matrix, str) else matrix
+        sides = "--base", spec, "--head", spec, "--head-env=HEAD=1"
+        result = runner("ab", *sides, "--matrix", path, "--out=run", *options, code=code)
+        return report_of("run")["rows"], result.out
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("matrix", "speedups"), [("every-second-call", [1 / 1.3] * 2), ("every-fifth-call", [1 / 2.8, 1 / 1.9])]
+)
+def test_a_cost_on_every_nth_call_counts(ab, matrix, speedups):
+    rows, _ = ab(matrix)
+    assert [(row["verdict"], row["speedup"]) for row in rows] == [
+        ("slower", pytest.approx(s, rel=0.1)) for s in speedups
+    ]
+
+
+def test_a_large_output_is_timed_on_a_settled_heap(ab, tmp_path):
+    """Each call notes whether it needed fresh pages. No call that is timed may."""
+    noting = """
+  import os, resource
+  def faults(): return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+  def note(before): open(f"{os.environ['NOTES']}/{os.getpid()}", "a").write("F" if faults() - before > 1000 else ".")
+  x = torch.ones(64_000_000)
+"""
+    (tmp_path / "notes").mkdir()
+    matrix = write(tmp_path / "m.yaml", f"setup: |{noting}stmt: before = faults(); y = (x + 1)[0].item(); note(before)")
+    ab(matrix, "--threshold=100", f"--env=NOTES={tmp_path / 'notes'}")
+    timed = min(len(blocks["nanoseconds"]) for line in visits_in("run") for blocks in json.loads(line)["blocks"])
+    processes = [path.read_text() for path in (tmp_path / "notes").iterdir()]
+    assert all(calls.startswith("F") and "F" not in calls[-timed:] for calls in processes), processes
+    assert report_of("run")["builds"][0]["libc"].startswith("glibc 2.")
+
+
+def test_a_large_output_is_the_same_on_both_sides(ab):
+    (row,), _ = ab("large-output", "--threshold=25")
+    assert row["verdict"] == "same"
+
+
+def test_a_side_that_draws_is_timed_like_the_other(ab):
+    rows, _ = ab("one-side-draws", "--threshold=20")
+    assert [row["verdict"] for row in rows] == ["same"] * 3
+
+
+def test_a_statement_that_grows_its_input_gets_equal_calls_and_a_note(ab):
+    (row,), summary = ab("growing-state")
+    assert (row["verdict"], row["speedup"]) == ("faster", pytest.approx(3.7, rel=0.25))
+    assert all(len({blocks["calls"] for blocks in json.loads(line)["blocks"]}) == 1 for line in visits_in("run"))
+    assert "changes its input (xs)" in " ".join(summary.split())
+
+
+def test_no_excuse_covers_a_wrong_output(ab):
+    rows, _ = ab("excused-outputs", "--budget=0.01", code=4)
+    assert [row["outputs"] for row in rows] == ["differ"] * 7
+
+
+def test_an_optimizer_that_never_updates_differs_in_its_parameters(ab):
+    rows, _ = ab("optimizer-step", "--budget=0.01", code=4)
+    assert [(row["outputs"], row["outputs_note"].partition(":")[0]) for row in rows] == [("differ", "model.weight")] * 2
+
+
+def test_a_compile_in_the_setup_is_the_compile_time(ab):
+    rows, _ = ab("compile-in-setup", "--budget=0.001", code=6)
+    assert [row[f"{side}_compile_seconds"] >= 1 for row in rows for side in ("base", "head")] == [True] * 4
+
+
+def test_a_hang_leaves_the_gate_its_budget(ab):
+    rows, _ = ab("hang-on-the-base", "--fail-on=regression", "--budget=8", "--timeout=12", code=1)
+    assert [row["verdict"] for row in rows] == ["slower", "failed"]
+
+
+def test_every_output_is_checked_whatever_the_budget(ab):
+    rows, summary = ab("never-ran", "--budget=3", code=4)
+    assert [(row["outputs"], row["rounds"] > 0) for row in rows] == [("match", False), ("differ", True)]
+    assert "1 not measured" in summary
+
+
+def test_one_slow_setup_leaves_the_others_their_verdicts(ab):
+    rows, _ = ab("one-slow-setup", "--budget=20")
+    assert [row["verdict"] for row in rows[1:]] == ["slower"] * 3
+
+
+def test_a_repro_script_runs_whatever_the_matrix_is_called(ab, torch_python, tmp_path):
+    ab("repro-encoding", code=5)
+    (script,) = tmp_path.glob("run/repro/*.py")
+    assert "ZeroDivisionError" in subprocess.run([torch_python, script], capture_output=True, text=True).stderr
+
+
+FIRST_CALLS = """
+setup: |
+  import functools, os, time
+  @functools.cache
+  def start_up(): time.sleep(0.6 if "HEAD" in os.environ else 0.05)
+variants:
+  first: {stmt: start_up(), once: true}
+  later: start_up()
+"""
+
+
+def test_a_one_off_cost_is_noted_and_once_gives_it_a_verdict(ab, tmp_path):
+    (first, later), summary = ab(write(tmp_path / "m.yaml", FIRST_CALLS), "--threshold=50")
+    assert (first["verdict"], first["head_seconds"] > 0.5, first["timing_note"]) == ("slower", True, None)
+    assert (later["verdict"], "the first call took" in later["timing_note"]) == ("same", True)
+    assert "once: true" in summary
+
+
+def test_once_times_the_import_of_torch_itself_and_a_compile_without_a_cache(spec, tmp_path):
+    matrix = """
+once: true
+axes: {what: [importing, caching]}
+variants:
+  importing: {stmt: import torch, when: what == "importing"}
+  caching:
+    when: what == "caching"
+    setup: import os
+    stmt: os.makedirs(os.environ["TORCHINDUCTOR_CACHE_DIR"])
+"""
+    runner("run", "--build", spec, "--matrix", write(tmp_path / "m.yaml", matrix), "--budget=60", "--out=run")
+    importing, caching = report_of("run")["times"]
+    assert (importing["seconds"] > 0.1, caching["error"]) == (True, None)
+
+
+def test_a_data_loader_is_told_that_its_workers_share_the_cpu(spec):
+    setup = "loader = torch.utils.data.DataLoader(range(8), num_workers=2)"
+    summary = runner("run", "--build", spec, "--setup", setup, "--stmt=list(loader)", "--budget=1", "--out=run").out
+    assert "DataLoader workers, which share its 1 CPU" in " ".join(summary.split())
+
+
+def test_resume_goes_on_from_the_samples_and_makes_up_for_a_damaged_line(ab, tmp_path):
+    setup = "import os, time; time.sleep(0.3 * n); seconds = 0.003 if 'HEAD' in os.environ else 0.001"
+    matrix = f"axes: {{n: [0, 1]}}\nsetup: {setup}\nstmt: time.sleep(seconds) or 1"
+    ab(write(tmp_path / "m.yaml", matrix), "--budget=0.5", code=6)
+    before = visits_in("run")
+    runner("resume", "run", code=6)
+    assert visits_in("run") == before
+    runner("resume", "run", "--budget=30")
+    assert visits_in("run")[: len(before)] == before
+    assert {row["verdict"] for row in rows_by("n", "run").values()} == {"slower"}
+
+    journal = tmp_path / "run/samples.jsonl"
+    lines = journal.read_text().splitlines(True)
+    lost = [next(n for n, line in enumerate(lines) if f'"type":"{kind}"' in line) for kind in ("probe", "visit")]
+    journal.write_text("".join("\0\n" if number in lost else line for number, line in enumerate(lines)))
+    named = f"Lines {lost[0] + 1}, {lost[1] + 1} of samples.jsonl are damaged"
+    assert named in runner("report", "run").out
+    visits = len(visits_in("run"))
+    runner("resume", "run")
+    assert (len(visits_in("run")) > visits, report_of("run")["partial"]) == (True, False)
+    assert [row["outputs"] for row in report_of("run")["rows"]] == ["match"] * 2
+    assert any(named in warning and "measured again" in warning for warning in report_of("run")["warnings"])
