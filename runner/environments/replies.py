@@ -50,6 +50,8 @@ class Leaves(Frozen):
     unreadable: Short = ""
     # For each generator that was drawn from, a mark of how far.
     draws: dict[Generator, Short] = {}
+    # Of inputs: the paths that the statement's names lead to. An expected result that the setup made is not among them.
+    reachable: list[Short] = []
 
 
 class FirstOutput(Leaves):

@@ -42,10 +42,12 @@ def explain(workers: WorkerSet, case: Case, cells: tuple[Cell, Cell]) -> Explain
     head, head_inputs, unlike, replaced = run_on(given, cells[1], "the head's result")
     found = reader.compare(base, head)
     # What the statement writes to may start out as anything.
-    written = {*base.content.changed, *head.content.changed}
-    others = [mismatch for mismatch in unlike.mismatches if mismatch.path not in written]
-    different = f"the two sides were given different inputs ({listing((mismatch.path for mismatch in others), 4)})"
-    is_drawn = bool(given.content.draws or head_inputs.content.draws or unrepeated.mismatches)
+    read = set(given.content.reachable) - {*base.content.changed, *head.content.changed}
+    others = [mismatch.path for mismatch in unlike.mismatches if mismatch.path in read]
+    different = f"the two sides were given different inputs ({listing(others, 4)})"
+    is_drawn = bool(
+        given.content.draws or head_inputs.content.draws or any(m.path in read for m in unrepeated.mismatches)
+    )
     if not found.mismatches and replaced:
         if others and not is_drawn:
             return Explained(
@@ -56,8 +58,6 @@ def explain(workers: WorkerSet, case: Case, cells: tuple[Cell, Cell]) -> Explain
         return Explained(found)
     if base.content.draws != head.content.draws:
         return Explained(found, "the statement is random, and the two sides drew differently from one seed")
-    if any(mismatch.error is None for mismatch in others) and is_drawn:
-        return Explained(found, f"{different}, in different forms")
     # The setups may have drawn more than could be replaced. Then the base fails to repeat itself from another seed.
     varies_seed = is_drawn and (bool(others) or given.content.draws != head_inputs.content.draws)
     own_errors: dict[str, float] = {}

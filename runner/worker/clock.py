@@ -19,6 +19,8 @@ from .statement import Statement
 _SMALLEST_FLUSH_BYTES = 256 * 1024 * 1024
 _SECONDS_TO_WAIT_FOR_FAULTS = 0.2
 _MOST_EXTRA_WARM_UP_CALLS = 24
+_CALIBRATION_NS = 500_000
+LONG_CALL_NS = 200_000_000
 _BATCH_NS = 50_000
 _MOST_BATCHES = 50_000
 _MOST_BYTES_TO_GROW = 1 << 30
@@ -92,6 +94,21 @@ class Clock:
                 if gc.get_count()[0] > gc.get_threshold()[0]:
                     gc.collect(0)
         return batch or 1, times
+
+    def guess_nanoseconds(self, statement: Statement, generators: list[str]) -> float:
+        """Of one call. By the wall clock, since flushing takes time too."""
+
+        def elapsed(calls: int) -> int:
+            started = time.perf_counter_ns()
+            self.nanoseconds(statement, calls, generators, calls, False)
+            return time.perf_counter_ns() - started
+
+        calls = 1
+        while (nanoseconds := elapsed(calls)) < _CALIBRATION_NS * (40 if generators else 1):
+            calls *= 3
+        # The first calls grow the heap, and are several times slower for it.
+        again = () if generators or nanoseconds > LONG_CALL_NS / 10 else (elapsed(calls) for _ in range(4))
+        return min([nanoseconds, *again]) / calls
 
     def nanoseconds(
         self, statement: Statement, calls: int, generators: Sequence[str], seed: int, seeds_each_call: bool

@@ -1,16 +1,19 @@
-"""Keeps outputs, inputs and changed data under keys of the host's choice, until the host has compared them."""
+"""What the host reads in pieces: files, and the outputs, inputs and changed data that are kept under its keys."""
 
 from __future__ import annotations
 
 import base64
 import contextlib
 import itertools
+import os
 from typing import Any
 
 import numpy
 
 from . import outputs, requests
 from .variables import Variables
+
+_FILE_PIECE_BYTES = 1 << 20
 
 
 class Results:
@@ -53,7 +56,21 @@ class Results:
     def keep_inputs(self, key: str, variables: Variables) -> dict[str, Any]:
         kept = [variable for variable in variables.arrays.values() if variable.description["pieces"]]
         self._leaves[key] = [variable.leaf for variable in kept]
-        return {"leaves": [variable.description for variable in kept]}
+        reachable = [variable.leaf.path for variable in kept if variable.name in variables.reachable]
+        return {"leaves": [variable.description for variable in kept], "reachable": reachable}
+
+    def list_files(self, request: requests.ListFiles) -> dict[str, Any]:
+        paths = (os.path.join(parent, name) for parent, _, names in os.walk(request.folder) for name in names)
+        return {"names": [os.path.relpath(path, request.folder) for path in itertools.islice(paths, 1000)]}
+
+    def take_file_piece(self, request: requests.TakeFilePiece) -> dict[str, Any]:
+        """The file is removed once its end has been read."""
+        with open(request.path, "rb") as stream:
+            stream.seek(request.offset)
+            data = stream.read(_FILE_PIECE_BYTES)
+        if not data:
+            os.remove(request.path)
+        return {"dtype": "uint8", "data": base64.b64encode(data).decode()}
 
     def describe_changes(self, request: requests.DescribeChanges) -> dict[str, Any]:
         arrays = self._after_call[request.key].arrays

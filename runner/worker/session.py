@@ -2,58 +2,42 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import dataclasses
 import gc
 import importlib
-import itertools
-import multiprocessing
 import os
 import sys
 import time
-from typing import Any, Iterator
+from typing import Any
 
 import numpy
 import torch
 
 from . import facts, once, profiles, requests, state
-from .clock import Clock
+from .clock import LONG_CALL_NS, Clock
 from .dynamo import DynamoWatch
 from .footprint import Footprint
 from .imports import ImportWatch
 from .metrics import METRICS
 from .metrics.call import Call
 from .results import Results
+from .spending import Meter, Spent
 from .state import CaseError
 from .statement import Statement
 from .switches import Settings, read_settings, write_settings
 from .variables import Variables
 
 _FIRST_CALL_SEED = 1
-_CALIBRATION_NS = 500_000
-_LONG_CALL_NS = 200_000_000
-_FILE_PIECE_BYTES = 1 << 20
-
-
-@dataclasses.dataclass
-class _Spent:
-    """What a piece of the case's code took."""
-
-    seconds: float = 0
-    # The part of it that a process pays only once, or that went into compiling.
-    starting_seconds: float = 0
-    compile_seconds: float | None = None
-    processes: int = 0
 
 
 @dataclasses.dataclass
 class _Prepared:
     statement: Statement
     settings: Settings
-    setup: _Spent
+    setup: Spent
     draws: dict[str, str]
-    first_call: _Spent = dataclasses.field(default_factory=_Spent)
+    first_call: Spent = dataclasses.field(default_factory=Spent)
     generators: set[str] = dataclasses.field(default_factory=set)
 
     @property
@@ -77,7 +61,7 @@ class Session:
         self._device, self._threads, self._cpus = request.device, request.threads, state.current_cpus()
         self._clock, self._patience_seconds = Clock(request.device, request.cold_l2), request.patience_seconds
         self._dynamo, self._footprint, self.results = DynamoWatch(), Footprint(), Results()
-        self._imports = ImportWatch(self._footprint.importing)
+        self._meter = Meter(ImportWatch(self._footprint.importing), self._dynamo, self._clock)
         self._variants: dict[str, _Prepared] = {}
         self._selected: _Prepared | None = None
         self._padding: list[Any] = []
@@ -104,14 +88,14 @@ class Session:
         self._pad(request.padding)
         state.seed_generators(request.seed)
         generators = None if request.warm_up_calls else state.generator_states()
-        with self._spending() as setup:
+        with self._meter.spending() as setup:
             statement = Statement(request.variant, request.variables, request.setups, request.stmt)
         draws = state.draws_since(generators) if generators else {}
         self._selected = self._variants[request.variant] = _Prepared(statement, {}, setup, draws)
-        calls, warm_up = 0, _Spent()
+        calls, warm_up = 0, Spent()
         if request.warm_up_calls:
             mark = self._clock.heap.mark()
-            with self._clock.undisturbed(), self._spending() as warm_up:
+            with self._clock.undisturbed(), self._meter.spending() as warm_up:
                 statement.repeater(1)()
             calls = self._clock.warm_up(statement, request.warm_up_calls, self._patience_seconds, mark)
         self._finish_turn()
@@ -128,7 +112,7 @@ class Session:
         statement, before = prepared.statement, Variables(prepared.statement)
         state.seed_generators(_FIRST_CALL_SEED)
         generators = state.generator_states()
-        with self._spending() as prepared.first_call:
+        with self._meter.spending() as prepared.first_call:
             value = statement.call()
         self._finish_turn()
         draws, spent = state.draws_since(generators), prepared.first_call
@@ -177,8 +161,8 @@ class Session:
             if not times:
                 run()
             generators = sorted({*prepared.generators, *state.draws_since(before)})
-            is_long = min(first.seconds * 1e9, *times) >= _LONG_CALL_NS
-            per_call = min(times) if is_long else self._nanoseconds_per_call(statement, generators)
+            is_long = min(first.seconds * 1e9, *times) >= LONG_CALL_NS
+            per_call = min(times) if is_long else self._clock.guess_nanoseconds(statement, generators)
         self._finish_turn()
         return {"seconds": per_call / 1e9, "metrics": metrics, "generators": generators}
 
@@ -226,19 +210,6 @@ class Session:
                 return {"entries": profiles.by_operator(run, self._device, request.path, request.warms_up)}
             return {"entries": profiles.by_function(run, request.path)}
 
-    def list_files(self, request: requests.ListFiles) -> dict[str, Any]:
-        paths = (os.path.join(parent, name) for parent, _, names in os.walk(request.folder) for name in names)
-        return {"names": [os.path.relpath(path, request.folder) for path in itertools.islice(paths, 1000)]}
-
-    def take_file_piece(self, request: requests.TakeFilePiece) -> dict[str, Any]:
-        """The file is removed once its end has been read."""
-        with open(request.path, "rb") as stream:
-            stream.seek(request.offset)
-            data = stream.read(_FILE_PIECE_BYTES)
-        if not data:
-            os.remove(request.path)
-        return {"dtype": "uint8", "data": base64.b64encode(data).decode()}
-
     def _select(self, variant: str) -> _Prepared:
         """Variants can share a process, so each gets back the switches as it left them."""
         prepared = self._variants[variant]
@@ -255,35 +226,6 @@ class Session:
     def _pad(self, sizes: list[int]) -> None:
         """Shifts where the case's buffers land, so that no lucky alignment lasts through a run."""
         self._padding.extend(numpy.empty(size, numpy.uint8) for size in sizes)
-
-    @contextlib.contextmanager
-    def _spending(self) -> Iterator[_Spent]:
-        spent, imports, dynamo, processes = _Spent(), self._imports, self._dynamo, _processes_made()
-        importing, watching, graphs, compiling = imports.seconds, imports.own_seconds, dynamo.graphs(), dynamo.seconds()
-        with imports.watching():
-            started = time.perf_counter()
-            yield spent
-            self._clock.synchronize()
-            spent.seconds = max(time.perf_counter() - started - (imports.own_seconds - watching), 1e-9)
-        if dynamo.graphs() > graphs:
-            spent.compile_seconds = (dynamo.seconds() - compiling) or spent.seconds
-        spent.starting_seconds = min(imports.seconds - importing + (spent.compile_seconds or 0), spent.seconds)
-        spent.processes = _processes_made() - processes - 1
-
-    def _nanoseconds_per_call(self, statement: Statement, generators: list[str]) -> float:
-        """By the wall clock, since flushing takes time too."""
-
-        def elapsed(calls: int) -> int:
-            started = time.perf_counter_ns()
-            self._clock.nanoseconds(statement, calls, generators, calls, False)
-            return time.perf_counter_ns() - started
-
-        calls = 1
-        while (nanoseconds := elapsed(calls)) < _CALIBRATION_NS * (40 if generators else 1):
-            calls *= 3
-        # The first calls grow the heap, and are several times slower for it.
-        again = () if generators or nanoseconds > _LONG_CALL_NS / 10 else (elapsed(calls) for _ in range(4))
-        return min([nanoseconds, *again]) / calls
 
     def _finish_turn(self) -> None:
         self._clock.synchronize()
@@ -306,11 +248,6 @@ class Session:
         if len(sys.modules) != self._modules_at_freeze:
             gc.freeze()  # or each collection would walk all that the imports made
             self._modules_at_freeze = len(sys.modules)
-
-
-def _processes_made() -> int:
-    """`multiprocessing` numbers them, and this one too, which is never started."""
-    return int(multiprocessing.Process().name.rpartition("-")[2])
 
 
 def _run_check(statement: Statement, check: str, value: Any) -> str:

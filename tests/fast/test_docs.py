@@ -10,7 +10,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 def test_the_tutorials_matrices_are_valid(tmp_path):
     examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
     listings = [runner_here("matrix", write(tmp_path / "pool.yaml", text)).out.splitlines() for text in examples]
-    assert list(map(len, listings)) == [1, 4, 4]
+    assert list(map(len, listings)) == [1, 4, 4, 1]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -11,18 +11,24 @@ from support.command import DATA, report_of, runner, write
 STATES = {
     "sdp": ("torch.backends.cuda.enable_flash_sdp(False)", "not torch.backends.cuda.flash_sdp_enabled()"),
     "grad": ("torch.set_grad_enabled(False)", "not torch.is_grad_enabled()"),
-    "denormal": ("torch.set_flush_denormal(True)", "(torch.tensor(1e-40) * 1).item() == 0"),
+    "denormal": ("torch.set_flush_denormal(True)", "(x * 1e-20 * 1e-20).item() == 0"),
     "variable": ("os.environ['MODE'] = 'on'", "'MODE' in os.environ"),
     "config": ("import torch._inductor.config; torch._inductor.config.debug = True", "inductor_debugs()"),
-    "patch": ("F.relu = lambda x, inner=F.relu: inner(x) + 1", "F.relu(x).item() - 1"),
-    "method": ("setattr(torch.nn.ReLU, 'forward', torch.nn.Tanh.forward)", "torch.nn.ReLU()(x).item() != 1"),
+    "patch": ("F.relu = lambda x, inplace=False, inner=F.relu: inner(x) + 1", "F.relu(x).item() - 1"),
+    "method": ("setattr(torch.nn.ReLU, 'forward', torch.nn.Tanh.forward)", "torch.nn.ReLU().forward(x).item() < 1"),
     "mock": ("mock.patch('torch.nn.functional.gelu', return_value=None).start()", "F.gelu(x) is None"),
-    "hook": ("torch.nn.modules.module.register_module_forward_hook(lambda m, i, o: o + 1)", "torch.nn.Identity()(x).item() - 1"),
+    "hook": (
+        "torch.nn.modules.module.register_module_forward_hook(lambda m, i, o: o + 1)",
+        "torch.nn.Identity()(x).item() - 1",
+    ),
     "device": ("torch.set_default_device('meta')", "torch.ones(1).is_meta"),
-    "setter": ("torch.__future__.set_overwrite_module_params_on_conversion(True)", "torch.__future__.get_overwrite_module_params_on_conversion()"),
+    "setter": (
+        "torch.__future__.set_overwrite_module_params_on_conversion(True)",
+        "torch.__future__.get_overwrite_module_params_on_conversion()",
+    ),
     "helper": ("helper.go_fast()", "helper.is_fast"),
     "imported": ("import patcher", "F.elu is None"),
-}  # fmt: skip
+}
 SETUP = """
 import os, sys, helper, torch.nn.functional as F
 from unittest import mock
