@@ -1,6 +1,7 @@
 """The untimed first pass over a case: does it run, what does it give, and how long are its calls?"""
 
 import contextlib
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -162,6 +163,7 @@ def _collect_code(workers: WorkerSet, case: Case, cell: Cell, folder: Path) -> N
     source = f"{workers.launcher.sandboxes[cell.build].scratch}/code"
     role = workers.launcher.experiment.roles[cell.build]
     target = folder / role / f"{case.position + 1:03}-{slug(case.label)}-{slug(cell.variant)}"
+    shutil.rmtree(target, ignore_errors=True)  # of an attempt that had to begin again
     for name in workers.ask(cell, requests.ListFiles(source), FileNames).names:
         # The names come from the build, so none of them may lead out of the folder.
         workers.take_file(cell, f"{source}/{name}", target.joinpath(*map(slug, name.split("/")[-2:])))

@@ -29,20 +29,22 @@ def test_a_cost_on_every_nth_call_counts(ab, matrix, speedups):
     ]
 
 
-def test_a_large_output_is_timed_on_a_settled_heap(ab, tmp_path):
-    """Each call notes whether it needed fresh pages. No call that is timed may."""
-    noting = """
-  import os, resource
-  def faults(): return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-  def note(before): open(f"{os.environ['NOTES']}/{os.getpid()}", "a").write("F" if faults() - before > 1000 else ".")
+MARKS_FRESH_PAGES = """
+setup: |
+  import resource, time
   x = torch.ones(64_000_000)
+  def faults(): return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+stmt: |
+  before = faults()
+  (x + 1)[0]
+  time.sleep(0.7 * (faults() - before > 1000))
 """
-    (tmp_path / "notes").mkdir()
-    matrix = write(tmp_path / "m.yaml", f"setup: |{noting}stmt: before = faults(); y = (x + 1)[0].item(); note(before)")
-    ab(matrix, "--threshold=100", f"--env=NOTES={tmp_path / 'notes'}")
-    timed = min(len(blocks["nanoseconds"]) for line in visits_in("run") for blocks in json.loads(line)["blocks"])
-    processes = [path.read_text() for path in (tmp_path / "notes").iterdir()]
-    assert all(calls.startswith("F") and "F" not in calls[-timed:] for calls in processes), processes
+
+
+def test_a_large_output_is_timed_on_a_settled_heap(ab, tmp_path):
+    ab(write(tmp_path / "m.yaml", MARKS_FRESH_PAGES), "--threshold=100", "--budget=15")
+    blocks = [entry for line in visits_in("run") for entry in json.loads(line)["blocks"]]
+    assert 0 < max(nanoseconds for entry in blocks for nanoseconds in entry["nanoseconds"]) < 0.7e9
     assert report_of("run")["builds"][0]["libc"].startswith("glibc 2.")
 
 
