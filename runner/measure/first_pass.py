@@ -1,12 +1,12 @@
 """The untimed first pass over a case: does it run, what does it give, and how long are its calls?"""
 
 import contextlib
-import shutil
 from pathlib import Path
 from typing import Any
 
-from runner.environments.replies import Calibration, Done, FileNames, FirstOutput, Prepared, Watched
+from runner.environments.replies import Calibration, Done, FirstOutput, Prepared, Watched
 from runner.errors import listing
+from runner.measure import generated_code
 from runner.measure.budget import watch_seconds
 from runner.measure.excuses import Explained, explain
 from runner.measure.outputs import Difference
@@ -16,7 +16,6 @@ from runner.measure.workers import CellFailure, WorkerSet
 from runner.model.experiment import Pair
 from runner.model.matrix import Case
 from runner.model.records import Cell, CellProbe, OutputCheck, ProbeRecord
-from runner.text import slug
 from runner.worker import requests
 from runner.worker.metrics import compile_time
 
@@ -63,11 +62,13 @@ class _FirstPass:
         """False if a cell turns out to need a process that no other has left anything in."""
         self._workers.begin(self._case, self._cells, {})
         for cell in self._cells:
+            if self._code_folder:
+                generated_code.discard(self._workers, cell)
             self._setups[cell] = self._workers.prepare(self._case, cell)
             result = self._results[cell] = self._reader.call(cell, "the first result", is_checked=True)
             self._compile_seconds.setdefault(cell, result.content.compile_seconds)
             if self._code_folder:
-                _collect_code(self._workers, self._case, cell, self._code_folder)
+                generated_code.collect(self._workers, self._case, cell, self._code_folder)
             if not self._workers.has_run_cleanly(cell, result.content.footprint):
                 return False
         return True
@@ -157,13 +158,3 @@ def _as_check(pair: Pair, found: Explained, base: FirstOutput, head: FirstOutput
         is_excused=bool(found.excuse),
         changes_input=bool(changed),
     )
-
-
-def _collect_code(workers: WorkerSet, case: Case, cell: Cell, folder: Path) -> None:
-    source = f"{workers.launcher.sandboxes[cell.build].scratch}/code"
-    role = workers.launcher.experiment.roles[cell.build]
-    target = folder / role / f"{case.position + 1:03}-{slug(case.label)}-{slug(cell.variant)}"
-    shutil.rmtree(target, ignore_errors=True)  # of an attempt that had to begin again
-    for name in workers.ask(cell, requests.ListFiles(source), FileNames).names:
-        # The names come from the build, so none of them may lead out of the folder.
-        workers.take_file(cell, f"{source}/{name}", target.joinpath(*map(slug, name.split("/")[-2:])))

@@ -1,0 +1,35 @@
+"""`--collect-code`: fetching what `torch.compile` has generated."""
+
+import os
+import shutil
+from pathlib import Path
+
+from runner.environments.replies import FileNames
+from runner.measure.workers import WorkerSet
+from runner.model.matrix import Case
+from runner.model.records import Cell
+from runner.text import slug
+from runner.worker import requests
+
+
+def _source(workers: WorkerSet, cell: Cell) -> str:
+    return f"{workers.launcher.sandboxes[cell.build].scratch}/code"
+
+
+def _names(workers: WorkerSet, cell: Cell) -> list[str]:
+    return workers.ask(cell, requests.ListFiles(_source(workers, cell)), FileNames).names
+
+
+def discard(workers: WorkerSet, cell: Cell) -> None:
+    """What earlier setups have generated."""
+    for name in _names(workers, cell):
+        workers.take_file(cell, f"{_source(workers, cell)}/{name}", Path(os.devnull))
+
+
+def collect(workers: WorkerSet, case: Case, cell: Cell, folder: Path) -> None:
+    role = workers.launcher.experiment.roles[cell.build]
+    target = folder / role / f"{case.position + 1:03}-{slug(case.label)}-{slug(cell.variant)}"
+    shutil.rmtree(target, ignore_errors=True)  # of an attempt that had to begin again
+    for name in _names(workers, cell):
+        # The names come from the build, so none of them may lead out of the folder.
+        workers.take_file(cell, f"{_source(workers, cell)}/{name}", target.joinpath(*map(slug, name.split("/")[-2:])))
