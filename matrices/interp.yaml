@@ -34,6 +34,8 @@ setup: |
   layout = torch.channels_last if memory_format == "channels_last" else torch.contiguous_format
   x = torch.empty(1, channels, *size, dtype=getattr(torch, dtype), device=device, memory_format=layout)
   x.copy_(torch.from_numpy(pixels).permute(2, 0, 1))
+  if channels == 3 and antialias:  # here, since a variant with a setup of its own needs a process of its own
+      image, width_height = Image.fromarray(pixels), tuple(out[::-1])
 variants:
   torch:
     stmt: F.interpolate(x, out, mode="bilinear", align_corners=False, antialias=antialias)
@@ -44,7 +46,6 @@ variants:
           error = np.abs(output[0].float().cpu().numpy() - expected)
           assert error.mean() < 1 and error.max() <= 2, f"off from Pillow by {error.mean():.2f} on average, {error.max():g} at most"
   pillow:
-    setup: image, width_height = Image.fromarray(pixels), tuple(out[::-1])
     stmt: image.resize(width_height, Image.BILINEAR)
     when: channels == 3 and dtype == "uint8" and antialias
     reference: true

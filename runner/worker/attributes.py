@@ -31,6 +31,18 @@ class Change(NamedTuple):
     text: str
 
 
+class _Owner(NamedTuple):
+    """A module, a class, or an object that holds settings."""
+
+    itself: Any
+    title: str
+    before: dict[Any, Any]
+    # Whether one of the matrix's files made it.
+    is_own: bool
+    # Its entries as they are at any time. None where they have to be asked for.
+    live: Any
+
+
 @functools.lru_cache(maxsize=64)
 def _names_in(source: str) -> tuple[frozenset[str], frozenset[str]]:
     """The names that this code may assign to, and all that it mentions."""
@@ -43,7 +55,7 @@ def _names_in(source: str) -> tuple[frozenset[str], frozenset[str]]:
                 assigned.add(node.value.rpartition(".")[2])  # for `setattr` and `mock.patch`
             elif isinstance(node, ast.keyword) and node.arg:
                 assigned.add(node.arg)
-    return frozenset(assigned), frozenset(re.findall(r"\w+", source))
+    return frozenset(assigned), frozenset(re.findall(r"\b[^\W\d]\w*", source))
 
 
 def _is_config(owner: Any) -> bool:
@@ -69,8 +81,7 @@ class Attributes:
         self._assigned: set[str] = set()
         self._mentioned: set[str] = set()
         self._modules: dict[str, Any] = {}
-        # By id: the owner, its name, its entries as they were, and whether one of the matrix's files made it.
-        self._owners: dict[int, tuple[Any, str, dict[Any, Any], bool]] = {}
+        self._owners: dict[int, _Owner] = {}
 
     def watch_for(self, sources: list[str]) -> None:
         """Call it before this code runs."""
@@ -93,11 +104,12 @@ class Attributes:
     def changes(self) -> Iterator[Change]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            for owner, title, before, is_own in list(self._owners.values()):
-                now = before
-                with contextlib.suppress(Exception):  # a changed value may be one that cannot be compared
-                    if (now := _entries(owner)) == before:
+            for owner, title, before, is_own, now in list(self._owners.values()):
+                try:
+                    if (now := _entries(owner) if now is None else now) == before:
                         continue
+                except Exception:  # a changed value may be one that cannot be compared
+                    now = before if now is None else now
                 for name in [*before, *(name for name in now if name not in before)]:
                     old, new = before.get(name, _ABSENT), now.get(name, _ABSENT)
                     is_equal = old is new or (_is_plain(old) and _is_plain(new) and old == new)
@@ -115,7 +127,7 @@ class Attributes:
             sys.modules.pop(name, None)
             del self._modules[name]
         if changes:
-            self._owners = {key: entry for key, entry in self._owners.items() if not entry[3]}
+            self._owners = {key: entry for key, entry in self._owners.items() if not entry.is_own}
 
     def _learn(self, sources: list[str]) -> bool:
         known = len(self._mentioned)
@@ -134,7 +146,7 @@ class Attributes:
     def _take_in_module(self, name: str, module: Any) -> None:
         is_own = bool(self._own_file(module))
         self._take_in(module, name, is_own)
-        for attribute, value in self._owners[id(module)][2].items() if id(module) in self._owners else ():
+        for attribute, value in self._owners[id(module)].before.items() if id(module) in self._owners else ():
             kind = type(value)
             if issubclass(kind, type):
                 self._take_in(value, f"{name}.{attribute}", is_own and value.__module__ == name)
@@ -146,7 +158,10 @@ class Attributes:
     def _take_in(self, owner: Any, title: str, is_own: bool) -> None:
         if id(owner) not in self._owners:
             with contextlib.suppress(Exception):  # it has no attributes of its own
-                self._owners[id(owner)] = owner, title, dict(_entries(owner)), is_own
+                entries = _entries(owner)
+                self._owners[id(owner)] = _Owner(
+                    owner, title, dict(entries), is_own, None if _is_config(owner) else entries
+                )
 
     def _is_the_cases(self, owner: Any, name: Any, old: Any, new: Any, is_own: bool) -> bool:
         if _is_config(owner):

@@ -21,11 +21,14 @@ class Footprint:
         self._settings, self._environment = read_settings(), dict(os.environ)
         self._attributes: Attributes | None = None
         self._overrides: int | None = None
+        # Looking through all modules takes a while, so it is not done twice for one setup that changed none.
+        self._may_have_attributes = False
 
     def watch_for(self, sources: list[str]) -> None:
         """Also follows modules and classes from here on, which takes time."""
         self._attributes = self._attributes or Attributes()
         self._attributes.watch_for(sources)
+        self._may_have_attributes = True
         # torch registers operators by itself too, for instance when it compiles.
         if any("library" in source.lower() for source in sources):
             self._overrides = _operator_overrides()
@@ -49,8 +52,9 @@ class Footprint:
         changes = [f"{name}={value}" for name, value in read_settings().items() if value != self._settings[name]]
         write_settings(settings)
         changes += [f"{name}={value}" for name, value in os.environ.items() ^ self._environment.items()]
-        changes += [change.text for change in self._attributes.changes()] if self._attributes else []
-        changes += ["operators"] * self._has_overridden_operators()
+        attributes = [change.text for change in self._attributes.changes()] if self._attributes else []
+        self._may_have_attributes = bool(attributes)
+        changes += attributes + ["operators"] * self._has_overridden_operators()
         return hashlib.sha256(repr(sorted(changes)).encode()).hexdigest()[:16] if changes else ""
 
     def erase(self) -> bool:
@@ -59,7 +63,7 @@ class Footprint:
             del os.environ[name]
         os.environ.update(self._environment.items() - os.environ.items())
         try:
-            if self._attributes:
+            if self._attributes and self._may_have_attributes:
                 self._attributes.take_back(list(self._attributes.changes()))
         except Exception:
             return False
