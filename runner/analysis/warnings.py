@@ -104,7 +104,8 @@ def _completeness(experiment: Experiment, samples: Samples, rows: list[Row]) -> 
         unseen = sum(samples[case].probes is None for case in experiment.cases)
         left = [f"{count(untimed + unseen, 'case')} not measured"] * bool(untimed + unseen)
         if left := left + [f"{count(short, 'row')} with too few rounds"] * bool(short):
-            budget = duration(max(samples.end.budget_seconds, 1))
+            seconds = samples.end.budget_seconds
+            budget = f"{seconds:.2g} s" if seconds < 10 else duration(seconds)
             warnings.append(f"The budget of {budget} left {' and '.join(left)}. Raise --budget{_by_how_much(samples)}.")
         if unseen:
             warnings.append(f"{count(unseen, 'case')} never ran, and the outputs of those are unchecked.")

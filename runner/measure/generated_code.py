@@ -1,6 +1,5 @@
 """`--collect-code`: fetching what `torch.compile` has generated."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -16,20 +15,15 @@ def _source(workers: WorkerSet, cell: Cell) -> str:
     return f"{workers.launcher.sandboxes[cell.build].scratch}/code"
 
 
-def _names(workers: WorkerSet, cell: Cell) -> list[str]:
-    return workers.ask(cell, requests.ListFiles(_source(workers, cell)), FileNames).names
-
-
 def discard(workers: WorkerSet, cell: Cell) -> None:
     """What earlier setups have generated."""
-    for name in _names(workers, cell):
-        workers.take_file(cell, f"{_source(workers, cell)}/{name}", Path(os.devnull))
+    workers.ask(cell, requests.ListFiles(_source(workers, cell), removes=True), FileNames)
 
 
 def collect(workers: WorkerSet, case: Case, cell: Cell, folder: Path) -> None:
     role = workers.launcher.experiment.roles[cell.build]
     target = folder / role / f"{case.position + 1:03}-{slug(case.label)}-{slug(cell.variant)}"
     shutil.rmtree(target, ignore_errors=True)  # of an attempt that had to begin again
-    for name in _names(workers, cell):
+    for name in workers.ask(cell, requests.ListFiles(_source(workers, cell)), FileNames).names:
         # The names come from the build, so none of them may lead out of the folder.
         workers.take_file(cell, f"{_source(workers, cell)}/{name}", target.joinpath(*map(slug, name.split("/")[-2:])))

@@ -146,6 +146,7 @@ class RunProfiler(Request):
 @dataclass
 class ListFiles(Request):
     folder: str
+    removes: bool = False
 
 
 @dataclass

@@ -60,8 +60,10 @@ class Results:
         return {"leaves": [variable.description for variable in kept], "reachable": reachable}
 
     def list_files(self, request: requests.ListFiles) -> dict[str, Any]:
-        paths = (os.path.join(parent, name) for parent, _, names in os.walk(request.folder) for name in names)
-        return {"names": [os.path.relpath(path, request.folder) for path in itertools.islice(paths, 1000)]}
+        paths = [os.path.join(parent, name) for parent, _, names in os.walk(request.folder) for name in names]
+        for path in paths if request.removes else ():
+            os.remove(path)
+        return {"names": [os.path.relpath(path, request.folder) for path in paths[:1000]]}
 
     def take_file_piece(self, request: requests.TakeFilePiece) -> dict[str, Any]:
         """The file is removed once its end has been read."""

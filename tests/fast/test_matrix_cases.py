@@ -7,9 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.cases.expand import load_matrices
+from runner.errors import InputError
 from runner.model.experiment import Options
 from runner.model.matrix import cases_of
 from support.command import runner_here, write
+from support.simulation import matrices_of
 from support.simulation import matrices_of
 
 
@@ -130,3 +132,10 @@ def test_only_and_exclude_split_the_cases_between_them(axes, data):
     rest = cases_of(matrices_of(yaml.safe_dump({"axes": axes, "exclude": [{name: value}], "stmt": "f()"})))
     assert {case.values[name] for case in kept} == {value}
     assert sorted(case.label for case in (*kept, *rest)) == sorted(case.label for case in cases_of(matrices_of(whole)))
+
+
+def test_a_first_call_is_compared_only_with_first_calls():
+    variants = "variants: {a: f(), b: {stmt: f(), once: true}, c: g(), d: {stmt: g(), once: true}}"
+    assert [(pair.base, pair.head) for pair in matrices_of(variants)[0].pairs] == [("a", "c"), ("b", "d")]
+    with pytest.raises(InputError, match="cannot be compared with one without"):
+        matrices_of(f"{variants}\ncompare: [{{base: a, head: b}}]")

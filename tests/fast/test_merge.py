@@ -60,6 +60,13 @@ def test_missing_and_unfinished_shards_are_named(tmp_path, resize_run):
     assert f"runner resume {second}" in runner_here("merge", second, "--out=merged", code=2).err
 
 
+def test_a_shard_with_a_damaged_line_is_not_merged_until_it_is_made_up_for(tmp_path):
+    shards = shard(tmp_path, 1, 2), shard(tmp_path, 2, 2)
+    journal = shards[1] / "samples.jsonl"
+    journal.write_text("\0\n" + journal.read_text())
+    assert "has a damaged line" in runner_here("merge", *shards, "--out=merged", code=2).err
+
+
 def test_shards_are_even_and_mix_the_last_axis():
     for number in range(1, 5):
         cases = [case for case in range(104) if shard_of(case, 4) == number]

@@ -251,3 +251,20 @@ def test_labels_stay_text_in_csv_and_html(hostile_run):
     rows = list(csv.DictReader(io.StringIO(runner_here("report", "run", "--format=csv").out)))
     assert {"'=1+1 [fails=0]", "'@name [fails=0]", "a | b [fails=0]"} <= {row["label"] for row in rows}
     assert "<img" not in (hostile_run.path / "report.html").read_text()
+
+
+def test_labels_that_differ_stay_apart_in_the_markdown(tmp_path):
+    paths, long = ["/home/me/data/train/x.pt", "/home/me/data/val/x.pt", "/home/me/data/y.pt"], "a" * 400
+    values = json.dumps([*paths, f"{long}1", f"{long}2", "two  spaces", "two spaces"])
+    text = markdown_of(simulated_run(tmp_path / "run", f"axes: {{file: {values}}}\nstmt: f()", steady))
+    labels = [line.split("|")[1].strip(" `") for line in text.splitlines() if line.startswith("| `file=")]
+    assert labels[:3] == ["file=…/train/x.pt", "file=…/val/x.pt", "file=…/y.pt"]
+    assert len(set(labels)) == 7
+
+
+def test_a_damaged_line_is_named_in_every_report_that_has_warnings(tmp_path):
+    folder = simulated_run(tmp_path / "run", TWO_CASES, steady)
+    lines = folder.journal.read_text().splitlines(True)
+    folder.journal.write_text("".join([*lines[:5], lines[5][:40] + "\n", *lines[6:]]))
+    for name in ("md", "text", "json", "html"):
+        assert "Line 6 of samples.jsonl is damaged" in runner_here("report", "run", "--format", name).out
