@@ -52,6 +52,10 @@ class Leaves(Frozen):
     draws: dict[Generator, Short] = {}
     # Of inputs: the paths that the statement's names lead to. An expected result that the setup made is not among them.
     reachable: list[Short] = []
+    # Of inputs: whether the setup has left memory uninitialised.
+    has_unwritten: bool = False
+    # Of changes: whether a path that is missing here does not exist.
+    is_whole: bool = True
 
 
 class FirstOutput(Leaves):
@@ -60,8 +64,10 @@ class FirstOutput(Leaves):
     # The paths of the tensors and arrays that it has changed, and of the parameters among those.
     changed: list[Short] = []
     trained: list[Short] = []
-    # Names that hold too much to be looked at in full.
+    # Names that could not be looked into in full.
     unwatched: list[Short] = []
+    # The new name that the last line assigns to, in place of giving a value.
+    unread_name: Short = ""
     check_failure: Long
     footprint: Short = ""
     seconds: Seconds = 0

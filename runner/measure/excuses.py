@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from runner.errors import listing
-from runner.measure.outputs import Difference
+from runner.measure.outputs import Difference, Mismatch
 from runner.measure.results import Held, Result, ResultReader
 from runner.measure.workers import WorkerSet
 from runner.model.matrix import Case
@@ -15,7 +15,7 @@ from runner.model.records import Cell
 
 _MOST_REPEATS, _EXACT_REPEATS = 4, 2
 # The head may be this much further from the base than the base was ever seen to be from itself.
-_FACTOR_OF_OWN_ERROR = 30
+_FACTOR_OF_OWN_ERROR, _FACTOR_OF_ROUNDING = 30, 10
 _SAME_INPUTS = "make them with numpy.random.RandomState(0), which draws alike in every build"
 
 
@@ -26,51 +26,88 @@ class Explained(NamedTuple):
     remark: str = ""
 
 
+class _Rerun(NamedTuple):
+    result: Result
+    inputs: Held
+    # How the inputs that its setup made differed from the given ones, and which of them were replaced.
+    unlike: Difference
+    replaced: list[str]
+
+
 def explain(workers: WorkerSet, case: Case, cells: tuple[Cell, Cell]) -> Explained:
     """Runs both cells again from their setups, the head on the base's inputs."""
-    reader = ResultReader(workers, case)
+    return _Inquiry(workers, case, cells).explain()
 
-    def run_on(given: Held, cell: Cell, name: str, seed: int = 0) -> tuple[Result, Held, Difference, list[str]]:
-        workers.prepare_again(case, cell, seed)
-        own = reader.inputs(cell, f"inputs for {name}")
-        unlike, replaced = reader.compare_shared(given, own), reader.overwrite(own, given)
-        return reader.call(cell, name), own, unlike, replaced
 
-    workers.prepare_again(case, cells[0])
-    given = reader.inputs(cells[0], "the given inputs")  # never called on, so they stay as they are
-    base, _, unrepeated, _ = run_on(given, cells[0], "the base's result")
-    head, head_inputs, unlike, replaced = run_on(given, cells[1], "the head's result")
-    found = reader.compare(base, head)
-    # What the statement writes to may start out as anything.
-    read = set(given.content.reachable) - {*base.content.changed, *head.content.changed}
-    others = [mismatch.path for mismatch in unlike.mismatches if mismatch.path in read]
-    different = f"the two sides were given different inputs ({listing(others, 4)})"
-    is_drawn = bool(
-        given.content.draws or head_inputs.content.draws or any(m.path in read for m in unrepeated.mismatches)
-    )
-    if not found.mismatches and replaced:
-        if others and not is_drawn:
-            return Explained(
-                found, f"{different}, although the setup draws nothing: the builds compute them differently"
-            )
-        return Explained(found, remark=f"the head was given the base's inputs ({listing(replaced, 4)}) for this check")
-    if any(mismatch.error is None for mismatch in found.mismatches):
-        return Explained(found)
-    if base.content.draws != head.content.draws:
-        return Explained(found, "the statement is random, and the two sides drew differently from one seed")
-    # The setups may have drawn more than could be replaced. Then the base fails to repeat itself from another seed.
-    varies_seed = is_drawn and (bool(others) or given.content.draws != head_inputs.content.draws)
-    own_errors: dict[str, float] = {}
-    for number in range(1, _MOST_REPEATS + 1):
-        repeat = reader.compare(base, run_on(given, cells[0], "a repeat", number * varies_seed)[0])
-        for path, _, error in repeat.mismatches:
-            own_errors[path] = max(own_errors.get(path, 0), math.inf if error is None else error)
-        left = [m for m in found.mismatches if (m.error or 0) > _FACTOR_OF_OWN_ERROR * own_errors.get(m.path, 0)]
-        if own_errors and not left:
+class _Inquiry:
+    def __init__(self, workers: WorkerSet, case: Case, cells: tuple[Cell, Cell]) -> None:
+        self._workers, self._case, self._reader = workers, case, ResultReader(workers, case)
+        workers.prepare_again(case, cells[0], fills_empty=True)
+        self._given = self._reader.inputs(cells[0], "the given inputs")  # never called on, so they stay as they are
+        self._base, self._head = self._rerun(cells[0], "the base's result"), self._rerun(cells[1], "the head's result")
+        changed = {*self._base.result.content.changed, *self._head.result.content.changed}
+        read = set(self._given.content.reachable) - changed
+        self._others = [mismatch.path for mismatch in self._head.unlike.mismatches if mismatch.path in read]
+        self._different = f"the two sides were given different inputs ({listing(self._others, 4)})"
+        is_unseeded = any(mismatch.path in read for mismatch in self._base.unlike.mismatches)
+        self._setups_drew_differently = is_unseeded or self._given.content.draws != self._head.inputs.content.draws
+
+    def explain(self) -> Explained:
+        found = self._reader.compare(self._base.result, self._head.result)
+        if not found.mismatches:
+            return self._agreement(found)
+        draws = self._base.result.content.draws, self._head.result.content.draws
+        how = "drew differently from one seed" if all(draws) else "did not both draw random numbers"
+        if any(mismatch.error is None for mismatch in found.mismatches):
+            return Explained(found, remark=f"the two sides {how}" if draws[0] != draws[1] else "")
+        if draws[0] != draws[1]:
+            return Explained(found, f"the statement is random, and the two sides {how}")
+        # The setups may have drawn more than could be replaced. Then the base fails to repeat itself from another seed.
+        varies_seed = self._setups_drew_differently or bool(self._others and self._given.content.draws)
+        if not (left := self._beyond_own_error(found.mismatches, varies_seed)):
             if varies_seed:
-                cause = different if others else "the two setups drew differently from one seed"
+                cause = self._different if self._others else "the two setups drew differently from one seed"
                 return Explained(found, f"{cause}, and not all inputs could be made the same; {_SAME_INPUTS}")
             return Explained(found, "the statement is random: the base does not repeat its own output")
-        if number >= _EXACT_REPEATS and not own_errors and repeat.max_error == 0:
-            break
-    return Explained(found._replace(mismatches=tuple(left)))
+        return self._beyond_rounding(found._replace(mismatches=left))
+
+    def _agreement(self, found: Difference) -> Explained:
+        if self._others and not self._setups_drew_differently:
+            remedy = f", or draw them differently; {_SAME_INPUTS}" if self._given.content.draws else ""
+            return Explained(found, f"{self._different}, so the builds compute them differently in the setup{remedy}")
+        if replaced := listing(self._head.replaced, 4):
+            return Explained(found, remark=f"the head was given the base's inputs ({replaced}) for this check")
+        return Explained(
+            found, remark="uninitialised memory was filled for this check" * self._given.content.has_unwritten
+        )
+
+    def _beyond_own_error(self, mismatches: tuple[Mismatch, ...], varies_seed: bool) -> tuple[Mismatch, ...]:
+        for number in range(1, _MOST_REPEATS + 1):
+            repeat = self._repeat(number * varies_seed)
+            own = {path: math.inf if error is None else error for path, _, error in repeat.mismatches}
+            mismatches = tuple(m for m in mismatches if (m.error or 0) > _FACTOR_OF_OWN_ERROR * own.get(m.path, 0))
+            if not mismatches or (number >= _EXACT_REPEATS and not repeat.mismatches and not repeat.errors):
+                break
+        return mismatches
+
+    def _beyond_rounding(self, found: Difference) -> Explained:
+        """Adam turns a gradient that is all rounding error into a whole step, as for a bias before a norm."""
+        trained = {*self._base.result.content.trained} & {*self._head.result.content.trained}
+        left = found.mismatches
+        for _ in range(_MOST_REPEATS if all(mismatch.path in trained for mismatch in left) else 0):
+            own = dict(self._repeat(0, jitters=True).errors)
+            if not (left := tuple(m for m in left if (m.error or 0) > _FACTOR_OF_ROUNDING * own.get(m.path, 0))):
+                paths = listing((mismatch.path for mismatch in found.mismatches), 4)
+                remark = f"{paths} is left out: the base moves it as far when its inputs change in their last bit"
+                return Explained(found._replace(mismatches=()), remark=remark)
+        return Explained(found)
+
+    def _repeat(self, seed: int, jitters: bool = False) -> Difference:
+        return self._reader.compare(self._base.result, self._rerun(self._given.cell, "a repeat", seed, jitters).result)
+
+    def _rerun(self, cell: Cell, name: str, seed: int = 0, jitters: bool = False) -> _Rerun:
+        self._workers.prepare_again(self._case, cell, seed, fills_empty=True)
+        own = self._reader.inputs(cell, f"inputs for {name}")
+        unlike = self._reader.compare_shared(self._given, own)
+        replaced = self._reader.overwrite(own, self._given, jitters)
+        return _Rerun(self._reader.call(cell, name), own, unlike, replaced)

@@ -146,7 +146,7 @@ def _as_check(pair: Pair, found: Explained, base: FirstOutput, head: FirstOutput
     )
     remarks = [
         found.remark,
-        f"{listing(unwatched, 4)} holds too much for all changes to it to be compared" if unwatched else "",
+        f"not all changes to {listing(unwatched, 4)} could be compared" if unwatched else "",
         f"the statement changes its input ({listing(changed, 4)}), so later calls see other data" if changed else "",
     ]
     return OutputCheck(

@@ -42,6 +42,8 @@ class Difference(NamedTuple):
     # Why a part could not be compared.
     obstacle: str = ""
     max_error: float | None = None
+    # The largest error of each part that has any, also within the tolerance.
+    errors: tuple[tuple[str, float], ...] = ()
 
     @property
     def result(self) -> Outputs:
@@ -67,7 +69,7 @@ def compare_outputs(
     if paths[0] != paths[1]:
         odd = min(set(paths[0]) ^ set(paths[1]), default="this order")
         return Difference((Mismatch("output", f"the structure differs: only one side has {odd}"),))
-    mismatches, largest = [], 0.0
+    mismatches, errors = [], dict[str, float]()
     for position, (one, other) in enumerate(zip(base.leaves, head.leaves, strict=True)):
         problems, error = _form_differences(one, other), math.inf
         is_in_form = bool(problems)
@@ -75,7 +77,7 @@ def compare_outputs(
             problems.append(f"{one.text} against {other.text}")
         elif one.digest != other.digest and one.shape == other.shape and one.pieces and other.pieces:
             wrong, error, is_as_finite = _compare_values(position, one, readers, _bounds(one, tolerance))
-            largest, is_in_form = max(largest, error), is_in_form or not is_as_finite
+            errors[one.path], is_in_form = error, is_in_form or not is_as_finite
             if wrong:
                 size = "NaN or infinity on one side" if math.isinf(error) else f"largest error {error:.4g}"
                 problems.insert(0, f"{size}, in {wrong:,} of {math.prod(one.shape):,} values")
@@ -83,8 +85,9 @@ def compare_outputs(
             mismatches.append(Mismatch(one.path, "; ".join(problems), None if is_in_form else error))
     opaque = next((leaf for leaf in base.leaves if leaf.kind == "opaque"), None)
     obstacle = f"{opaque.path} is of a type that cannot be compared: {opaque.text}" if opaque else ""
+    largest = max(errors.values(), default=0.0)
     is_known = math.isfinite(largest) and (mismatches or not opaque)
-    return Difference(tuple(mismatches), obstacle, largest if is_known else None)
+    return Difference(tuple(mismatches), obstacle, largest if is_known else None, tuple(errors.items()))
 
 
 def _form_differences(one: Leaf, other: Leaf) -> list[str]:
@@ -113,7 +116,7 @@ def _compare_values(
     # Whether each side has a NaN, an infinity, and a finite value. Chance can move those, but not make or remove them.
     has = numpy.zeros((2, 3), bool)
     for piece in range(min(leaf.pieces, _MOST_PIECES)):
-        one, other = (_elements(read(position, piece)) for read in readers)
+        one, other = (elements_of(read(position, piece)) for read in readers)
         if one.shape != other.shape or not one.size:
             return math.prod(leaf.shape), math.inf, False
         has |= [[test(side).any() for test in (numpy.isnan, numpy.isinf, numpy.isfinite)] for side in (one, other)]
@@ -132,6 +135,6 @@ def _compare_values(
     return wrong, largest, bool((has[0] == has[1]).all())
 
 
-def _elements(piece: Piece) -> Any:
+def elements_of(piece: Piece) -> Any:
     data, dtype = base64.b64decode(piece.data), numpy.dtype(piece.dtype)
     return numpy.frombuffer(data, dtype, count=len(data) // dtype.itemsize)

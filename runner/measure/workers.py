@@ -88,19 +88,19 @@ class WorkerSet:
             self._close(slot)
 
     def prepare(self, case: Case, cell: Cell, padding: Sequence[int] = (), warm_up: int = 0) -> Prepared:
-        prepared = self._prepare(case, cell, [*padding], warm_up, 0, False)
+        prepared = self._prepare(case, cell, [*padding], warm_up, False)
         if prepared.has_leftovers:
             if not self._processes[self._slots[cell]].holds_this_case:
                 self._close(self._slots[cell])
-            prepared = self._prepare(case, cell, [*padding], warm_up, 0, True)
+            prepared = self._prepare(case, cell, [*padding], warm_up, True)
         self._processes[self._slots[cell]].holds_this_case = True
         return prepared
 
-    def prepare_again(self, case: Case, cell: Cell, seed: int = 0) -> None:
+    def prepare_again(self, case: Case, cell: Cell, seed: int = 0, fills_empty: bool = False) -> None:
         """In the same process, which keeps the results that it holds, and forgets the case's other variants."""
         if process := self._processes.get(self._slots[cell]):
             process.holds_this_case = False
-        self._prepare(case, cell, [], 0, seed, True)
+        self._prepare(case, cell, [], 0, True, seed, fills_empty)
 
     def time(self, cell: Cell, block: Block) -> Timing:
         calls, lead_in, generators, seed, seeds_each_call = block
@@ -153,7 +153,14 @@ class WorkerSet:
         return variant.name, variables, [case.matrix.setup, variant.setup], variant.stmt
 
     def _prepare(
-        self, case: Case, cell: Cell, padding: list[int], warm_up: int, seed: int, accepts_leftovers: bool
+        self,
+        case: Case,
+        cell: Cell,
+        padding: list[int],
+        warm_up: int,
+        accepts_leftovers: bool,
+        seed: int = 0,
+        fills_empty: bool = False,
     ) -> Prepared:
         self._start_missing([self._slots[cell]])
         process, footprint = self._processes[self._slots[cell]], self._footprints.get(cell)
@@ -167,6 +174,7 @@ class WorkerSet:
             seed=seed,
             follows_attributes=footprint != "",
             accepts_leftovers=accepts_leftovers,
+            fills_empty=fills_empty,
         )
         prepared = self.ask(cell, request, Prepared)
         self.starting_seconds += prepared.starting_seconds

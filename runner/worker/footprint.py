@@ -38,7 +38,8 @@ class Footprint:
         """An import will not happen again, so what it changes must stay."""
         settings, environment, overrides = read_settings(), dict(os.environ), _operator_overrides()
         yield
-        self._settings.update({name: value for name, value in read_settings().items() if value != settings[name]})
+        untouched = {name for name, value in settings.items() if value == self._settings[name]}
+        self._settings.update({name: value for name, value in read_settings().items() if name in untouched})
         self._environment.update(os.environ.items() - environment.items())
         if self._overrides is not None:
             self._overrides += _operator_overrides() - overrides

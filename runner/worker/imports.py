@@ -20,26 +20,35 @@ class ImportWatch:
         # The interpreter looks this function up for every module that it has not loaded yet.
         machinery: Any = sys.modules["_frozen_importlib"]
         load = machinery._find_and_load
+        dynamo = getattr(sys.modules.get("torch._C"), "_dynamo", None)
+        set_frame_hook = getattr(getattr(dynamo, "eval_frame", None), "set_eval_frame", lambda hook: None)
 
         def watched(name: str, *rest: Any) -> Any:
-            if self._depth or name in sys.modules or threading.current_thread() is not threading.main_thread():
-                return load(name, *rest)
-            entered, self._depth = time.perf_counter(), 1
-            started = ended = entered
+            hook = set_frame_hook(None)  # under a compiled function, dynamo would try to compile all that follows
             try:
-                with self._around():
-                    started = time.perf_counter()
-                    try:
-                        return load(name, *rest)
-                    finally:
-                        ended = time.perf_counter()
+                if self._depth or name in sys.modules or threading.current_thread() is not threading.main_thread():
+                    return load(name, *rest)
+                return self._timed(lambda: load(name, *rest))
             finally:
-                self._depth = 0
-                self.seconds += ended - started
-                self.own_seconds += time.perf_counter() - entered - (ended - started)
+                set_frame_hook(hook)
 
         machinery._find_and_load = watched
         try:
             yield
         finally:
             machinery._find_and_load = load
+
+    def _timed(self, load: Callable[[], Any]) -> Any:
+        entered = started = ended = time.perf_counter()
+        self._depth = 1
+        try:
+            with self._around():
+                started = time.perf_counter()
+                try:
+                    return load()
+                finally:
+                    ended = time.perf_counter()
+        finally:
+            self._depth = 0
+            self.seconds += ended - started
+            self.own_seconds += time.perf_counter() - entered - (ended - started)

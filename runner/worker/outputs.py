@@ -24,9 +24,7 @@ class Leaf:
     """A tensor, array, image or plain value inside an output."""
 
     def __init__(self, path: str, kind: str, array: Any = None, layout: str = "", text: str = "") -> None:
-        if len(path) > _LONGEST_PATH:
-            path = f"{path[:50]}…{hashlib.sha256(ascii(path).encode()).hexdigest()[:8]}…{path[-50:]}"
-        self.path, self.kind, self.array, self.layout, self.text = path, kind, array, layout, text
+        self.path, self.kind, self.array, self.layout, self.text = short_path(path), kind, array, layout, text
         self.shape = [] if array is None else [int(size) for size in array.shape]
         self._pieces = [] if array is None else list(_piece_indices(self.shape))
 
@@ -63,6 +61,12 @@ class Leaf:
             "pieces": len(self._pieces),
             "digest": digest.hexdigest()[:32],
         }
+
+
+def short_path(path: str) -> str:
+    if len(path) <= _LONGEST_PATH:
+        return path
+    return f"{path[:50]}…{hashlib.sha256(ascii(path).encode()).hexdigest()[:8]}…{path[-50:]}"
 
 
 def _piece_indices(shape: list[int], prefix: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:

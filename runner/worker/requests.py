@@ -49,6 +49,7 @@ class Prepare(Request):
     follows_attributes: bool
     # Without this, a process in which something could not be taken back runs nothing, and says so.
     accepts_leftovers: bool
+    fills_empty: bool
 
 
 @dataclass

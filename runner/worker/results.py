@@ -11,6 +11,7 @@ from typing import Any
 import numpy
 
 from . import outputs, requests
+from .uninitialised import is_unwritten
 from .variables import Variables
 
 _FILE_PIECE_BYTES = 1 << 20
@@ -43,7 +44,8 @@ class Results:
         changed = [
             variable
             for path, variable in after.arrays.items()
-            if variable.name in names and (path not in before.arrays or before.arrays[path][2] != variable.description)
+            if variable.name in names
+            and (path not in before.arrays or before.arrays[path].description != variable.description)
         ]
         results = [variable for variable in changed if variable.is_result]
         return {
@@ -57,7 +59,9 @@ class Results:
         kept = [variable for variable in variables.arrays.values() if variable.description["pieces"]]
         self._leaves[key] = [variable.leaf for variable in kept]
         reachable = [variable.leaf.path for variable in kept if variable.name in variables.reachable]
-        return {"leaves": [variable.description for variable in kept], "reachable": reachable}
+        has_unwritten = any(is_unwritten(variable.leaf) for variable in kept)
+        descriptions = [variable.description for variable in kept]
+        return {"leaves": descriptions, "reachable": reachable, "has_unwritten": has_unwritten}
 
     def list_files(self, request: requests.ListFiles) -> dict[str, Any]:
         paths = [os.path.join(parent, name) for parent, _, names in os.walk(request.folder) for name in names]
@@ -75,10 +79,13 @@ class Results:
         return {"dtype": "uint8", "data": base64.b64encode(data).decode()}
 
     def describe_changes(self, request: requests.DescribeChanges) -> dict[str, Any]:
-        arrays = self._after_call[request.key].arrays
-        kept = [arrays[path] for path in request.paths if path in arrays]
+        variables = self._after_call[request.key]
+        known = {**variables.aliases, **variables.arrays}
+        kept = [known[path] for path in request.paths if path in known]
         self._leaves[request.keep_as] = [variable.leaf for variable in kept]
-        return {"leaves": [variable.description for variable in kept]}
+        paths = [path for path in request.paths if path in known]
+        described = [{**variable.description, "path": path} for path, variable in zip(paths, kept)]
+        return {"leaves": described, "is_whole": not variables.left_out}
 
     def read_piece(self, request: requests.ReadPiece) -> dict[str, Any]:
         elements = self._leaves[request.key][request.leaf].piece(request.piece)

@@ -77,6 +77,8 @@ def _describe(error: BaseException) -> str:
         return f"the case called exit({error.code!r})"
     if isinstance(error, MemoryError):
         return "ran out of memory (MemoryError)"
+    if isinstance(error, StopIteration):
+        return "StopIteration: the statement is called many times; use itertools.cycle, or `once: true`"
     if type(error).__name__ == "CaseError":
         return str(error)
     return f"{type(error).__name__}: {error}"[:_LONGEST_ERROR].encode(errors="replace").decode()

@@ -14,7 +14,7 @@ from typing import Any
 import numpy
 import torch
 
-from . import facts, once, profiles, requests, state
+from . import facts, once, profiles, requests, state, uninitialised
 from .clock import LONG_CALL_NS, Clock
 from .dynamo import DynamoWatch
 from .footprint import Footprint
@@ -88,7 +88,8 @@ class Session:
         self._pad(request.padding)
         state.seed_generators(request.seed)
         generators = None if request.warm_up_calls else state.generator_states()
-        with self._meter.spending() as setup:
+        filling = uninitialised.filled() if request.fills_empty else contextlib.nullcontext()
+        with filling, self._meter.spending() as setup:
             statement = Statement(request.variant, request.variables, request.setups, request.stmt)
         draws = state.draws_since(generators) if generators else {}
         self._selected = self._variants[request.variant] = _Prepared(statement, {}, setup, draws)
@@ -120,13 +121,14 @@ class Session:
         if request.compiled and prepared.compile_seconds is None:
             raise CaseError("the variant is marked `compiled`, but torch.compile compiled nothing")
         changes = self.results.keep_changes(request.keep_as, before, Variables(statement))
-        footprint = self._footprint.digest()
+        footprint, assigned = self._footprint.digest(), statement.last_assigned_name()
         if request.output:
             value = statement.evaluate(request.output, "<output>")
         return {
             **changes,
             **self.results.keep_output(request.keep_as, value),
             "check_failure": _run_check(statement, request.check, value),
+            "unread_name": "" if request.output or assigned in before.digests else assigned,
             "draws": draws,
             "footprint": footprint,
             "seconds": spent.seconds,

@@ -90,6 +90,15 @@ class Statement:
         exec(compile(module, self._file, "exec", dont_inherit=True), self.namespace)
         return eval(compile(ast.Expression(last.value), self._file, "eval", dont_inherit=True), self.namespace)
 
+    def last_assigned_name(self) -> str:
+        """The `y` of a statement that ends in `y = f(x)`."""
+        last = ast.parse(self.stmt).body[-1]
+        target = last.targets[0] if isinstance(last, ast.Assign) else getattr(last, "target", None)
+        is_name = isinstance(last, (ast.Assign, ast.AnnAssign)) and isinstance(target, (ast.Name, ast.Tuple))
+        return (
+            next((node.id for node in ast.walk(target) if isinstance(node, ast.Name)), "") if target and is_name else ""
+        )
+
     def repeater(self, calls: int) -> Callable[[], None]:
         """A function that runs the statement `calls` times. It can be called once."""
         unrolled, single = divmod(calls, UNROLL)

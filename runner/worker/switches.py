@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import os
 import re
 import sys
@@ -20,6 +21,8 @@ _GETTER = re.compile(
     r"_?(get|is)_\w*(enabled|allow|benchmark|determin|precision|preferred|qengine|_sdp|autocast_\w+_dtype|optimize)\w*"
     r"|_jit_(?!set_|pass_|nvfuser_)\w+_enabled|_jit_can_fuse_on_\w+|_len_torch_\w+_stack|_get_default_device"
 )
+# Apart from the others, which are read and written with warnings turned off.
+_FILTERS = "warning_filters"
 _SDP_GETTER = re.compile(r"_get_(\w+)_sdp_enabled")
 _HOOK_REGISTRIES = ("torch.nn.modules.module", "torch.optim.optimizer")
 _PRECISION_OWNERS = ("", "cuda.matmul", "cudnn", "cudnn.conv", "cudnn.rnn", "mkldnn", "mkldnn.matmul", "mkldnn.conv")
@@ -41,6 +44,8 @@ def _switches() -> dict[str, _Switch]:
         default_dtype=_Switch(torch.get_default_dtype, torch.set_default_dtype),
         flush_denormal=_Switch(lambda: sys.float_info.min / 2 == 0, lambda on: torch.set_flush_denormal(on)),
         numpy_errors=_Switch(numpy.geterr, lambda errors: numpy.seterr(**errors)),
+        printing=_Switch(lambda: dict(vars(torch._tensor_str.PRINT_OPTS)), _set_printing),
+        log_levels=_Switch(_log_levels, _set_log_levels),
         working_folder=_Switch(os.getcwd, os.chdir),
         global_hooks=_Switch(_count_global_hooks),
         saved_tensor_hooks=_Switch(_has_saved_tensor_hooks),
@@ -60,6 +65,24 @@ def _setter(getter: str, natives: dict[str, Any]) -> Callable[[Any], Any] | None
 
 def _backend_attribute(path: str) -> Any:
     return functools.reduce(getattr, filter(None, path.split(".")), torch.backends)
+
+
+def _set_printing(options: dict[str, Any]) -> None:
+    for name in vars(torch._tensor_str.PRINT_OPTS).keys() - options.keys():
+        delattr(torch._tensor_str.PRINT_OPTS, name)
+    vars(torch._tensor_str.PRINT_OPTS).update(options)
+
+
+def _log_levels() -> dict[str, int]:
+    """torch sets those of its own loggers when it first needs them."""
+    loggers = {"": logging.root, **logging.root.manager.loggerDict}.items()
+    levels = ((name, getattr(logger, "level", 0)) for name, logger in loggers if not name.startswith("torch"))
+    return {name: level for name, level in levels if level}
+
+
+def _set_log_levels(levels: dict[str, int]) -> None:
+    for name in {*levels, *_log_levels()}:
+        logging.getLogger(name).setLevel(levels.get(name, logging.NOTSET))
 
 
 def _count_global_hooks() -> int:
@@ -83,7 +106,7 @@ def _read(switches: dict[str, _Switch]) -> Settings:
 
 
 def read_settings() -> Settings:
-    return _read(_switches())
+    return {**_read(_switches()), _FILTERS: list(warnings.filters)}
 
 
 def write_settings(wanted: Settings) -> bool:
@@ -97,4 +120,6 @@ def write_settings(wanted: Settings) -> bool:
             if switch.write and now[name] != wanted[name]:
                 with contextlib.suppress(Exception):
                     switch.write(wanted[name])
+    warnings.resetwarnings()  # also forgets which warnings have been shown
+    warnings.filters[:] = wanted[_FILTERS]  # type: ignore[index]
     return read_settings() == wanted

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 import hashlib
 import itertools
@@ -17,7 +16,7 @@ from typing import Any, Iterator, NamedTuple
 import numpy
 import torch
 
-from .outputs import MAX_LEAVES, Leaf, is_array, leaves
+from .outputs import MAX_LEAVES, Leaf, is_array, leaves, short_path
 from .statement import MODULE_PREFIX, Statement
 
 _MOST_OBJECTS_PER_NAME = 50_000
@@ -42,6 +41,9 @@ class Variables:
 
     def __init__(self, statement: Statement) -> None:
         self.arrays: dict[str, Variable] = {}
+        # The other paths to those.
+        self.aliases: dict[str, Variable] = {}
+        self._first_paths: dict[int, str] = {}
         # For each name, a digest of all that it holds: also counters, lengths and flags.
         self.digests: dict[str, str] = {}
         self.left_out: list[str] = []
@@ -60,7 +62,7 @@ class Variables:
             if not pending:
                 break
             path, value, is_result = pending.popleft()
-            with contextlib.suppress(Exception):  # an exotic object is no reason to fail the case
+            try:
                 if isinstance(value, _PLAIN):
                     digest.update(repr(value).encode())
                 elif id(value) not in self._seen:
@@ -68,6 +70,10 @@ class Variables:
                     digest.update(self._take_in(name, path, value, is_result).encode())
                     parts = itertools.islice(self._parts(value), _MOST_OBJECTS_PER_NAME)
                     pending.extend((path + step, part, is_result and is_open) for step, part, is_open in parts)
+                elif id(value) in self._first_paths:
+                    self.aliases[short_path(path)] = self.arrays[self._first_paths[id(value)]]
+            except Exception:  # an exotic object is no reason to fail the case
+                self.left_out.append(name)
         if any(not isinstance(value, _PLAIN) for _, value, _ in pending):
             self.left_out.append(name)
         self.digests[name] = digest.hexdigest()
@@ -87,6 +93,8 @@ class Variables:
         self._elements += size
         for leaf in found:
             self.arrays[leaf.path] = Variable(name, leaf, leaf.describe(), is_result, is_parameter)
+        if len(found) == 1 or is_parameter:
+            self._first_paths[id(value)] = found[0].path
         return repr([self.arrays[leaf.path].description for leaf in found])
 
     def _parts(self, value: Any) -> Iterator[tuple[str, Any, bool]]:
@@ -129,8 +137,9 @@ class Variables:
     def _attributes_of(self, value: Any) -> Iterator[tuple[str, Any, bool]]:
         attributes, is_own = dict(getattr(value, "__dict__", {})), self._is_own(type(value).__module__)
         if isinstance(value, torch.nn.Module):
-            for kind in ("_parameters", "_buffers", "_modules"):
-                yield from ((f".{name}", item, True) for name, item in attributes.pop(kind).items())
+            # Through its methods, since a traced module keeps them elsewhere.
+            named = value.named_parameters(recurse=False), value.named_buffers(recurse=False), value.named_children()
+            yield from ((f".{name}", item, True) for name, item in itertools.chain(*named))
         if is_own:
             attributes.update({name: getattr(value, name, None) for name in getattr(value, "__slots__", ())})
             yield ".__class__", type(value), True

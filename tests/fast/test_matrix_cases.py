@@ -12,7 +12,6 @@ from runner.model.experiment import Options
 from runner.model.matrix import cases_of
 from support.command import runner_here, write
 from support.simulation import matrices_of
-from support.simulation import matrices_of
 
 
 def listed(*words):

@@ -12,6 +12,9 @@ STATES = {
     "sdp": ("torch.backends.cuda.enable_flash_sdp(False)", "not torch.backends.cuda.flash_sdp_enabled()"),
     "grad": ("torch.set_grad_enabled(False)", "not torch.is_grad_enabled()"),
     "denormal": ("torch.set_flush_denormal(True)", "(x * 1e-20 * 1e-20).item() == 0"),
+    "logging": ("logging.getLogger('mine').setLevel(10)", "logging.getLogger('mine').isEnabledFor(10)"),
+    "warnings": ("warnings.filterwarnings('error', 'mine')", "'mine' in repr(warnings.filters)"),
+    "printing": ("torch.set_printoptions(precision=9)", "len(str(x / 3)) > 18"),
     "variable": ("os.environ['MODE'] = 'on'", "'MODE' in os.environ"),
     "config": ("import torch._inductor.config; torch._inductor.config.debug = True", "inductor_debugs()"),
     "patch": ("F.relu = lambda x, inplace=False, inner=F.relu: inner(x) + 1", "F.relu(x).item() - 1"),
@@ -30,7 +33,7 @@ STATES = {
     "imported": ("import patcher", "F.elu is None"),
 }
 SETUP = """
-import os, sys, helper, torch.nn.functional as F
+import logging, os, sys, warnings, helper, torch.nn.functional as F
 from unittest import mock
 x = torch.ones(1)
 def inductor_debugs(): return "torch._inductor.config" in sys.modules and torch._inductor.config.debug
@@ -64,7 +67,9 @@ def test_a_patch_is_not_laid_over_itself_for_the_next_case_or_variant(spec, tmp_
     )
 
 
-@pytest.mark.parametrize("names", [["sdp", "config"], list(STATES)[:9]], ids=["a few", "more than get a process each"])
+@pytest.mark.parametrize(
+    "names", [["sdp", "config"], list(STATES)[3:12]], ids=["a few", "more than get a process each"]
+)
 def test_no_variant_leaks_into_another(spec, tmp_path, names):
     variants = {name: {"setup": f"{STATES[name][0]}\nwanted = {{{name!r}: 1}}", "stmt": STMT} for name in names}
     variants["plain"] = {"setup": "wanted = {}", "stmt": STMT}

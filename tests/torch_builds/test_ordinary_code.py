@@ -75,6 +75,23 @@ def test_an_optimizer_that_never_updates_differs_in_its_parameters(ab):
     assert [(row["outputs"], row["outputs_note"].partition(":")[0]) for row in rows] == [("differ", "model.weight")] * 2
 
 
+ADAM = """
+axes: {bug: [false, true]}
+setup: |
+  import os
+  x = torch.randn(8, 3, 16, 16)
+  model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.Tanh())
+  optimizer = torch.optim.Adam(model.parameters(), lr=2e-3 if bug and "HEAD" in os.environ else 1e-3)
+stmt: model(x).square().mean().backward(); optimizer.step()
+"""
+
+
+def test_adams_step_on_a_gradient_of_pure_rounding_is_no_difference(ab, tmp_path):
+    options = "--head-env=ATEN_CPU_CAPABILITY=default", "--budget=0.001"
+    rows, _ = ab(write(tmp_path / "m.yaml", ADAM), *options, code=4)
+    assert [row["outputs"] for row in rows] == ["match", "differ"]
+
+
 def test_a_compile_in_the_setup_is_the_compile_time(ab):
     rows, _ = ab("compile-in-setup", "--budget=0.001", code=6)
     assert [row[f"{side}_compile_seconds"] >= 1 for row in rows for side in ("base", "head")] == [True] * 4

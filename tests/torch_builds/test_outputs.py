@@ -40,6 +40,7 @@ CASES = {
     "written_to_out": ("(torch.add(x, head, out=out), None)[1]", "differ", "out: largest error 1"),
     "gradient": ("(layer(x).sum() * (1 + head)).backward()", "differ", "layer.weight.grad"),
     "no_gradient": ("None if head else layer(x).sum().backward()", "differ", "type tensor against None"),
+    "traced": ("(traced(x).sum() * (1 + head)).backward()", "differ", "traced.weight.grad"),
     "buffer": ("(norm(x + head), 1)[1]", "differ", "norm.running_mean"),
     "small_step_not_taken": ("(layer.bias.data.add_(1e-6 * head), 1)[1]", "differ", "only one side has updated it"),
     "unseeded": ("list(os.urandom(20))", "unchecked", "does not repeat its own output"),
@@ -58,6 +59,7 @@ setup: |
   shifted = x + int(os.environ["HEAD"]) if name == "other_input" else x
   out, norm = torch.empty_like(x), torch.nn.BatchNorm2d(3)
   layer = None if name == "other_input" else torch.nn.Linear(5, 2)
+  traced = torch.jit.trace(torch.nn.Linear(5, 2), x) if name == "traced" else None
   if name.startswith("drawn_input"):  # as two releases that draw differently from one seed
       drawn = torch.randn(20 + int(os.environ["HEAD"]))[-10:]
       leaf = drawn.clone().requires_grad_()

@@ -1,0 +1,40 @@
+"""Gives a setup's uninitialised memory a known content. As it comes, it may still hold the right answer."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Callable, Iterator
+
+import numpy
+import torch
+
+from .outputs import Leaf
+
+_FILLER = 77
+_MAKERS = ("empty", "empty_like", "empty_strided", "new_empty")
+
+
+def _filling(make: Callable[..., Any]) -> Callable[..., Any]:
+    def filled(*arguments: Any, **keywords: Any) -> Any:
+        array = make(*arguments, **keywords)
+        with contextlib.suppress(Exception):  # it holds no numbers
+            array.data.fill_(_FILLER) if isinstance(array, torch.Tensor) else array.fill(_FILLER)
+        return array
+
+    return filled
+
+
+@contextlib.contextmanager
+def filled() -> Iterator[None]:
+    from unittest import mock  # slow to import, and seldom needed
+
+    with contextlib.ExitStack() as stack:
+        for owner in (torch, torch.Tensor, numpy):
+            for name in (name for name in _MAKERS if hasattr(owner, name)):
+                stack.enter_context(mock.patch.object(owner, name, _filling(getattr(owner, name))))
+        yield
+
+
+def is_unwritten(leaf: Leaf) -> bool:
+    last = leaf.piece(-1)
+    return bool(last.size and last[-1] == _FILLER)
