@@ -84,7 +84,7 @@ class Calibration:
         cpu = str(usable_cpus()[-1])
         with subprocess.Popen([sys.executable, "-c", BURSTS, cpu]) as loader, contextlib.ExitStack() as stack:
             stack.callback(loader.kill)
-            rows, _ = self._ab("bursts", HEAD, HEAD, "interp", "--cpus", cpu, "--budget=150", only=workload.SHORT_CASES)
+            rows, _ = self._ab("bursts", HEAD, HEAD, "interp", "--cpus", cpu, "--budget=100", only=workload.SHORT_CASES)
         unsure = sum(row["verdict"] == "inconclusive" for row in rows)
         yield (
             "A/A beside bursts of load: false verdicts",
@@ -95,7 +95,7 @@ class Calibration:
     def container(self) -> Iterator[tuple[str, ...]]:
         if self._backend == "docker":
             rows, _ = self._ab(
-                "container", f"python:{self._python()}", HEAD, "interp", "--budget=75", only=workload.SHORT_CASES
+                "container", f"python:{self._python()}", HEAD, "interp", "--budget=50", only=workload.SHORT_CASES
             )
             ratio = statistics.geometric_mean(1 / row["speedup"] for row in rows)
             yield (

@@ -10,7 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from runner.model.records import Blocks, EndRecord, ProbeRecord, VisitRecord
+from runner.errors import ExitCode
+from runner.model.records import Blocks, EndRecord, VisitRecord
 from runner.store import journal
 from runner.store.folder import RunFolder
 
@@ -43,8 +44,10 @@ main()
 
 def _runner(*words: str) -> tuple[float, float]:
     """Its CPU seconds, and its peak memory in MiB."""
-    output = subprocess.check_output([sys.executable, "-c", _MEASURED_RUNNER, *words], text=True)
-    seconds, kibibytes = json.loads(output.splitlines()[-1])
+    result = subprocess.run([sys.executable, "-c", _MEASURED_RUNNER, *words], text=True, stdout=subprocess.PIPE)
+    if result.returncode != ExitCode.NOT_MEASURED:  # the budget is not meant to reach every case
+        result.check_returncode()
+    seconds, kibibytes = json.loads(result.stdout.splitlines()[-1])
     return seconds, kibibytes / 1024
 
 
@@ -78,13 +81,12 @@ def _measure(cases: int, spec: str, scratch: Path) -> tuple[str, ...]:
     budget = f"--budget={cases * _BUDGET_SECONDS_PER_CASE:g}"
     seconds, memory = _runner("ab", f"--base={spec}", f"--head={spec}", budget, *options)
     folder = RunFolder.open(out)
-    checked = sum(isinstance(record, ProbeRecord) for record in folder.records())
     _fill_rounds(folder)
     started = time.monotonic()
     _, report_memory = _runner("resume", str(out))  # of a finished run, it writes every report and pickle again
     return (
-        f"{cases:,} ({checked:,} run)",
-        f"{seconds / checked * 1e3:.1f} ms",
+        f"{cases:,}",
+        f"{seconds / cases * 1e3:.1f} ms",
         f"{memory:.0f} MiB",
         f"{max(map(int, peaks.read_text().split())) / 1024:.0f} MiB",
         f"{time.monotonic() - started:.1f} s, {report_memory:.0f} MiB",

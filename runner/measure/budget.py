@@ -30,7 +30,7 @@ EXTENSION_FACTOR, LONGEST_EXTENDED_RUN_SECONDS = 2, 330
 # The visits of `once` are little but process starts, so those do count after this many rounds of a sitting.
 ROUNDS_WITH_FREE_STARTS = 16
 # The first pass looks for slow calls for this long: in all, and at least and at most in one cell.
-_SECONDS_TO_WATCH, _LEAST_SECONDS_TO_WATCH, _MOST_SECONDS_TO_WATCH = 6, 0.02, 3
+_SECONDS_TO_WATCH, _LEAST_SECONDS_TO_WATCH, _MOST_SECONDS_TO_WATCH = 6, 0.005, 3
 # A case is costly beside those that take less than a fifth of its time. They get their rounds first.
 _COSTLY_FACTOR, _ROUNDS_TO_RESERVE = 5, 8
 _USUAL_STARTING_SECONDS = 45
