@@ -74,6 +74,9 @@ def compare(
     base: str | None = None,
     head: _Texts = (),
     matrix: _Path | Sequence[_Path] = (),
+    script: _Path | Sequence[_Path] = (),
+    pytest: _Path | Sequence[_Path] = (),
+    args: Sequence[str] = (),
     stmt: str | None = None,
     setup: str | None = None,
     only: _Texts = (),
@@ -121,9 +124,10 @@ def compare(
             raise InputError(f"{name}={given!r} is not valid.", f"{error.errors()[0]['msg']}.") from None
         if name in ("threads", "cpus") and isinstance(value, Iterable) and not isinstance(value, str):
             value = ",".join(map(str, value)) or None
-        words += option_words("--" + name.strip("_").replace("_", "-"), value)
+        if name != "args":
+            words += option_words("--" + name.strip("_").replace("_", "-"), value)
     try:
-        parameters = ab.make_context("ab", words).params
+        parameters = ab.make_context("ab", [*words, "--", *args]).params
     except click.UsageError as error:
         raise InputError(error.format_message()) from None
     with released_afterwards():

@@ -47,6 +47,8 @@ def warnings_for(
             others = [text for text in _packages_differing(first, facts) if text.split()[0] not in facts.packages]
             if text := ", ".join(filter(None, [*differences, listing(others, 5)])):
                 warnings.append(f"{builds[0].name} and {head.name} also differ in: {text}.")
+            warnings += _differing_files(builds[0], first, head, facts)
+    warnings += [note for matrix in experiment.matrices if matrix.program for note in matrix.program.notes]
     warnings += [WHEEL_AGAINST_SOURCE] * pairs_a_wheel_with_source(builds) + patches.warnings(builds, all_facts)
     for build, facts in zip(builds, all_facts, strict=True):
         if facts and facts.debug:
@@ -57,6 +59,16 @@ def warnings_for(
     for threads, cpus in sorted(pair for pair in crowded if pair[0] > pair[1] > 0):
         warnings.append(f"{threads} threads shared {count(cpus, 'CPU')}, so those times include waiting for one.")
     return warnings + _noise(rows, samples, experiment.options.threshold_percent)
+
+
+def _differing_files(base: Build, base_facts: BuildFacts, head: Build, head_facts: BuildFacts) -> list[str]:
+    """A developer's builds often have one version and one commit, so only their files tell them apart."""
+    one, other = base_facts.files, head_facts.files
+    if not (one and other) or (base.target == head.target and one == other):
+        return []
+    if not (names := sorted(name for name in one.keys() | other.keys() if one.get(name) != other.get(name))):
+        return [f"{base.name} and {head.name} have the same files, in torch and in the packages that the cases import."]
+    return [f"{base.name} and {head.name} differ in {count(len(names), 'file')}: {listing(names, 10)}."]
 
 
 def stated_in(config: str) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """From what a source gives, and the user's selection, to matrices with their cases listed."""
 
+import inspect
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,9 +8,10 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
-from runner.cases.filters import Filter, with_overrides
+from runner.cases.filters import Filter, assignments, with_overrides
 from runner.cases.ids import CaseIds
 from runner.cases.labels import Labeller, Pieces
+from runner.cases.matrix_file.objects import Preludes
 from runner.cases.sources import SOURCES
 from runner.errors import InputError
 from runner.model.experiment import Options
@@ -27,21 +29,55 @@ class Grid:
     conditions: Mapping[str, Callable[[dict[str, Any]], bool]] = field(default_factory=dict)
 
 
-def load_matrices(values: Mapping[str, Any], options: Options) -> list[Matrix]:
+@dataclass(frozen=True)
+class Surroundings:
+    """The rest of the command, for a source whose `load` has a parameter of this name."""
+
+    options: Options
+    # What follows `--`.
+    arguments: tuple[str, ...] = ()
+    # The modules that `--with` brings.
+    provided_modules: frozenset[str] = frozenset()
+
+
+def load_matrices(
+    values: Mapping[str, Any], options: Options, surroundings: Surroundings | None = None
+) -> list[Matrix]:
     """`values` has what the user gave for the sources' options."""
+    values, surroundings = _with_scripts_apart(values), surroundings or Surroundings(options)
     chosen = {module: {o.name: values[o.name] for o in own if o.name in values} for module, own in SOURCES.items()}
     chosen = {module: arguments for module, arguments in chosen.items() if arguments}
     if not chosen:
-        raise InputError("There is nothing to measure.", "Give --matrix, for instance --matrix interp, or --stmt.")
+        raise InputError("There is nothing to measure.", "Give --script, --stmt or --matrix, as in --matrix interp.")
     if len(chosen) > 1:
         flags = " and ".join(f"--{next(iter(arguments))}" for arguments in chosen.values())
         raise InputError(f"{flags} each say what to measure.", "Give one of them, not both.")
     ((module, arguments),) = chosen.items()
-    return expand(import_module(module).load(**arguments), options)
+    if "surroundings" in inspect.signature(load := import_module(module).load).parameters:
+        arguments["surroundings"] = surroundings
+    elif surroundings.arguments:
+        remedy = "Only --script and --pytest take arguments, after --."
+        raise InputError(f"Got the unexpected argument '{surroundings.arguments[0]}'.", remedy)
+    return expand(load(**arguments), options)
+
+
+def _with_scripts_apart(values: Mapping[str, Any]) -> dict[str, Any]:
+    """`--matrix bench.py` means `--script bench.py`."""
+    given = values.get("matrix", ())
+    if not (scripts := [name for name in given if name.endswith(".py")]):
+        return dict(values)
+    if len(scripts) < len(given):
+        raise InputError("A script and a matrix cannot be in one run.", "Give each a run of its own.")
+    return {**{n: v for n, v in values.items() if n != "matrix"}, "script": (*values.get("script", ()), *scripts)}
 
 
 def expand(grids: Sequence[Grid], options: Options) -> list[Matrix]:
     """The journals of format 1 refer to cases by their positions in this order, so it must never change."""
+    if any(grid.matrix.program for grid in grids):
+        if options.overrides:
+            raise InputError("--set cannot change a program's loops.", "Edit it, or choose among its rows with --only.")
+        assignments(options.only, "--only")  # the rest has to wait for its rows
+        return _with_distinct_names(grid.matrix for grid in grids)
     matrices = with_overrides(_with_distinct_names(grid.matrix for grid in grids), options)
     if sum(math.prod(map(len, matrix.axes.values())) * len(matrix.threads) for matrix in matrices) > MAX_CASES:
         raise InputError(f"This run has more than the limit of {MAX_CASES:,} cases.", "Split it.")
@@ -68,7 +104,7 @@ def _with_distinct_names(matrices: Iterable[Matrix]) -> list[Matrix]:
 
 
 def _cases(matrix: Matrix, grid: Grid, device: str, wanted: Filter) -> list[ListedCase]:
-    offered = wanted.variants(matrix)
+    offered, preludes = wanted.variants(matrix), Preludes(matrix)
     combinations = [
         {name: value for choice in choices for name, value in choice.items()}
         for choices in itertools.product(*matrix.axes.values())
@@ -85,6 +121,8 @@ def _cases(matrix: Matrix, grid: Grid, device: str, wanted: Filter) -> list[List
         for values, label in zip(kept, labeller.distinct(labels, kept), strict=True):
             holding = (v for v in offered if v not in grid.conditions or grid.conditions[v](values | fixed))
             if wanted.keeps(values) and (variants := tuple(holding)):
-                key = ids.of(values, threads)
-                cases.append(ListedCase(id=key, values=values, threads=threads, label=label, variants=variants))
+                key, code = ids.of(values, threads), preludes.of(values)
+                cases.append(
+                    ListedCase(id=key, values=values, threads=threads, label=label, variants=variants, prelude=code)
+                )
     return cases

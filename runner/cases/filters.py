@@ -6,11 +6,11 @@ from typing import Any
 
 from runner.cases.long_values import once_per_value, shortened
 from runner.cases.matrix_file import document
-from runner.cases.matrix_file.values import plain_value, value_of
+from runner.cases.matrix_file.values import plain_value, split_values, value_of
 from runner.errors import InputError, listing, suggest
 from runner.model.experiment import Options
-from runner.model.matrix import Matrix, values_by_name
-from runner.model.values import canonical, same_value, show
+from runner.model.matrix import Axes, Matrix, values_by_name
+from runner.model.values import Tuple, canonical, same_value, show
 
 
 class Filter:
@@ -22,7 +22,7 @@ class Filter:
                 known.setdefault(name, {}).update((canonical(value), value) for value in values)
         self._wanted: dict[str, set[str]] = {}
         self._canonical = once_per_value(canonical)
-        for name, texts in _assignments(only, "--only").items():
+        for name, texts in assignments(only, "--only").items():
             if name not in known:
                 raise InputError(f"--only: there is no axis '{name}'.", suggest(name, known))
             for text in texts:
@@ -34,6 +34,10 @@ class Filter:
     def keeps(self, values: Mapping[str, Any]) -> bool:
         return all(self._canonical(values[name]) in texts for name, texts in self._wanted.items() if name in values)
 
+    def keeps_wholly(self, values: Mapping[str, Any]) -> bool:
+        """For a program's rows, which need not have every axis."""
+        return self._wanted.keys() <= values.keys() and self.keeps(values)
+
     def variants(self, matrix: Matrix, with_optional: bool = False) -> list[str]:
         if "variant" in self._wanted and "variant" not in values_by_name(matrix.axes):
             return [variant.name for variant in matrix.variants if self.keeps({"variant": variant.name})]
@@ -43,40 +47,36 @@ class Filter:
 def with_overrides(matrices: list[Matrix], options: Options) -> list[Matrix]:
     plain = [axis for m in matrices for axis, choices in m.axes.items() if list(choices[0]) == [axis]]
     overrides = {}
-    for name, texts in _assignments(options.overrides, "--set").items():
+    for name, texts in assignments(options.overrides, "--set").items():
         if name not in plain:
             raise InputError(f"--set: '{name}' is not an axis that sets one name.", suggest(name, plain))
         overrides[name] = [{name: value} for value in {canonical(v): v for v in map(_typed_value, texts)}.values()]
     return [
         matrix.replace(
             threads=options.threads or matrix.threads,
-            axes={axis: overrides.get(axis, own) if [*own[0]] == [axis] else own for axis, own in matrix.axes.items()},
+            axes={axis: _overridden(axis, own, overrides) for axis, own in matrix.axes.items()},
         )
         for matrix in matrices
     ]
 
 
-def _assignments(assignments: Iterable[str], option: str) -> dict[str, list[str]]:
+def _overridden(axis: str, own: list[dict[str, Any]], overrides: Axes) -> list[dict[str, Any]]:
+    if axis not in overrides or [*own[0]] != [axis]:
+        return own
+    has_tuples = any(isinstance(choice[axis], Tuple) for choice in own)
+    return [{axis: Tuple(new[axis])} if has_tuples and isinstance(new[axis], list) else new for new in overrides[axis]]
+
+
+def assignments(given: Iterable[str], option: str) -> dict[str, list[str]]:
     """From each name to its values as typed. A name given twice gets the values of both."""
     parsed: dict[str, list[str]] = {}
-    for assignment in assignments:
+    for assignment in given:
         name, _, values = assignment.partition("=")
-        texts = _split_values(values)
+        texts = split_values(values)
         if not name.strip() or not all(texts):
             raise InputError(f"{option} {assignment}: expected AXIS=VALUE[,VALUE…].", f"Try {option} dtype=uint8")
         parsed.setdefault(name.strip(), []).extend(texts)
     return parsed
-
-
-def _split_values(text: str) -> list[str]:
-    """Splits at the commas that are outside brackets."""
-    values, start, depth = [], 0, 0
-    for position, character in enumerate(text):
-        depth += (character in "([{") - (character in ")]}")
-        if character == "," and depth == 0:
-            values.append(text[start:position])
-            start = position + 1
-    return [value.strip() for value in (*values, text[start:])]
 
 
 def _typed_value(text: str) -> Any:
@@ -96,8 +96,9 @@ def _typed_value(text: str) -> Any:
 def _matching_values(text: str, candidates: Iterable[Any]) -> list[Any]:
     """The candidates that a typed value means. Failing any other, `256` means [256, 256]."""
     possible = list(candidates)
-    if as_typed := [value for value in possible if show(value) == text]:
-        return as_typed
+    for spelling in (text, f"torch.{text}"):
+        if as_typed := [value for value in possible if show(value) == spelling]:
+            return as_typed
     wanted = _typed_value(text)
     squares = [value for value in possible if isinstance(value, list) and value and value == [wanted] * len(value)]
     return [value for value in possible if same_value(value, wanted)] or squares

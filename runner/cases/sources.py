@@ -15,6 +15,10 @@ MATRIX = SourceOption("matrix", "M", "A YAML file or a shipped matrix such as in
 # From each module, whose `load` returns a list of `Grid`, to its options.
 SOURCES = {
     "runner.cases.matrix_file.load": [MATRIX],
+    "runner.cases.program.script": [
+        SourceOption("script", "FILE", "A benchmark script as it is, or files of PyTorch's operator_benchmark.", True)
+    ],
+    "runner.cases.program.suite": [SourceOption("pytest", "PATH", "A pytest-benchmark suite.", repeats=True)],
     "runner.cases.statement": [
         SourceOption("stmt", "CODE", "A statement to time, in place of a matrix."),
         SourceOption("setup", "CODE", "What runs before --stmt."),

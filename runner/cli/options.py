@@ -142,7 +142,7 @@ selecting = stacked(
     _setting("--threads", type=THREADS, help="Thread counts, in place of the matrix's."),
 )
 sources = [click.option(f"--{o.name}", metavar=o.metavar, help=o.help, multiple=o.repeats) for o in SOURCE_OPTIONS]
-workload = stacked(*sources, selecting)
+workload = stacked(*sources, selecting, click.argument("args", metavar="[-- ARGS]", nargs=-1))
 environment = repeated("--env", type=ASSIGNMENT, help="An environment variable for all builds.")
 _ALLOCATORS = click.Choice(["steady", "system"])
 running = stacked(

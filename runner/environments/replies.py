@@ -6,6 +6,7 @@ from pydantic import Field, StringConstraints
 
 from runner.model.facts import Count, Long, Short
 from runner.model.frozen import Frozen
+from runner.model.program import Ending, Sighting
 
 Nanoseconds = Annotated[int, Field(gt=0, lt=2**62)]
 Seconds = Annotated[float, Field(ge=0, lt=1e9)]
@@ -43,6 +44,13 @@ class Prepared(Frozen):
     seconds: Seconds = 0
     # What went into imports and compiling.
     starting_seconds: Seconds = 0
+
+
+class Step(Frozen):
+    """Of a program that is being listed: its next timing, or else its end."""
+
+    timing: Sighting | None = None
+    end: Ending = Ending()
 
 
 class Leaves(Frozen):
@@ -85,6 +93,7 @@ class Calibration(Frozen):
     seconds: Annotated[float, Field(gt=1e-10, lt=1e9)]
     metrics: Annotated[dict[Short, Count | Annotated[float, Field(allow_inf_nan=False)] | None], Field(max_length=50)]
     generators: Annotated[list[Generator], Field(max_length=4)]
+    has_work_between: bool = False
 
 
 class Timing(Frozen):

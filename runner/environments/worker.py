@@ -78,6 +78,11 @@ class Worker:
         except ValidationError:
             raise WorkerFailure("the worker sent a malformed message") from None
 
+    def last_complaint(self) -> str:
+        """Of what it has printed since the last request, the line that is likeliest to say why it gave up."""
+        lines = self._tail.decode(errors="replace").partition("Traceback (most")[0].strip().splitlines()
+        return one_line(next((line for line in lines if "error" in line.lower()), "".join(lines[-1:])), 300)
+
     def close(self) -> int | None:
         process, self._process = self._process, None
         return process.close() if process else None

@@ -113,12 +113,13 @@ class _FirstPass:
         metrics: dict[str, Any] = {metric.name: figures.get(metric.name) for metric in self._experiment.metrics}
         return CellProbe(
             cell=cell,
-            seconds=rhythm.seconds or found.seconds,
+            seconds=found.seconds if found.has_work_between else rhythm.seconds or found.seconds,
+            has_work_between=found.has_work_between,
             setup_seconds=max(setup.seconds - setup.starting_seconds, 0),
             generators=tuple(found.generators),
             check_failure=first.check_failure[:1000],
             first_seconds=first.seconds,
-            first_setup_seconds=setup.seconds,
+            first_setup_seconds=None if self._case.timing else setup.seconds,
             changes_state=bool(first.changed_inputs) or rhythm.has_trend,
             period=rhythm.period,
             span=rhythm.span,

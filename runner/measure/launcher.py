@@ -2,6 +2,8 @@
 
 import contextlib
 import random
+import re
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -140,13 +142,18 @@ class WorkerLauncher:
             preload=preload,
             patience_seconds=self.patience_seconds,
             cold_folder=caches if launch.is_cold else "",
+            program=matrix.program.model_dump(exclude={"notes"}) if matrix.program else None,
+            program_folder=f"{sandbox.scratch}/programs",
         )
         worker.send(start)
         return worker
 
     def _check(self, group: Group, index: int, worker: Worker, seconds: float) -> None:
         build, environment, threads = self.builds[index], self._environments[index], group.threads
-        question = requests.Describe(list(expected_hashes(build)), environment.can_change)
+        is_first = all(known != index for known, _ in self.records) and self.experiment.is_listed
+        lists_files = is_first and len(self.builds) > 1 and all(own.can_change for own in self._environments)
+        packages = _imported_packages(self.experiment) if lists_files else []
+        question = requests.Describe(list(expected_hashes(build)), environment.can_change, packages)
         verify(build, environment, facts := worker.ask(question, BuildFacts, _SECONDS_TO_START))
         cpus = self._reservation.for_threads(threads)
         if set(facts.threads.values()) != {threads} or facts.cpus not in ([], cpus):
@@ -162,6 +169,15 @@ class WorkerLauncher:
             raise InputError(f"{build.name} has changed since this run began.", "Start a new run.")
 
 
+def _imported_packages(experiment: Experiment) -> list[str]:
+    """Any of them may be what the user has edited."""
+    code = [text for m in experiment.matrices for v in m.variants for text in (m.setup, v.setup, v.stmt)]
+    code += [text.decode(errors="replace") for m in experiment.matrices for n, text in m.files.items() if ".py" in n]
+    imported = set(re.findall(r"(?m)(?:^|;)\s*(?:import|from)\s+([A-Za-z]\w*)", "\n".join(code)))
+    own = {name.partition("/")[0].removesuffix(".py") for matrix in experiment.matrices for name in matrix.files}
+    return ["torch", *sorted(imported - own - {"torch"} - sys.stdlib_module_names)]
+
+
 def refuse_thread_variables(env: dict[str, str], where: str) -> None:
     if names := [name for name in _THREAD_VARIABLES if name in env]:
         raise InputError(f"{where} sets {names[0]}, but the runner fixes the thread count.", "Use --threads.")
@@ -174,7 +190,8 @@ def open_launcher(
     files, options = worker_files(), experiment.options
     for position, matrix in enumerate(experiment.matrices):
         files |= {f"matrix{position}/{name}": content for name, content in {".keep": b"", **matrix.files}.items()}
-    threads, runtime = max(case.threads for case in experiment.cases), timing_runtime(backends, experiment.builds)
+    threads = max((case.threads for case in experiment.cases), default=1)
+    runtime = timing_runtime(backends, experiment.builds)
     logs.mkdir(parents=True, exist_ok=True)
     with reserve(runtime, threads, options.cpus, options.device) as reservation, contextlib.ExitStack() as stack:
         if len(reservation.measuring) < threads:

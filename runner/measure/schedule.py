@@ -16,7 +16,7 @@ from runner.measure.stopping import OpenCases, open_cases, undecided_share
 from runner.measure.visit import Visitor
 from runner.model.experiment import Experiment
 from runner.model.matrix import Case
-from runner.model.records import Cell, EndRecord, ProbeRecord, ResumeRecord
+from runner.model.records import Cell, EndRecord, FailureRecord, ProbeRecord, ResumeRecord
 
 # What is left of the budget then is not worth another start of the processes.
 _NEGLIGIBLE_SHARE = 0.1
@@ -85,10 +85,17 @@ class Scheduler:
                 for case, cells in members:
                     left = len(waiting) - done
                     self.on_progress(Position(0, left, (self._elapsed() - began) * left / done if done else None))
+                    self._note_known_failures(case, cells)
                     record = despite_failures(probe, case, cells, self._samples)
                     record = record or ProbeRecord(case=case.position, case_id=case.id, cells=())
                     self._samples.add(record.replace(at=round(self._elapsed(), 3)))
                     done += 1
+
+    def _note_known_failures(self, case: Case, cells: list[Cell]) -> None:
+        """Those that the listing of a program has met."""
+        for cell in cells if case.timing and case.timing.failures else ():
+            if case.timing and (cause := case.timing.failures[cell.build]):
+                self._samples.add(FailureRecord(case=case.position, case_id=case.id, cell=cell, cause=cause))
 
     def _make_up_for_lost_visits(self) -> None:
         """A damaged line does not say whose it was, so every case gets another round, whatever the budget."""
@@ -125,6 +132,8 @@ class Scheduler:
             visits = [(case, cells, share) for case, cells in members for share in visitor.split(case, cells, effort)]
             self._random.shuffle(visits)  # so that no case always follows the same one
             visits.sort(key=lambda visit: [probe.footprint for probe in visitor.probes(visit[0]) if probe.footprint])
+            if members[0][0].matrix.keeps_its_order:
+                visits.sort(key=lambda visit: visit[0].position)
             with self._executor.timing(group) as workers:
                 for case, cells, share in visits:
                     self.on_progress(Position(number, len(cases), self._seconds_left()))

@@ -33,7 +33,7 @@ class Visitor:
         probes = []
         for cell, probe in (entry.probes or {}).items():
             if cells is None or cell in cells:
-                if cell in last:
+                if cell in last and not probe.has_work_between:
                     is_uneven = probe.generators or probe.span or probe.changes_state
                     seconds = statistics.fmean(entry.seconds(cell)) if is_uneven else statistics.median(last[cell])
                     probe = probe.model_copy(update={"seconds": seconds})
@@ -48,7 +48,7 @@ class Visitor:
 
     def split(self, case: Case, cells: list[Cell], effort: float) -> list[float]:
         """Several visits where the setup is cheap, since each lays the data out anew. Else one long one."""
-        if len(_repeated(case, cells)) < len(cells):
+        if len(_repeated(case, cells)) < len(cells) or case.matrix.keeps_its_order:
             return [effort]
         compiling = sum(probe.metric(compile_time.NAME) or 0 for probe in self.probes(case, cells))
         setup = self._setup_cost(case, cells) + compiling * _SHARE_OF_A_CACHED_COMPILE

@@ -108,7 +108,7 @@ class WorkerSet:
 
     def time_once(self, case: Case, cell: Cell, padding: Sequence[int]) -> Timing:
         self._processes[self._slots[cell]].is_fresh = False
-        return self.ask(cell, TimeOnce(*self._code_of(case, cell), [*padding]), Timing)
+        return self.ask(cell, TimeOnce(*self._code_of(case, cell), [*padding], _timing_of(case)), Timing)
 
     def ask(self, cell: Cell, request: Request, reply: type[Reply]) -> Reply:
         if (process := self._processes.get(self._slots[cell])) is None:
@@ -150,7 +150,7 @@ class WorkerSet:
     def _code_of(self, case: Case, cell: Cell) -> tuple[str, dict[str, Any], list[str], str]:
         variables = {**case.values, "device": self.launcher.options.device, "threads": case.threads}
         variant = case.variant(cell.variant)
-        return variant.name, variables, [case.matrix.setup, variant.setup], variant.stmt
+        return variant.name, variables, [*filter(None, [case.prelude]), case.matrix.setup, variant.setup], variant.stmt
 
     def _prepare(
         self,
@@ -172,9 +172,10 @@ class WorkerSet:
             padding=padding,
             warm_up_calls=warm_up,
             seed=seed,
-            follows_attributes=footprint != "",
+            follows_attributes=program.kind != "operators" if (program := case.matrix.program) else footprint != "",
             accepts_leftovers=accepts_leftovers,
             fills_empty=fills_empty,
+            timing=_timing_of(case),
         )
         prepared = self.ask(cell, request, Prepared)
         self.starting_seconds += prepared.starting_seconds
@@ -194,3 +195,7 @@ class WorkerSet:
                 self.close()  # the build's other workers have died with it
                 raise
         return CellFailure(cell, failure.cause)
+
+
+def _timing_of(case: Case) -> dict[str, Any] | None:
+    return case.timing.model_dump(include={"key", "form"}) if case.timing and case.timing.key else None

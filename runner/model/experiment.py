@@ -97,6 +97,11 @@ class Experiment(Frozen):
     slurm: SlurmRequest | None = None
     matrices: Annotated[tuple[Matrix, ...], Field(min_length=1)]
 
+    @property
+    def is_listed(self) -> bool:
+        """A program's cases are known only once it has run in the builds."""
+        return all(matrix.program.is_listed for matrix in self.matrices if matrix.program)
+
     @cached_property
     def all_cases(self) -> list[Case]:
         return cases_of(self.matrices)

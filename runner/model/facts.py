@@ -38,6 +38,8 @@ class BuildFacts(Frozen):
     distributions: Annotated[dict[Short, Short], Field(max_length=5000)] = {}
     file_hashes: dict[Short, Short]
     fingerprint: Short
+    # Of a developer's own build: a checksum for each file of torch and of the packages that the cases import.
+    files: Annotated[dict[Short, Short], Field(max_length=20_000)] = {}
     threads: Annotated[dict[Short, Count], Field(max_length=10)]
     cpus: Annotated[list[Count], Field(max_length=4096)]
     cpu_model: Short

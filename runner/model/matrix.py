@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from runner.model.frozen import Frozen
+from runner.model.program import Program, Timing
 
 MAX_CASES = 100_000
 # The name of the one variant of a matrix that has a plain statement.
@@ -47,6 +48,9 @@ class ListedCase(Frozen):
     threads: int
     label: str
     variants: tuple[str, ...]
+    # Code that turns values into what plain data cannot hold, such as tuples.
+    prelude: str = ""
+    timing: Timing | None = None
 
 
 class Matrix(Frozen):
@@ -68,7 +72,16 @@ class Matrix(Frozen):
     tolerance: dict[str, dict[str, float]] = {}
     threads: tuple[int, ...] = (1,)
     axes: Axes = {}
+    # The names whose values are Python expressions.
+    objects: tuple[str, ...] = ()
+    # What gives the statements, if they are not in `variants`. Its cases need not all have the same axes.
+    program: Program | None = None
     cases: tuple[ListedCase, ...] = ()
+
+    @property
+    def keeps_its_order(self) -> bool:
+        """A script has to start again for a timing that it has passed."""
+        return self.program is not None and self.program.kind == "script"
 
     @cached_property
     def files(self) -> dict[str, bytes]:
@@ -87,6 +100,8 @@ class Case:
     threads: int
     label: str
     variants: tuple[Variant, ...]
+    prelude: str = ""
+    timing: Timing | None = None
 
     @property
     def pairs(self) -> list[VariantPair]:
@@ -98,10 +113,10 @@ class Case:
 
 
 def cases_of(matrices: Iterable[Matrix]) -> list[Case]:
-    listed = ((matrix, case) for matrix in matrices for case in matrix.cases)
+    listed = ((m, c, tuple(v for v in m.variants if v.name in c.variants)) for m in matrices for c in m.cases)
     return [
-        Case(c.id, position, m, c.values, c.threads, c.label, tuple(v for v in m.variants if v.name in c.variants))
-        for position, (m, c) in enumerate(listed)
+        Case(c.id, position, m, c.values, c.threads, c.label, variants, c.prelude, c.timing)
+        for position, (m, c, variants) in enumerate(listed)
     ]
 
 

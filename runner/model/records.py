@@ -53,6 +53,8 @@ class CellProbe(Frozen, extra="allow"):
     footprint: str = ""
     # How many processes it starts.
     processes: int = 0
+    # Untimed work comes between its calls, and `seconds` includes it.
+    has_work_between: bool = False
 
     def metric(self, name: str) -> float | None:
         return self.__pydantic_extra__.get(name)

@@ -8,6 +8,24 @@ from typing import Any
 _compact = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
+class Tuple(list[Any]):
+    """A tuple as a matrix spells it. For filters, ids and reports it is a list like any other."""
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))
+
+
+def python_literal(value: Any, texts_are_code: bool = False) -> str:
+    if isinstance(value, list):
+        items = ", ".join(python_literal(item, texts_are_code) for item in value)
+        return f"({items}{',' * (len(value) == 1)})" if isinstance(value, Tuple) else f"[{items}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name!r}: {python_literal(v, texts_are_code)}" for name, v in value.items()) + "}"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"float('{value}')"
+    return value if texts_are_code and isinstance(value, str) else repr(value)
+
+
 def canonical(value: Any) -> str:
     """Tells 1, 1.0 and true apart, which `==` does not."""
     return json.dumps(value, sort_keys=True)

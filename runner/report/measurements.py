@@ -14,7 +14,7 @@ def results_of(experiment: Experiment, samples: Samples, build: int) -> Results:
             cell, heading = Cell(build, v.name), column_heading(v, experiment.builds[build].name, facts)
             if cell not in samples[case].failures and (seconds := samples[case].seconds(cell)):
                 place = case.matrix.name, case.label, heading, case.threads
-                measurements.append(Measurement(*place, seconds, v.stmt, v.setup))
+                measurements.append(Measurement(*place, seconds, case.timing.stmt if case.timing else v.stmt, v.setup))
     if facts is None:
         return Results("0", "", 1, None, measurements)
     threads = next(record.threads for record in samples.builds if record.build == build)

@@ -3,14 +3,15 @@
 import ast
 import re
 import textwrap
-from typing import Any
 
 from runner.analysis.comparison import Row
 from runner.analysis.description import shown_env
 from runner.model.experiment import STEADY_ALLOCATOR, Experiment
 from runner.model.matrix import Case, Variant
+from runner.model.values import python_literal
 from runner.report import findings
 from runner.report.escape import anonymous
+from runner.report.program_repro import needed_files, replay_code
 from runner.text import call_time, one_line
 
 _TIMING = """
@@ -37,12 +38,13 @@ def repro_script(experiment: Experiment, case: Case, variant: Variant, rows: lis
         'print("torch", torch.__version__, torch.version.git_version)\n'
         f"torch.set_num_threads({case.threads})\ntorch.manual_seed(0)",
         *_helper_files(case),
-        "\n".join(f"{name} = {_literal(value)}" for name, value in variables.items()),
-        case.matrix.setup,
-        variant.setup,
-        _first_call(variant, options.device),
-        "" if variant.once else _timing(variant.stmt, options.device),
     ]
+    if case.timing:
+        parts.append(replay_code(case, variant.once))
+    else:
+        parts += ["\n".join(f"{name} = {python_literal(value)}" for name, value in variables.items()), case.prelude]
+        parts += [case.matrix.setup, variant.setup, _first_call(variant, options.device)]
+        parts.append("" if variant.once else _timing(variant.stmt, options.device))
     return "\n\n".join(part.strip("\n") for part in parts if part.strip()) + "\n"
 
 
@@ -71,7 +73,7 @@ def _imports(case: Case) -> str:
 
 
 def _helper_files(case: Case) -> list[str]:
-    files = case.matrix.files
+    files = needed_files(case)
     if not files:
         return []
     entries = "".join(f"    {name!r}: {_content(content)},\n" for name, content in files.items())
@@ -88,14 +90,6 @@ def _content(content: bytes) -> str:
     text = content.decode(errors="replace")
     is_plain = not re.search(r"'''|[\x00-\x08\x0b-\x1f\ufffd]", text) and text.endswith("\n")
     return f"r'''{text}'''" if is_plain else repr(content)
-
-
-def _literal(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_literal, value))}]"
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{name!r}: {_literal(item)}" for name, item in value.items()) + "}"
-    return f"float('{value}')" if isinstance(value, float) and str(value).lstrip("-") in ("inf", "nan") else repr(value)
 
 
 def _first_call(variant: Variant, device: str) -> str:

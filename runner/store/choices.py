@@ -1,4 +1,8 @@
-"""Format 3 of `run.json`, for values that are too long to repeat: a case has their positions on the axes instead."""
+"""The formats of `run.json` after the second. A run gets the oldest that holds it, so that older releases can read it.
+
+Format 3 is for values that are too long to repeat: a case has their positions on the axes instead. Format 4 has
+fields that an older release would pass over, and then measure something else: programs, preludes and libraries.
+"""
 
 from typing import Any
 
@@ -7,11 +11,13 @@ from runner.model.experiment import Experiment
 from runner.model.matrix import Matrix, values_by_name
 from runner.model.values import canonical
 
-FORMAT = 3
+FORMAT, NEWEST_FORMAT = 3, 4
 
 
 def dump_experiment(experiment: Experiment) -> dict[str, Any]:
-    """Any other run keeps the format that earlier releases read."""
+    has_libraries = any(getattr(build.recipe, "libraries", ()) for build in experiment.builds)
+    if has_libraries or any(m.program or any(case.prelude for case in m.cases) for m in experiment.matrices):
+        experiment = experiment.model_copy(update={"format": NEWEST_FORMAT})
     if not any(map(has_long_values, experiment.matrices)):
         return experiment.model_dump()
     matrices = list(map(_with_choices, experiment.matrices))

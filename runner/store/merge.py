@@ -9,6 +9,7 @@ from runner.model.experiment import Experiment
 from runner.model.facts import BuildFacts
 from runner.model.frozen import content_key
 from runner.model.matrix import Matrix
+from runner.model.program import Timing
 from runner.model.records import BuildRecord, DamagedLine, EndRecord, ResumeRecord
 from runner.store import journal
 from runner.store.folder import RunFolder
@@ -50,7 +51,8 @@ def check_shards(folders: Sequence[RunFolder]) -> list[RunFolder]:
 def merge_into(folder: RunFolder, shards: Sequence[RunFolder]) -> None:
     """Its journal appears whole or not at all."""
     machines = tuple(shard.experiment.machine for shard in shards if shard.experiment.machine)
-    folder.update(shard=None, machine=shards[0].experiment.machine, shard_machines=machines)
+    first = shards[0].experiment  # it has a program's cases, which the folder of a Slurm run lacks
+    folder.update(shard=None, machine=first.machine, shard_machines=machines, matrices=first.matrices)
     unfinished = folder.journal.with_name(f".{folder.journal.name}.partial")
     unfinished.unlink(missing_ok=True)
     ends: dict[int, EndRecord] = {}
@@ -84,7 +86,9 @@ def _difference(one: Experiment, other: Experiment) -> str:
 
 def _content_of(matrix: Matrix) -> str:
     # The ids stand for the values, which may be long.
-    return content_key(matrix.replace(typed="", arguments=(), cases=[case.replace(values={}) for case in matrix.cases]))
+    cases = [case.replace(values={}, timing=case.timing and Timing(key=case.timing.key)) for case in matrix.cases]
+    program = matrix.program and matrix.program.replace(seconds={}, effects={}, notes=())
+    return content_key(matrix.replace(typed="", arguments=(), cases=cases, program=program))
 
 
 def _essence(build: Build) -> object:

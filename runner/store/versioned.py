@@ -26,7 +26,7 @@ def dump_versioned(record: Frozen) -> bytes:
 
 def read_versioned(path: Path, model: type[_Stored], from_format_1: Callable[[Any], Any]) -> _Stored:
     is_a_run = issubclass(model, Experiment)
-    newest = max(model.model_fields["format"].default, choices.FORMAT if is_a_run else 0)
+    newest = max(model.model_fields["format"].default, choices.NEWEST_FORMAT if is_a_run else 0)
     try:
         content = json.loads(path.read_bytes(), object_hook=lambda o: float(o[_FLOAT]) if o in _STAND_INS else o)
         if (found := content.pop("format")) > newest:

@@ -114,12 +114,13 @@ class Clock:
         self, statement: Statement, calls: int, generators: Sequence[str], seed: int, seeds_each_call: bool
     ) -> int:
         seed_generators(seed, generators)
-        if not seeds_each_call and self._l2_filler is None:
+        if not (seeds_each_call or statement.has_work_between) and self._l2_filler is None:
             return self._wall_time(statement, calls)
         total = 0
         for call in range(calls):
             if call and seeds_each_call:
                 seed_generators(seed + call, generators)
+            statement.make_ready()
             total += self._wall_time(statement, 1) if self._l2_filler is None else self._cold_time(statement)
         return total
 

@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import importlib.util
+import itertools
 import os
 import platform
 import re
 import subprocess
 import sys
+import zlib
 from importlib import metadata
-from typing import Any
+from typing import Any, Iterator
 
 import torch
 
 from .heap import libc
+from .requests import Describe
 from .state import current_cpus
 
 _ALWAYS_NAMED = ("torchvision", "numpy", "pillow", "pillow-simd")
+_MOST_LISTED_FILES = 20_000
 _GPU_FIELDS = ("driver_version", "clocks.sm", "clocks.max.sm", "clocks.mem")
 
 
-def describe(device: str, hashed_files: list[str], can_change: bool) -> dict[str, Any]:
+def describe(device: str, request: Describe) -> dict[str, Any]:
     root = os.path.dirname(os.path.dirname(torch.__file__))
     pools = re.findall(r"\b(omp|mkl)_get_max_threads\(\) : (\d+)", torch.__config__.parallel_info())
     installed = _distributions()
@@ -35,8 +40,9 @@ def describe(device: str, hashed_files: list[str], can_change: bool) -> dict[str
         "libc": libc(),
         "packages": {name.replace("-simd", ""): installed[name] for name in _ALWAYS_NAMED if name in installed},
         "distributions": installed,
-        "file_hashes": {name: _sha256(os.path.join(root, name)) for name in hashed_files},
-        "fingerprint": _fingerprint() if can_change else "",
+        "file_hashes": {name: _sha256(os.path.join(root, name)) for name in request.hashed_files},
+        "fingerprint": _fingerprint() if request.can_change else "",
+        "files": dict(itertools.islice(_digests(request.listed_packages), _MOST_LISTED_FILES)),
         "threads": {"torch": torch.get_num_threads(), **{library: int(number) for library, number in pools}},
         "cpus": current_cpus(),
         "cpu_model": _cpu_model(),
@@ -65,13 +71,29 @@ def _sha256(path: str) -> str:
 def _fingerprint() -> str:
     """A developer's build keeps its version when it is edited or compiled again."""
     digest = hashlib.sha256()
-    for parent, folders, names in os.walk(os.path.dirname(torch.__file__)):
-        folders[:] = sorted(set(folders) - {"__pycache__", "include", "csrc", "share"})
-        for name in sorted(name for name in names if name.endswith((".py", ".so", ".dylib"))):
-            with contextlib.suppress(OSError):
-                status = os.stat(os.path.join(parent, name))
-                digest.update(f"{name} {status.st_size} {status.st_mtime_ns}".encode())
+    for path in _code_files(os.path.dirname(torch.__file__)):
+        with contextlib.suppress(OSError):
+            status = os.stat(path)
+            digest.update(f"{os.path.basename(path)} {status.st_size} {status.st_mtime_ns}".encode())
     return digest.hexdigest()[:16]
+
+
+def _code_files(root: str) -> Iterator[str]:
+    for parent, folders, names in os.walk(root):
+        folders[:] = sorted(set(folders) - {"__pycache__", "include", "csrc", "share"})
+        yield from (os.path.join(parent, name) for name in sorted(names) if name.endswith((".py", ".so", ".dylib")))
+
+
+def _digests(packages: list[str]) -> Iterator[tuple[str, str]]:
+    """A checksum, which gets through torch's gigabyte in a second."""
+    for spec in filter(None, map(importlib.util.find_spec, packages)):
+        for root in spec.submodule_search_locations or [spec.origin or ""]:
+            for path in _code_files(root) if os.path.isdir(root) else [root]:
+                with contextlib.suppress(OSError), open(path, "rb") as stream:
+                    checksum = 0
+                    while piece := stream.read(1 << 20):
+                        checksum = zlib.crc32(piece, checksum)
+                    yield os.path.relpath(path, os.path.dirname(root))[-400:], f"{checksum:08x}"
 
 
 def _cpu_model() -> str:

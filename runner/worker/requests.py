@@ -26,12 +26,17 @@ class Start(Request):
     patience_seconds: float
     # Emptied first, so that nothing is found compiled.
     cold_folder: str
+    # The fields of `Program`, if the cases come from one, and a folder for it to run in.
+    program: dict[str, Any] | None = None
+    program_folder: str = ""
 
 
 @dataclass
 class Describe(Request):
     hashed_files: list[str]
     can_change: bool
+    # The packages whose files are to be listed, each with a digest.
+    listed_packages: list[str]
 
 
 @dataclass
@@ -50,6 +55,16 @@ class Prepare(Request):
     # Without this, a process in which something could not be taken back runs nothing, and says so.
     accepts_leftovers: bool
     fills_empty: bool
+    # The fields of `Timing`. The program then gives the statement.
+    timing: dict[str, Any] | None = None
+
+
+@dataclass
+class NextTiming(Request):
+    """Lets the program run until it has timed something new, or has ended."""
+
+    # What it is told that its timings took, by their keys. Later requests add to these.
+    seconds: dict[str, float]
 
 
 @dataclass
@@ -132,6 +147,7 @@ class TimeOnce(Request):
     setups: list[str]
     stmt: str
     padding: list[int]
+    timing: dict[str, Any] | None = None
 
 
 @dataclass

@@ -12,8 +12,10 @@ import re
 import shutil
 import sys
 import traceback
-from typing import Any
+import types
+from typing import Any, BinaryIO
 
+from .errands import Errand, Handler
 from .requests import Request, Start
 from .wire import HEADER, MAX_MESSAGE_BYTES, frame
 
@@ -23,30 +25,73 @@ _OPERATIONS = {k.__name__: (k, re.sub(r"\B(?=[A-Z])", "_", k.__name__).lower()) 
 
 def serve(requests_fd: int, replies_fd: int) -> None:
     faulthandler.enable(os.dup(2))  # its own descriptor, since timing silences the usual two
-    own_pid = os.getpid()
-    session: Any = None
     with open(requests_fd, "rb") as requests, open(replies_fd, "wb") as replies:
-        while header := requests.read(HEADER.size):
-            fields = json.loads(requests.read(HEADER.unpack(header)[0]))
-            operation, number = fields.pop("op"), fields.pop("id")
+        server = _Server(requests, replies)
+        errand = server.answer_until_an_errand()
+        server.session.stage.run(errand, server.resume)
+
+
+class _Server:
+    """While a program runs, this loop runs inside it, under whatever contexts it has entered."""
+
+    def __init__(self, requests: BinaryIO, replies: BinaryIO) -> None:
+        self._requests, self._replies, self._own_pid = requests, replies, os.getpid()
+        self.session: Any = None
+        self._waiting: tuple[int, Handler] | None = None
+
+    def answer_until_an_errand(self) -> Errand:
+        while header := self._requests.read(HEADER.size):
+            fields = json.loads(self._requests.read(HEADER.unpack(header)[0]))
+            if errand := self._advance(fields.pop("id"), self._handle(fields.pop("op"), fields), None):
+                return errand
+        os._exit(1)
+
+    def resume(self, outcome: Any) -> Errand:
+        """Hands the last errand's outcome, a value or an exception, to the request that gave it."""
+        assert self._waiting
+        return self._advance(*self._waiting, outcome) or self.answer_until_an_errand()
+
+    def _handle(self, operation: str, fields: dict[str, Any]) -> Handler:
+        kind, method = _OPERATIONS[operation]
+        if kind is Start:
+            self.session = _start(Start(**fields))
+            return {}
+        try:
+            owner = self.session if hasattr(self.session, method) else self.session.results
+            result = getattr(owner, method)(kind(**fields))
+            reply: dict[str, Any] = (yield from result) if isinstance(result, types.GeneratorType) else result
+        except (StopIteration, RuntimeError) as error:  # Python turns the first into the second in a generator
+            if isinstance(error, StopIteration) or isinstance(error.__cause__, StopIteration):
+                raise _UsedUp from error
+            raise
+        return reply
+
+    def _advance(self, number: int, handler: Handler, outcome: Any) -> Errand | None:
+        try:
             try:
-                kind, method = _OPERATIONS[operation]
-                if kind is Start:
-                    session, result = _start(Start(**fields)), {}
-                else:
-                    result = getattr(session if hasattr(session, method) else session.results, method)(kind(**fields))
-                reply = frame({"id": number, "status": "ok", "result": result})
-                if len(reply) > MAX_MESSAGE_BYTES:
-                    raise ValueError("the reply is too large to send")
-            except BaseException as error:
-                with contextlib.suppress(Exception):
-                    traceback.print_exc()
-                healthy = session is not None and session.is_healthy()
-                reply = frame({"id": number, "status": "error", "error": _describe(error), "healthy": healthy})
-            if os.getpid() != own_pid:
-                os._exit(0)  # a process that the case forked
-            replies.write(reply)
-            replies.flush()
+                errand = handler.throw(outcome) if isinstance(outcome, BaseException) else handler.send(outcome)
+                self._waiting = number, handler
+                return errand
+            except StopIteration as done:
+                reply = frame({"id": number, "status": "ok", "result": done.value})
+            if len(reply) > MAX_MESSAGE_BYTES:
+                raise ValueError("the reply is too large to send")
+        except BaseException as error:
+            with contextlib.suppress(Exception):
+                traceback.print_exc()
+            healthy = self.session is not None and self.session.is_healthy()
+            stage = self.session and self.session.stage
+            place = stage.place_of(error) if stage and type(error).__name__ != "CaseError" else ""
+            reply = frame({"id": number, "status": "error", "error": place + _describe(error), "healthy": healthy})
+        if os.getpid() != self._own_pid:
+            os._exit(0)  # a process that the case forked
+        self._replies.write(reply)
+        self._replies.flush()
+        return None
+
+
+class _UsedUp(Exception):
+    pass
 
 
 def _start(request: Start) -> Any:
@@ -77,7 +122,7 @@ def _describe(error: BaseException) -> str:
         return f"the case called exit({error.code!r})"
     if isinstance(error, MemoryError):
         return "ran out of memory (MemoryError)"
-    if isinstance(error, StopIteration):
+    if isinstance(error, _UsedUp):
         return "StopIteration: the statement is called many times; use itertools.cycle, or `once: true`"
     if type(error).__name__ == "CaseError":
         return str(error)

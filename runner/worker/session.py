@@ -9,7 +9,7 @@ import importlib
 import os
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generator
 
 import numpy
 import torch
@@ -17,6 +17,7 @@ import torch
 from . import facts, once, profiles, requests, state, uninitialised
 from .clock import LONG_CALL_NS, Clock
 from .dynamo import DynamoWatch
+from .errands import Errand, Handler, Reach, Stop, Survey
 from .footprint import Footprint
 from .imports import ImportWatch
 from .metrics import METRICS
@@ -27,6 +28,9 @@ from .state import CaseError
 from .statement import Statement
 from .switches import Settings, read_settings, write_settings
 from .variables import Variables
+
+if TYPE_CHECKING:
+    from .programs.stage import Stage
 
 _FIRST_CALL_SEED = 1
 
@@ -60,7 +64,9 @@ class Session:
         state.pin_to(request.cpus)
         self._device, self._threads, self._cpus = request.device, request.threads, state.current_cpus()
         self._clock, self._patience_seconds = Clock(request.device, request.cold_l2), request.patience_seconds
-        self._dynamo, self._footprint, self.results = DynamoWatch(), Footprint(), Results()
+        self._dynamo, self.results = DynamoWatch(), Results()
+        self.stage = _stage_for(request, self._dynamo)
+        self._footprint = Footprint()
         self._meter = Meter(ImportWatch(self._footprint.importing), self._dynamo, self._clock)
         self._variants: dict[str, _Prepared] = {}
         self._selected: _Prepared | None = None
@@ -68,7 +74,7 @@ class Session:
         self._modules_at_freeze = 0
 
     def describe(self, request: requests.Describe) -> dict[str, Any]:
-        return facts.describe(self._device, request.hashed_files, request.can_change)
+        return facts.describe(self._device, request)
 
     def is_healthy(self) -> bool:
         try:
@@ -77,20 +83,29 @@ class Session:
         except BaseException:
             return False
 
-    def prepare(self, request: requests.Prepare) -> dict[str, Any]:
+    def prepare(self, request: requests.Prepare) -> Handler:
         self._put_aside()
         if request.new_case:
             self._forget_case()
-        if not self._footprint.erase() and not request.accepts_leftovers:
-            return {"has_leftovers": True}
-        if request.follows_attributes:
-            self._footprint.watch_for([*request.setups, request.stmt, ascii(list(request.variables.values()))])
+        is_plain = not (request.seed or request.fills_empty)
+        if not (self.stage and request.timing and is_plain and self.stage.can_go_on_to(request.timing["key"])):
+            if self.stage:
+                yield Stop()
+            if request.new_case:
+                self._dynamo.reset()
+            if not self._footprint.erase() and not request.accepts_leftovers:
+                return {"has_leftovers": True}
+            if request.follows_attributes:
+                code = [*request.setups, request.stmt, ascii(list(request.variables.values()))]
+                self._footprint.watch_for([*code, *(self.stage.sources if self.stage else ())])
+            state.seed_generators(request.seed)
         self._pad(request.padding)
-        state.seed_generators(request.seed)
         generators = None if request.warm_up_calls else state.generator_states()
         filling = uninitialised.filled() if request.fills_empty else contextlib.nullcontext()
         with filling, self._meter.spending() as setup:
-            statement = Statement(request.variant, request.variables, request.setups, request.stmt)
+            statement = yield from _statement_for(request, request.seed, is_plain)
+        if request.timing:
+            setup.compile_seconds = None  # it may have gone into earlier timings
         draws = state.draws_since(generators) if generators else {}
         self._selected = self._variants[request.variant] = _Prepared(statement, {}, setup, draws)
         calls, warm_up = 0, Spent()
@@ -121,7 +136,8 @@ class Session:
         if request.compiled and prepared.compile_seconds is None:
             raise CaseError("the variant is marked `compiled`, but torch.compile compiled nothing")
         changes = self.results.keep_changes(request.keep_as, before, Variables(statement))
-        footprint, assigned = self._footprint.digest(), statement.last_assigned_name()
+        # What a program changes is meant to hold for its later timings.
+        footprint, assigned = "" if self.stage else self._footprint.digest(), statement.last_assigned_name()
         if request.output:
             value = statement.evaluate(request.output, "<output>")
         return {
@@ -159,14 +175,16 @@ class Session:
         if request.once:
             return {"seconds": first.seconds, "metrics": {}, "generators": []}
         with self._clock.undisturbed():
+            statement.make_ready()
             metrics = {metric.NAME: metric.measure(call) for metric in METRICS}
             if not times:
                 run()
             generators = sorted({*prepared.generators, *state.draws_since(before)})
-            is_long = min(first.seconds * 1e9, *times) >= LONG_CALL_NS
+            is_long = min(first.seconds * 1e9, *times) >= LONG_CALL_NS and not statement.has_work_between
             per_call = min(times) if is_long else self._clock.guess_nanoseconds(statement, generators)
         self._finish_turn()
-        return {"seconds": per_call / 1e9, "metrics": metrics, "generators": generators}
+        found = {"metrics": metrics, "generators": generators, "has_work_between": statement.has_work_between}
+        return {"seconds": per_call / 1e9, **found}
 
     def time_block(self, request: requests.TimeBlock) -> dict[str, Any]:
         statement, clock, generators = self._select(request.variant).statement, self._clock, request.generators
@@ -184,16 +202,20 @@ class Session:
             raise CaseError("torch.compile recompiled while the case was being timed")
         return {"nanoseconds": nanoseconds, "has_grown_heap": has_grown}
 
-    def time_once(self, request: requests.TimeOnce) -> dict[str, Any]:
+    def time_once(self, request: requests.TimeOnce) -> Handler:
         if once.needs_bare_interpreter(request.setups, request.stmt):
             return {"nanoseconds": once.time_in_bare_interpreter(request.variables, request.setups, request.stmt)}
         self._pad(request.padding)
         state.seed_generators(0)
-        statement = Statement(request.variant, request.variables, request.setups, request.stmt)
+        statement = yield from _statement_for(request, 0, True)
         with self._clock.undisturbed():
             nanoseconds = self._clock.nanoseconds(statement, 1, state.GENERATORS, _FIRST_CALL_SEED, False)
         self._finish_turn()
         return {"nanoseconds": nanoseconds}
+
+    def next_timing(self, request: requests.NextTiming) -> Handler:
+        found: dict[str, Any] = yield Survey(request.seconds)
+        return found
 
     def run_profiler(self, request: requests.RunProfiler) -> Any:
         statement = self._select(request.variant).statement
@@ -241,7 +263,6 @@ class Session:
             raise CaseError(f"the case changed the CPU set from {self._cpus} to {cpus}")
 
     def _forget_case(self) -> None:
-        self._dynamo.reset()
         for prepared in self._variants.values():
             prepared.statement.close()
         self._variants.clear()
@@ -250,6 +271,23 @@ class Session:
         if len(sys.modules) != self._modules_at_freeze:
             gc.freeze()  # or each collection would walk all that the imports made
             self._modules_at_freeze = len(sys.modules)
+
+
+def _stage_for(request: requests.Start, dynamo: DynamoWatch) -> Stage | None:
+    if not request.program:
+        return None
+    from .programs.stage import Stage
+
+    return Stage(request.program, request.program_folder, dynamo)
+
+
+def _statement_for(
+    request: requests.Prepare | requests.TimeOnce, seed: int, is_plain: bool
+) -> Generator[Errand, Any, Statement]:
+    if not request.timing:
+        return Statement(request.variant, request.variables, request.setups, request.stmt)
+    statement: Statement = yield Reach(request.timing["key"], request.timing["form"], seed, is_plain)
+    return statement
 
 
 def _run_check(statement: Statement, check: str, value: Any) -> str:

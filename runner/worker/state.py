@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import os
 import random
-from typing import Any, Iterable
+from typing import Any, Callable, Iterable
 
 import numpy
 import torch
@@ -28,6 +28,20 @@ def seed_generators(seed: int, names: Iterable[str] = GENERATORS) -> None:
             random.seed(seed)
         elif torch.cuda.is_initialized():
             torch.cuda.manual_seed(seed)
+
+
+def saved_generators() -> Callable[[], None]:
+    """A function that puts all generators back to where they are now."""
+    states: Any = torch.get_rng_state(), numpy.random.get_state(), random.getstate()
+    on_gpu = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
+
+    def restore() -> None:
+        for put_back, state in zip((torch.set_rng_state, numpy.random.set_state, random.setstate), states):
+            put_back(state)
+        if on_gpu is not None:
+            torch.cuda.set_rng_state(on_gpu)
+
+    return restore
 
 
 def generator_states() -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 import itertools
 import linecache
@@ -56,22 +57,56 @@ def _compile_loop(stmt: str, name: str) -> types.CodeType:
     return code
 
 
+@functools.lru_cache(maxsize=4096)
+def global_names(code: types.CodeType) -> tuple[str, ...]:
+    """Those that this code reads, with the functions inside it."""
+    own = (step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    inner = (name for part in code.co_consts if isinstance(part, types.CodeType) for name in global_names(part))
+    return tuple(dict.fromkeys((*own, *inner)))
+
+
 class Statement:
     """One variant of one case, with a namespace of its own."""
+
+    # Then only the names that it reads are its business.
+    shares_its_namespace = False
+    # Whether `make_ready` has untimed work to do between two calls.
+    has_work_between = False
 
     def __init__(self, name: str, variables: dict[str, Any], setups: list[str], stmt: str) -> None:
         self._module = types.ModuleType(MODULE_PREFIX + name)
         sys.modules[self._module.__name__] = self._module  # dataclasses and dynamo look it up
         self.namespace = vars(self._module)
         self.namespace.update({"torch": torch, **variables})
-        self._file = f"<stmt of {name}>"
-        self.code = _compile(stmt, self._file)
-        self.stmt = stmt
         for position, setup in enumerate(setups):
             self.execute(setup, f"<setup {position} of {name}>")
+        self._take_on(stmt, f"<stmt of {name}>")
+
+    def _take_on(self, stmt: str, file: str) -> None:
+        self._file, self.code, self.stmt = file, _compile(stmt, file), stmt
         scope: dict[str, Any] = {}
-        exec(_compile_loop(stmt, self._file), self.namespace, scope)
+        exec(_compile_loop(stmt, file), self.namespace, scope)
         self._loop = scope["_ab_loop"]
+
+    def variables(self) -> dict[str, Any]:
+        return {name: value for name, value in self.namespace.items() if not name.startswith("__")}
+
+    def reachable_names(self) -> set[str]:
+        names: set[str] = set()
+        pending = list(global_names(self.code))
+        while pending:
+            name = pending.pop()
+            if name in self.namespace and name not in names:
+                names.add(name)
+                value: Any = self.namespace[name]
+                while isinstance(value, types.FunctionType):
+                    if value.__globals__ is self.namespace:
+                        pending.extend(global_names(value.__code__))
+                    value = getattr(value, "__wrapped__", None)
+        return names
+
+    def make_ready(self) -> None:
+        """For the next call."""
 
     def execute(self, source: str, name: str) -> None:
         exec(_compile(source, name), self.namespace)

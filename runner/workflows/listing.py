@@ -2,20 +2,25 @@
 
 import json
 
-from runner.cases.expand import load_matrices
 from runner.cases.long_values import shortening_note, with_short_values
 from runner.cases.matrix_file.keys import MatrixKeys
 from runner.cases.matrix_file.load import shipped_matrices
+from runner.cases.program.script import timed_lines
 from runner.console import notice
 from runner.model.values import strict_json
 from runner.text import count, one_line
+from runner.workflows.preview import outline_of
 from runner.workflows.request import RunRequest
 
 
 def list_cases(request: RunRequest, as_json: bool) -> str:
     if not request.sources:
         return json.dumps(list(shipped_matrices())) if as_json else "\n".join(shipped_matrices())
-    (whole,), lines = load_matrices(request.sources, request), []
+    (whole,), lines = request.matrices, []
+    if whole.program:
+        if not as_json:
+            return "\n".join(outline_of(whole))
+        return json.dumps([{"line": line, "code": code} for line, code in timed_lines(whole)], indent=1)
     if (matrix := with_short_values(whole)) is not whole:
         notice(shortening_note(matrix))
     shows_threads = len({case.threads for case in matrix.cases}) > 1

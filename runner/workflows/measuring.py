@@ -13,12 +13,13 @@ from runner.model.records import EndRecord, ResumeRecord
 from runner.store import journal
 from runner.store.folder import RunFolder
 from runner.text import count
+from runner.workflows.programs import listed
 
 
 def measure(folder: RunFolder, backends: Backends, more_seconds: float | None = None) -> None:
     """`more_seconds` is a new budget from here on, which also reopens a run that has ended."""
     with journal.appending(folder.journal) as store:
-        samples, cases = Samples(folder.records(), store), len(folder.experiment.cases)
+        samples = Samples(folder.records(), store)
         if samples.end and samples.is_complete and not (more_seconds and samples.end.reason == "budget"):
             if more_seconds:
                 notice("Every row is settled, so there is nothing more to measure.")
@@ -30,12 +31,14 @@ def measure(folder: RunFolder, backends: Backends, more_seconds: float | None = 
             cause = f"{folder.path} was measured on another machine, and times from two cannot be mixed."
             raise InputError(cause, "Resume it there, or start a new run here.")
         folder.update(machine=earlier if samples.builds and earlier else machine)
-        if not cases:  # more shards than cases
+        if folder.experiment.cases or not folder.experiment.is_listed:
+            environments = provision_all(folder.experiment.builds, backends, folder.logs)
+            if not samples.builds:
+                folder.update(builds=list(map(as_made, folder.experiment.builds, environments)))
+                folder.update(matrices=listed(folder.experiment, environments, backends, folder.path).matrices)
+        if not (cases := len(folder.experiment.cases)):  # more shards than cases
             samples.add(EndRecord(reason="settled", budget_seconds=0))
             return
-        environments = provision_all(folder.experiment.builds, backends, folder.logs)
-        if not samples.builds:
-            folder.update(builds=list(map(as_made, folder.experiment.builds, environments)))
         if more_seconds or samples.end:
             samples.add(ResumeRecord(budget_seconds=more_seconds and samples.spent_seconds + more_seconds))
         with (

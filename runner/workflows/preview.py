@@ -8,6 +8,7 @@ from runner.analysis.description import route_in_words
 from runner.analysis.warnings import WHEEL_AGAINST_SOURCE, pairs_a_wheel_with_source
 from runner.builds import wheels
 from runner.builds.source import parallel_compiles
+from runner.cases.program.script import timed_lines
 from runner.console import notice
 from runner.environments.backends import CONTAINERS
 from runner.environments.base import Backend
@@ -19,7 +20,8 @@ from runner.errors import listing
 from runner.measure.budget import expected_measuring_seconds
 from runner.model.build import Build, Recipe, Source
 from runner.model.experiment import Experiment
-from runner.text import count, duration
+from runner.model.matrix import Matrix
+from runner.text import count, duration, one_line
 
 _MOST_CASES = 200
 
@@ -35,12 +37,24 @@ def describe_run(experiment: Experiment, backend: Backend | None) -> str:
         labels = list(dict.fromkeys(case.label for case in cases if case.matrix.name == matrix))
         lines += [f"{matrix}: {count(number, 'case')}", *(f"  {label}" for label in labels[:_MOST_CASES])]
         lines += ["  … `runner matrix` lists them all."] if len(labels) > _MOST_CASES else []
+    lines += [line for matrix in experiment.matrices if matrix.program for line in outline_of(matrix)]
     lines += ["", *_describe_builds(builds, seconds)]
     if any(time and b.recompiled for b, time in zip(builds, seconds, strict=True)):
         lines.append("If the compiled code shows that a patch would not be faithful, the run takes the next route.")
     measuring = expected_measuring_seconds(cases, len(builds), options.budget_seconds)
     building = f"about {duration(sum(seconds))} to build" if any(seconds) else "nothing to build"
-    return "\n".join([*lines, f"Expected: {building}, and about {duration(measuring)} to measure."])
+    timing = f"about {duration(measuring)}" if cases else "a few seconds for each row"
+    return "\n".join([*lines, f"Expected: {building}, and {timing} to measure."])
+
+
+def outline_of(matrix: Matrix) -> list[str]:
+    """What can be said of a program without running it."""
+    return [
+        f"{matrix.file}: its rows are listed when it runs in the builds.",
+        *(f"  {line}: {one_line(code, 100)}" for line, code in timed_lines(matrix)),
+        f"  Files: {listing(name for name in matrix.files if not name.endswith('.keep'))}",
+        *(f"  Packages: {listing(variant.requires, 50)}" for variant in matrix.variants if variant.requires),
+    ]
 
 
 def _describe_builds(builds: Sequence[Build], seconds: list[float]) -> list[str]:

@@ -20,6 +20,7 @@ from runner.text import slug
 from runner.worker import requests
 from runner.workflows.pinning import pinned_builds
 from runner.workflows.profile_subjects import Subject, profile_tables
+from runner.workflows.programs import for_any_builds, listed
 from runner.workflows.request import RunRequest
 
 _SECONDS_PER_SUBJECT = 0.5
@@ -31,11 +32,13 @@ _SUFFIXES = {"torch": ".trace.json", "cprofile": ".prof"}
 
 def profile(request: RunRequest, profiler: str, axis: str | None, top: int, show: Show) -> ExitCode:
     request.check()
-    profile_tables(request.cases, [r.spec.text for r in request.build_requests], axis)  # refuses before any build
+    if request.cases:
+        profile_tables(request.cases, [r.spec.text for r in request.build_requests], axis)  # refuses before any build
     builds, out = pinned_builds(request, backends := Backends()), request.out_folder("profile")
     environments, texts, data, code = provision_all(builds, backends, out / "logs"), [], [], ExitCode.DONE
-    with open_launcher(request.experiment(builds), environments, backends, out / "logs") as launcher:
-        for number, table in enumerate(profile_tables(request.cases, [build.name for build in builds], axis), 1):
+    experiment = for_any_builds(listed(request.experiment(builds), environments, backends, out))
+    with open_launcher(experiment, environments, backends, out / "logs") as launcher:
+        for number, table in enumerate(profile_tables(experiment.cases, [build.name for build in builds], axis), 1):
             try:
                 profiles = _profile_all(launcher, table.subjects, profiler, out / f"{number:02}-{slug(table.title)}")
                 texts.append(profile_table.render(table.title, profiles, top))

@@ -55,8 +55,8 @@ def _the_varying_axis(cases: Sequence[Case]) -> str | None:
     """Where --only has left just one thing that differs, that is what is to be compared."""
     if len({case.matrix.name for case in cases}) > 1 or all(len(case.variants) > 1 for case in cases):
         return None
-    varying = [name for name in cases[0].values if len({canonical(case.values[name]) for case in cases}) > 1]
-    return varying[0] if len(varying) == 1 else None
+    varying = [name for name in cases[0].values if len({canonical(case.values.get(name)) for case in cases}) > 1]
+    return varying[0] if len(varying) == 1 and all(varying[0] in case.values for case in cases) else None
 
 
 def _across_values(cases: Sequence[Case], axis: str) -> Iterator[ProfileTable]:

@@ -24,7 +24,7 @@ from runner.store.scripts import write_scripts
 from runner.text import count, slug
 
 _REPORTS = {"speedup.md": "md", "report.json": "json", "report.html": "html"}
-_MOST_SCRIPTS_WITH_LONG_VALUES = 100
+_MOST_LONG_SCRIPTS = 100
 
 
 def comparison_of(folder: RunFolder) -> Comparison:
@@ -39,10 +39,10 @@ def publish(folder: RunFolder) -> Comparison:
     for build, role in enumerate(experiment.roles):
         write_atomically(folder.path / f"{role}.pkl", pickles.dump(results_of(experiment, samples, build)))
     scripts = _repro_scripts(experiment, comparison)
-    most = _MOST_SCRIPTS_WITH_LONG_VALUES if any(map(has_long_values, experiment.matrices)) else None
+    most = _MOST_LONG_SCRIPTS if any(m.program or has_long_values(m) for m in experiment.matrices) else None
     write_scripts(folder.path, itertools.islice(scripts, most))
     if next(scripts, None):
-        notice(f"The values are long, so only {most} rows got a repro script. `runner repro` writes any other.")
+        notice(f"The repro scripts are long, so only {most} rows got one. `runner repro` writes any other.")
     return comparison
 
 
@@ -67,7 +67,12 @@ def render(paths: Sequence[Path], format_name: str | None, columns: tuple[str | 
 def script_for_one_row(path: Path, only: tuple[str, ...]) -> str:
     folder = RunFolder.open(path)
     wanted = Filter(only, folder.experiment.matrices)
-    cases = [case for case in folder.experiment.cases if wanted.keeps({"threads": case.threads, **case.values})]
+    cases = [
+        case
+        for case in folder.experiment.cases
+        if wanted.keeps(values := {"threads": case.threads, **case.values})
+        and (not case.timing or wanted.keeps_wholly({**values, "variant": case.variants[0].name}))
+    ]
     found = [(c, v) for c in cases for v in c.variants if v.name in wanted.variants(c.matrix, with_optional=True)]
     found = [pair for pair in found if not pair[1].reference] or found
     if len(found) != 1:

@@ -7,11 +7,14 @@ from functools import cached_property
 from pathlib import Path
 
 from runner.builds.catalog import Catalog
+from runner.builds.extras import provided_modules
 from runner.builds.kinds import parse_spec
 from runner.builds.options import BuildOptions
 from runner.builds.resolve import BuildRequest, check_requests
-from runner.cases.expand import load_matrices
+from runner.cases.expand import Surroundings, load_matrices
+from runner.cases.matrix_file.objects import hints
 from runner.cases.sources import SOURCE_OPTIONS
+from runner.console import notice
 from runner.errors import InputError
 from runner.measure.launcher import refuse_thread_variables
 from runner.model.build import Build
@@ -45,6 +48,8 @@ class RunRequest(Options, extra="forbid"):
     build_env: _Variables = ()
     # What was given for the options of `cases/sources.py`.
     sources: dict[str, str | tuple[str, ...]] = {}
+    # What follows `--`.
+    args: tuple[str, ...] = ()
     out: Path | None = None
     shard: tuple[int, int] | None = None
     slurm: int = 0
@@ -71,9 +76,15 @@ class RunRequest(Options, extra="forbid"):
 
     @cached_property
     def matrices(self) -> list[Matrix]:
-        matrices = load_matrices(self.sources, self)
+        provided = frozenset(provided_modules((*self.extras, *self.base_with, *self.head_with)))
+        matrices = load_matrices(self.sources, self, Surroundings(self, self.args, provided))
         for matrix in matrices:
             refuse_thread_variables(matrix.env, matrix.file)
+            for remark in (
+                *hints(matrix),
+                *(f"Warning: {note}" for note in (matrix.program.notes if matrix.program else ())),
+            ):
+                notice(remark)
         return matrices
 
     @cached_property
@@ -104,8 +115,10 @@ class RunRequest(Options, extra="forbid"):
 
     @property
     def build_options(self) -> BuildOptions:
-        needed = (text for case in self.cases for v in case.variants for text in v.requires) if self.sources else None
-        requires = None if needed is None else tuple(dict.fromkeys(needed))
+        requires = None
+        if self.sources:
+            users: list[Case | Matrix] = [*self.cases, *(matrix for matrix in self.matrices if matrix.program)]
+            requires = tuple(dict.fromkeys(text for user in users for v in user.variants for text in v.requires))
         return BuildOptions(requires, self.python, self.from_source, dict(self.build_env), self.exact)
 
     def out_folder(self, *prefix: str) -> Path:

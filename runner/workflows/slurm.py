@@ -103,7 +103,8 @@ def _run_array(folder: RunFolder, shards: list[RunFolder], total: int) -> None:
 def _parameters(folder: RunFolder) -> dict[str, Any]:
     assert folder.experiment.slurm
     chosen = {name.replace("_", "-"): value for name, value in folder.experiment.slurm.parameters.items()}
-    threads = max(case.threads for case in folder.experiment.cases)
+    # Each job lists a program for itself, so its thread counts are not known here.
+    threads = max([case.threads for case in folder.experiment.cases] or folder.experiment.options.threads or [1])
     defaults = {"time": str(_DEFAULT_MINUTES), "cpus-per-task": str(threads + 1)}  # one more for the runner itself
     if folder.experiment.options.device == "cuda" and not {"gres", "gpus"} & set(chosen):
         defaults["gpus-per-node"] = "1"

@@ -14,14 +14,19 @@ RELEASE, NIGHTLY, DATE = "2.6.0", "2.6.0.dev20261201", "2026-12-01"
 _ARCHIVE = f"pool/main/p/pytorch/pytorch_{RELEASE}+dfsg.orig.tar.xz"
 
 
-def source_repository(path):
+def unpack(path, folder=""):
     """From Debian's archive, which is the release's tree without its submodules."""
-    repo = Repo(path)
     response = requests.get(f"{_debian_mirror().rstrip('/')}/{_ARCHIVE}", timeout=600)
     response.raise_for_status()
-    subprocess.run(
-        ["tar", "-xJ", "--no-same-owner", "--strip-components=1"], input=response.content, cwd=path, check=True
-    )
+    chosen = ["--wildcards", f"*/{folder}"] if folder else []
+    command = ["tar", "-xJ", "--no-same-owner", "--strip-components=1", *chosen]
+    subprocess.run(command, input=response.content, cwd=path, check=True)
+    return path / folder
+
+
+def source_repository(path):
+    repo = Repo(path)
+    unpack(path)
     repo.git("add", "--all", "--force")
     repo.commit(message=f"The source of {RELEASE}")
     return repo

@@ -131,10 +131,10 @@ class _TreeBuilder:
             node = Scalar(here.file, here.line, characters=len(event.value), text=event.value, style=style)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Sequence(here.file, here.line)
-            node.items.extend(self._children(node, depth))
+            node.items.extend(_with_whole_tuples(self._children(node, depth), event))
         else:
             node = Mapping(here.file, here.line)
-            _fill(node, list(self._children(node, depth)))
+            _fill(node, _with_whole_tuples(self._children(node, depth), event))
         if anchor := getattr(event, "anchor", None):
             self._anchors[anchor] = node
         return node
@@ -151,6 +151,28 @@ class _TreeBuilder:
             if parent.height > MAX_DEPTH:
                 raise parent.error(f"nested deeper than the limit of {MAX_DEPTH} levels.")
             yield child
+
+
+def _with_whole_tuples(children: Iterator[Node], parent: yaml.Event) -> list[Node]:
+    """Between brackets, YAML cuts `(64, 768)` at its comma. Between braces it also takes each later piece for a key."""
+    nodes, joined, at = list(children), list[Node](), 0
+    step = 2 if isinstance(parent, yaml.MappingStartEvent) else 1
+    while at < len(nodes):
+        first, end = nodes[at], at + 1
+        if getattr(parent, "flow_style", False) and len(joined) % step == step - 1 and _plain(first).startswith("("):
+            text = _plain(first)
+            while text.count("(") > text.count(")") and end < len(nodes) and _plain(nodes[end]):
+                if step == 2 and (not isinstance(value := nodes[end + 1], Scalar) or value.text):
+                    break
+                text, end = f"{text}, {_plain(nodes[end])}", end + step
+            first = Scalar(first.file, first.line, characters=len(text), text=text)
+        joined.append(first)
+        at = end
+    return joined
+
+
+def _plain(node: Node) -> str:
+    return node.text if isinstance(node, Scalar) and not node.style else ""
 
 
 def _fill(mapping: Mapping, children: list[Node]) -> None:

@@ -90,7 +90,9 @@ def _or_one(schema: dict[str, Any]) -> None:
 
 Many = Annotated[list[_Item], BeforeValidator(items), Field(json_schema_extra=_or_one)]
 Text = Annotated[Scalar | None, PlainValidator(_text), _ANY_SCALAR]
-File = Annotated[Scalar, PlainValidator(lambda node: scalar(node, "an entry of `files`")), _ANY_SCALAR]
+Entry = Annotated[
+    Scalar, PlainValidator(lambda node, info: scalar(node, f"an entry of `{info.field_name}`")), _ANY_SCALAR
+]
 Flag = Annotated[bool, BeforeValidator(_flag)]
 Code = Annotated[str, BeforeValidator(_code), _ANY_SCALAR]
 Required = Annotated[str, BeforeValidator(_requirement)]

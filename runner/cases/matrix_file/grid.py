@@ -13,6 +13,7 @@ from runner.cases.matrix_file.document import Mapping, Scalar
 from runner.cases.matrix_file.fields import items, mapping, scalar
 from runner.cases.matrix_file.keys import DTYPES, MatrixKeys, VariantKeys
 from runner.cases.matrix_file.label_template import read_label
+from runner.cases.matrix_file.objects import read_objects
 from runner.errors import suggest
 from runner.model.matrix import COMPILER, SOLE_VARIANT, Matrix, Variant, VariantPair, values_by_name
 
@@ -45,6 +46,7 @@ def read_grid(text: str, file: str, arguments: list[str], typed: str = "", read_
         tolerance={"*": bounds, **tolerance},
         threads=tuple(keys.threads),
         axes=axes,
+        objects=read_objects(keys.objects, axes),
     )
     rules = [read_exclusion(rule, axes) for rule in keys.exclude]
     label = read_label(keys.label, names) if keys.label else None

@@ -6,7 +6,7 @@ import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator, PositiveInt, ValidationInfo, model_validator
 
 from runner.cases.matrix_file.document import Mapping, Node, Scalar
-from runner.cases.matrix_file.fields import Bound, Code, File, Flag, Many, Names, Required, Text, items, mapping
+from runner.cases.matrix_file.fields import Bound, Code, Entry, Flag, Many, Names, Required, Text, items, mapping
 from runner.cases.matrix_file.values import value_of
 
 FORMAT = 1
@@ -93,9 +93,10 @@ class MatrixKeys(_Statement, title="A matrix of torch-ab-runner", json_schema_ex
     name: Text = Field(None, description="The table's title.")
     threads: _Threads = Field([1], description="The thread counts.")
     axes: Names = Field(_NONE, description="From a name to its values. Every combination is a case.")
+    objects: Many[Entry] = Field([], description="The axes whose values are Python expressions, as in torch.float32.")
     exclude: Many[Names] = Field([], description="A case that matches all of one of these rules is left out.")
     label: Text = Field(None, description="A row's name, as a template over the axes.")
-    files: Many[File] = Field([], description="Files beside the matrix, to copy into the working folder.")
+    files: Many[Entry] = Field([], description="Files beside the matrix, to copy into the working folder.")
     env: Names = Field(_NONE, description="Environment variables for all builds.")
     variants: _Variants = Field({}, description="Several statements, in place of `stmt`.")
     compare: Many[PairKeys] = Field([], description="Which variants are compared within a build.")

@@ -10,23 +10,25 @@ from runner.builds.resolve import check_requests, resolve
 from runner.console import Show, notice
 from runner.environments.backends import Backends
 from runner.environments.choice import choose_backend
+from runner.environments.provision import missing_keys, provision_all
 from runner.errors import ExitCode, InputError, listing
+from runner.leases import released_afterwards
+from runner.model.matrix import Case
 from runner.store.folder import refuse_occupied
 from runner.workflows.bisect.bisector import Bisector
 from runner.workflows.bisect.history import History
 from runner.workflows.bisect.state import Bisection, read_bisection
 from runner.workflows.bisect.trials import Trials, for_bisecting
 from runner.workflows.pinning import check_machine
+from runner.workflows.programs import for_any_builds, listed
 from runner.workflows.request import RunRequest
 
 
 def start_bisection(
     request: RunRequest, ends: tuple[str, str], keep_builds: bool, as_json: bool, show: Show
 ) -> ExitCode:
-    rows = [f"{case.label} [{v.name}]" for case in request.cases for v in case.variants if not v.reference]
-    if len(rows) != 1:
-        cause = f"A bisection follows one row, and {len(rows)} are chosen: {listing(rows, 3)}"
-        raise InputError(cause, "Choose one with --only.")
+    if request.cases:
+        _require_one_row(request.cases)
     wanted = [request.one_build(end) for end in ends]
     for end in wanted:
         if not end.spec.kind.can_be_bisected:
@@ -38,10 +40,18 @@ def start_bisection(
     good, bad = resolve(wanted, request.catalog, for_bisecting(request.build_options), backend.target)
     (history := History(request.catalog)).check_order(good.pinned_spec, bad.pinned_spec)
     history.comparable(good.pinned_spec, bad.pinned_spec)  # refuses before there is a folder
+    template, out, made = request.experiment([good, bad]), request.out_folder("bisect"), {}
+    if not template.is_listed:
+        made = {end.pinned_spec: tuple(missing_keys(end.recipe, backend)) for end in (good, bad)}
+        with released_afterwards():
+            environments = provision_all((good, bad), backends, out / "logs")
+            template = for_any_builds(listed(template, environments, backends, out))
+        _require_one_row(template.cases)
     state = Bisection(
         good=good.pinned_spec,
         bad=bad.pinned_spec,
-        template=request.experiment([good, bad]),
+        template=template,
+        made=made,
         backend=backend.name,
         may_build_commits=backend.is_isolated or request.backend == backend.name,
         requires=request.build_options.requires or (),
@@ -50,7 +60,14 @@ def start_bisection(
         keep_builds=keep_builds,
         as_json=as_json,
     )
-    return _finish(request.out_folder("bisect"), state, backends, request.catalog, show)
+    return _finish(out, state, backends, request.catalog, show)
+
+
+def _require_one_row(cases: list[Case]) -> None:
+    rows = [f"{case.label} [{v.name}]" for case in cases for v in case.variants if not v.reference]
+    if len(rows) != 1:
+        cause = f"A bisection follows one row, and {len(rows)} are chosen: {listing(rows, 3)}"
+        raise InputError(cause, "Choose one with --only.")
 
 
 def resume_bisection(path: Path, show: Show) -> ExitCode:

@@ -33,6 +33,14 @@ def get_rng_state():
     return numpy.zeros(1)
 
 
+def manual_seed(seed):
+    pass
+
+
+def set_rng_state(state):
+    pass
+
+
 def ones(size, device):
     return numpy.ones(size)
 

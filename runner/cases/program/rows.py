@@ -1,0 +1,180 @@
+"""From what each build saw a program time to its cases. A timing is paired only with itself."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from runner.cases.filters import Filter
+from runner.cases.ids import CaseIds
+from runner.cases.program.names import Row, named_rows
+from runner.errors import InputError, listing
+from runner.model.experiment import Options
+from runner.model.matrix import SOLE_VARIANT, ListedCase, Matrix
+from runner.model.program import Effect, Ending, Sighting, Timing
+from runner.model.values import canonical
+from runner.text import count, one_line
+
+_ONCE = "once"
+_END_LABEL = "(the rest of the program)"
+_EFFECTS: tuple[Effect, ...] = ("", "stays", "changes", "encloses")
+_MOST_NOTES_OF_A_KIND = 5
+_WHAT_COUNTS = (
+    "The runner finds Timer, timeit, do_bench, %timeit and the difference between two readings of a clock, "
+    "in the script's own process."
+)
+
+
+class Listing(NamedTuple):
+    """One run of a program in one build."""
+
+    build: str
+    sightings: dict[str, Sighting]
+    ending: Ending
+
+
+def with_rows(matrix: Matrix, listings: Sequence[Listing], options: Options) -> Matrix:
+    """With all its cases, before --only."""
+    program, seen, notes = matrix.program, dict[str, list[Sighting]](), list[str]()
+    assert program
+    for sighting in (sighting for own in listings for sighting in own.sightings.values()):
+        seen.setdefault(sighting.key, []).append(sighting)
+    effects = {key: max((s.effect for s in all_of), key=_EFFECTS.index) for key, all_of in seen.items()}
+    wanted = _wanted(seen, effects, listings, program.kind, notes)
+    if not wanted:
+        raise _nothing_timed(matrix, listings, [*program.notes, *notes])
+    repeated, ids, cases = {key for own in listings for key in own.ending.repeated}, CaseIds(matrix.name), dict[tuple[str, int], ListedCase]()
+    for row in named_rows(wanted, program.kind):
+        key = row.sighting.key
+        is_once = any(s.once == "only" or (s.once and key not in repeated) for s in seen[key])
+        for threads in options.threads or (row.sighting.threads,):
+            case = ListedCase(
+                id=ids.of(row.values, threads),
+                values=row.values,
+                threads=threads,
+                label=row.label,
+                variants=(_ONCE if is_once else SOLE_VARIANT,),
+                timing=_timing(row, listings),
+            )
+            cases.setdefault((row.label, threads), case)
+    notes += _first_few(list(_other_differences(wanted, listings)))
+    listed = [*cases.values(), *_end_case(listings, ids, next(iter(cases.values())).threads)]
+    once = [matrix.variants[0].replace(name=_ONCE, once=True)] * any(_ONCE in case.variants for case in listed)
+    return matrix.replace(
+        cases=listed,
+        axes=_axes_of(listed),
+        threads=sorted({case.threads for case in listed}),
+        variants=(*matrix.variants, *once),
+        program=program.replace(
+            is_listed=True,
+            effects={key: effect for key, effect in effects.items() if effect and program.kind != "operators"},
+            notes=dict.fromkeys((*program.notes, *notes, *(n for own in listings for n in own.ending.notes))).keys(),
+        ),
+    )
+
+
+def selected(matrices: Sequence[Matrix], options: Options) -> list[Matrix]:
+    """A row that lacks an axis of --only is left out, unless it stands for a failure of a whole file."""
+    wanted = Filter(options.only, matrices)
+
+    def keeps(case: ListedCase, matrix: Matrix) -> bool:
+        values = {**case.values, "threads": case.threads, "variant": case.variants[0]}
+        if case.timing and not case.timing.stmt and any(case.timing.failures) and set(case.values) <= {"file"}:
+            return wanted.keeps(case.values)
+        return wanted.keeps_wholly(values)
+
+    chosen = [matrix.replace(cases=[case for case in matrix.cases if keeps(case, matrix)]) for matrix in matrices]
+    if not any(case.timing and case.timing.key for matrix in chosen for case in matrix.cases):
+        raise InputError(f"No row fits all of --only {' --only '.join(options.only)}.", "Leave one of them out.")
+    return chosen
+
+
+def _wanted(
+    seen: dict[str, list[Sighting]],
+    effects: dict[str, Effect],
+    listings: Sequence[Listing],
+    kind: str,
+    notes: list[str],
+) -> list[Sighting]:
+    crowded, groups, wanted, caught = {g for own in listings for g in own.ending.crowded}, set[str](), [], []
+    for key, (first, *others) in seen.items():
+        is_handled = all(s.error and s.error not in (own.ending.error for own in listings) for s in (first, *others))
+        if effects[key] == "encloses":
+            notes.append(f"The clock at {first.line} encloses other timings, and only those are measured.")
+        elif kind == "script" and is_handled and len(others) + 1 == len(listings):
+            caught.append(f"A timing raises in every build, and the script goes on without it: {first.error}.")
+        elif first.group not in groups:
+            wanted.append(first)
+            if first.group in crowded:
+                groups.add(first.group)
+                notes.append(f"{first.line} is timed again and again on inputs of one form. The first stands for all.")
+    notes += _first_few(list(dict.fromkeys(caught)))
+    return wanted
+
+
+def _timing(row: Row, listings: Sequence[Listing]) -> Timing:
+    first, failures = row.sighting, []
+    for own in listings:
+        if (found := own.sightings.get(first.key)) is None:
+            failures.append(own.ending.error or f"{first.line}: this build takes another path, and never times this")
+        elif found.threads != first.threads:
+            difference = f"it has {count(found.threads, 'thread')} here, and {first.threads} in the other build"
+            failures.append(f"{first.line}: this build times something else: {difference}")
+        else:
+            failures.append(found.error)
+    shown = [one_line(failure, 600) for failure in failures] if any(failures) else []
+    return Timing(key=first.key, line=first.line, stmt=first.stmt, form=first.form, failures=tuple(shown))
+
+
+def _end_case(listings: Sequence[Listing], ids: CaseIds, threads: int) -> list[ListedCase]:
+    """Nobody knows what it would have timed after an error, so that must not pass."""
+    timing = Timing(key="", failures=tuple(one_line(own.ending.error, 600) for own in listings))
+    key = ids.of({"": _END_LABEL}, threads)
+    case = ListedCase(id=key, values={}, threads=threads, label=_END_LABEL, variants=(SOLE_VARIANT,), timing=timing)
+    return [case] * any(timing.failures)
+
+
+def _other_differences(wanted: Sequence[Sighting], listings: Sequence[Listing]) -> Iterator[str]:
+    """A number or a function may well differ on purpose, as with a fallback for an older release."""
+    said = set()
+    for first, head in ((first, head) for first in wanted for head in listings[1:]):
+        if (other := head.sightings.get(first.key)) and first.key in listings[0].sightings:
+            one, two = {**first.others, **first.labels}, {**other.others, **other.labels}
+            name = next((name for name in one if two.get(name, one[name]) != one[name]), None)
+            if name and (first.line, name) not in said:
+                said.add((first.line, name))
+                sides = (
+                    f"{one_line(one[name], 60)} on {listings[0].build} and {one_line(two[name], 60)} on {head.build}"
+                )
+                yield f"At {first.line} the sides may not time the same thing: `{name.removeprefix('fn.')}` is {sides}."
+
+
+def _first_few(notes: list[str]) -> list[str]:
+    rest = len(notes) - _MOST_NOTES_OF_A_KIND
+    return notes[:_MOST_NOTES_OF_A_KIND] + [f"There are {rest} more like the last."] * (rest > 0)
+
+
+def _axes_of(cases: Sequence[ListedCase]) -> dict[str, list[dict[str, Any]]]:
+    axes: dict[str, dict[str, Any]] = {}
+    for name, value in (item for case in cases for item in case.values.items()):
+        axes.setdefault(name, {})[canonical(value)] = {name: value}
+    return {name: list(choices.values()) for name, choices in axes.items()}
+
+
+def _nothing_timed(matrix: Matrix, listings: Sequence[Listing], notes: list[str]) -> InputError:
+    assert matrix.program
+    if failed := next((own for own in listings if own.ending.error), None):
+        cause = f"{matrix.file} fails on {failed.build} before it times anything: {one_line(failed.ending.error, 600)}"
+        return InputError(cause, _remedy_for(failed.ending.error, matrix.program.device))
+    if matrix.program.kind == "operators":
+        cause = f"{matrix.file} has no case with the tag {listing(matrix.program.tags)} for {matrix.program.device}."
+        return InputError(cause, " ".join(listings[0].ending.notes))
+    is_a_suite = matrix.program.kind == "pytest_suite"
+    remedy = "No test that was run calls the `benchmark` fixture." if is_a_suite else _WHAT_COUNTS
+    return InputError(f"{matrix.file} ran to its end, and timed nothing.", " ".join([remedy, *notes]))
+
+
+def _remedy_for(error: str, device: str) -> str:
+    if "ModuleNotFoundError" in error:
+        return "Add the package with --with."
+    if device == "cpu" and any(word in error for word in ("CUDA", "NVIDIA")):
+        return "A script for the GPU needs --device cuda."
+    return "Its arguments go at the end of the command, after --." if "it exited with" in error else ""

@@ -1,0 +1,77 @@
+"""A script or a suite of the user's own, whose cases can be listed only by running it inside a build."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StringConstraints
+
+from runner.model.facts import Long, Short
+from runner.model.frozen import Frozen
+
+# What a timing means to the rest of its program: nothing, a result that stays, changed data, or other timings in it.
+Effect = Literal["", "stays", "changes", "encloses"]
+_Texts = Annotated[dict[Short, Annotated[str, StringConstraints(max_length=4000)]], Field(max_length=400)]
+_Values = Annotated[dict[Short, Any], Field(max_length=200)]
+
+
+class Program(Frozen):
+    # The module of `worker/programs/` that runs it.
+    kind: Literal["script", "operators", "pytest_suite"]
+    # Among the matrix's files: those to run, and for a script all its own Python files.
+    entries: tuple[str, ...]
+    modules: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()
+    # From each path outside its folder that it names to the one that it gets in its place.
+    moved: dict[str, str] = {}
+    # Of operator_benchmark: the configurations to list.
+    tags: tuple[str, ...] = ()
+    device: str = "cpu"
+    notes: tuple[str, ...] = ()
+    # The rest is filled in when it is listed. `threads` is what it has until it chooses a count.
+    is_listed: bool = False
+    threads: int = 1
+    # By the keys of its timings: what it is told that they took, and their effects.
+    seconds: dict[str, float] = {}
+    effects: dict[str, Effect] = {}
+
+
+class Timing(Frozen):
+    """The place in its program that a case stands for. The key is empty for the program's end."""
+
+    key: str
+    line: str = ""
+    stmt: str = ""
+    # From the path of each tensor that it works on to its dtype and shape.
+    form: dict[str, str] = {}
+    # For each build, why it could not be listed there. Empty where it could.
+    failures: tuple[str, ...] = ()
+
+
+class Sighting(Frozen):
+    """What a worker says of one timing. That is a stranger's code speaking, so every field has a bound."""
+
+    key: Short
+    line: Short
+    timed: Short
+    threads: Annotated[int, Field(gt=0, le=4096)]
+    values: _Values
+    labels: _Texts = {}
+    arguments: _Values = {}
+    group: Short = ""
+    stmt: Long = ""
+    form: _Texts = {}
+    others: _Texts = {}
+    seconds: Annotated[float, Field(gt=0, lt=1e9)] | None = None
+    effect: Effect = ""
+    # Whether it can run only once in a process, or looks like a timing of a first call.
+    once: Literal["", "only", "first"] = ""
+    error: Long = ""
+
+
+class Ending(Frozen):
+    error: Long = ""
+    # The keys of the timings that were made more than once, and the groups that are the batches of one case.
+    repeated: list[Short] = []
+    crowded: list[Short] = []
+    folder: Long = ""
+    written: Annotated[list[Long], Field(max_length=1000)] = []
+    notes: Annotated[list[Long], Field(max_length=100)] = []

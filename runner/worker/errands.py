@@ -1,0 +1,36 @@
+"""What a request needs the user's program to do. Its handler yields one of these, and is resumed once that is done."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Dict, Generator
+
+
+class Errand:
+    pass
+
+
+class Stop(Errand):
+    """Leave the program, if it is running."""
+
+
+@dataclass
+class Reach(Errand):
+    """Run on to this timing, and give its statement."""
+
+    key: str
+    # The tensors that it must have.
+    form: dict[str, str]
+    seed: int
+    # If not, the program is of no use for a later timing.
+    is_plain: bool
+
+
+@dataclass
+class Survey(Errand):
+    """Run on through the next new timing, and describe it."""
+
+    seconds: dict[str, float]
+
+
+Handler = Generator[Errand, Any, Dict[str, Any]]

@@ -1,0 +1,77 @@
+"""A statement that is taken out of a running program, with the variables that it finds there."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any, Callable
+
+from ..statement import Statement, global_names
+from .reading.source import carried_through, own_nodes, statements_in, stored
+
+
+class Captured(Statement):
+    shares_its_namespace = True
+
+    def __init__(self, namespace: dict[str, Any], stmt: str, between: Callable[[], Any] | None = None) -> None:
+        """`between` is the untimed work from one call to the next."""
+        self.namespace, self._between, self._is_ready = namespace, between, True
+        self.has_work_between = between is not None
+        self._take_on(stmt, "<timed code>")
+        body = ast.parse(stmt).body
+        statements = list(statements_in(body))
+        self._temporaries = {n for s in statements for n in stored(own_nodes(s))} - carried_through(statements)
+        assignments = [s for s in statements if isinstance(s, (ast.Assign, ast.AnnAssign))]
+        targets = [node for s in assignments for node in getattr(s, "targets", None) or [getattr(s, "target", s)]]
+        self._results = sorted(stored(node for target in targets for node in ast.walk(target)) & self._temporaries)
+
+    @classmethod
+    def of_call(
+        cls, function: Any, args: Any = (), kwargs: Any = None, between: Callable[[], Any] | None = None
+    ) -> Captured:
+        arguments = ", ".join(["*args"] * bool(args) + ["**kwargs"] * bool(kwargs))
+        return cls({"fn": function, "args": args, "kwargs": kwargs}, f"fn({arguments})", between)
+
+    def variables(self) -> dict[str, Any]:
+        names = (name for name in global_names(self.code) if name not in self._temporaries)
+        return {name: self.namespace[name] for name in names if name in self.namespace}
+
+    def reachable_names(self) -> set[str]:
+        return set(self.variables())
+
+    def make_ready(self) -> None:
+        if self._between and not self._is_ready:
+            self._between()
+        self._is_ready = True
+
+    def call(self) -> Any:
+        """A script seldom ends in a bare value, so what it assigns is its result too."""
+        self.make_ready()
+        self._is_ready = False
+        value = super().call()
+        assigned = {name: self.namespace.get(name) for name in self._results}
+        if value is not None or not assigned:
+            return {**assigned, "the last line": value} if assigned else value
+        return assigned if len(assigned) > 1 else assigned[self._results[0]]
+
+    def last_assigned_name(self) -> str:
+        return ""
+
+    def repeater(self, calls: int) -> Callable[[], None]:
+        plain = super().repeater
+        if not self._between:
+            return plain(calls)
+        runs = [plain(1) for _ in range(calls)]
+        if calls == 1 and self._is_ready:
+            self._is_ready = False
+            return runs[0]
+
+        def with_the_work_between() -> None:
+            for run in runs:
+                self.make_ready()
+                self._is_ready = False
+                run()
+
+        return with_the_work_between
+
+    def close(self) -> None:
+        """The namespace may be the program's own."""

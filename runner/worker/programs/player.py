@@ -1,0 +1,28 @@
+"""What runs one kind of program. Each kind has a module of its name, with a `Player`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .stage import Stage
+
+
+class BasePlayer:
+    # Whether it can go from one timing to any other without starting again.
+    can_jump = False
+    writes_files = True
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage, self.program = stage, stage.program
+        # The program's own code, which may change modules and classes.
+        self.sources: list[str] = []
+        # What the user should know of its last run.
+        self.notes: list[str] = []
+
+    def play(self) -> None:
+        """Runs the program from its start, and takes each of its timings to the stage."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Lets go of what the program has left."""

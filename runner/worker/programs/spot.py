@@ -1,0 +1,32 @@
+"""Where in its course a program times something, and under which names."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Spot:
+    # Such as `bench.py:12`, and what is timed there in a few words.
+    line: str
+    timed: str
+    # What has to be equal in two builds for this to be the same timing.
+    place: list[Any]
+    # The loop variables or parameters.
+    values: dict[str, Any] = field(default_factory=dict)
+    # The names among those that may only number the batches of one case.
+    positions: list[str] = field(default_factory=list)
+    # What tells timings apart that those leave equal: a Timer's labels, and the arguments of the script's functions.
+    labels: dict[str, str] = field(default_factory=dict)
+    arguments: dict[str, Any] = field(default_factory=dict)
+    # More that sets it apart from another timing in this process, and the objects whose form does.
+    marks: list[Any] = field(default_factory=list)
+    roots: dict[str, Any] = field(default_factory=dict)
+    # The count that a Timer has of its own.
+    threads: int = 0
+    # Whether the program goes on to use what the timed code gives.
+    has_results: bool = False
+    # The script times this call by itself, in no loop, so it may mean a first call.
+    is_single: bool = False
+    imports: bool = False

@@ -1,0 +1,209 @@
+"""Runs a program, and does the worker's errands at the points where it times something.
+
+A timing that is not the wanted one is passed over, or run once if the program depends on it. The program then gets the
+same time for it in every build and every round, so that it always takes the same path.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import gc
+import importlib
+import traceback
+from typing import Any, Callable, Iterator
+
+from .. import state
+from ..dynamo import DynamoWatch
+from ..errands import Errand, Reach, Stop, Survey
+from ..state import CaseError
+from ..switches import read_settings
+from .captured import Captured
+from .folder import Folder
+from .ledger import Entry, Ledger
+from .naming import Namer
+from .spot import Spot
+from .survey import Look
+from .threads import Threads
+
+_USUAL_SECONDS = 1e-3
+
+
+class Abandoned(BaseException):
+    """Unwinds a program that is of no more use."""
+
+
+@dataclasses.dataclass
+class Turn:
+    # Whether the timed code is to be run, once.
+    is_to_run: bool = False
+    statement: Captured | None = None
+    # For one call. It is final once the turn has ended.
+    seconds: float = _USUAL_SECONDS
+    repeats: int = 0
+    # Another timing was made during this one, which therefore is none.
+    encloses: bool = False
+
+
+class Stage:
+    def __init__(self, program: dict[str, Any], folder: str, dynamo: DynamoWatch) -> None:
+        self.program, self.folder, self._dynamo = program, Folder(folder), dynamo
+        self.namer, self.threads = Namer(self.folder.path), Threads(program["threads"], self.folder.holds)
+        self._seconds, self._effects = dict(program["seconds"]), dict(program["effects"])
+        self._ledger, self._line = Ledger(self.namer), ""
+        self._open_turns: list[Turn] = []
+        self.errand: Errand = Stop()
+        self._resume: Callable[[Any], Errand] = lambda outcome: Stop()
+        # Inside code that is being timed, timers and clocks are the real ones.
+        self.is_inside_a_call = False
+        self._can_go_on = self.runs_every_timing = False
+        self._player = importlib.import_module(f".{program['kind']}", __package__).Player(self)
+        self.sources: list[str] = self._player.sources
+
+    def run(self, errand: Errand, resume: Callable[[Any], Errand]) -> None:
+        """`resume` reports an errand's outcome, and gives the next errand. This never returns."""
+        self.errand, self._resume = errand, resume
+        while True:
+            error = None if isinstance(self.errand, Stop) else self._perform()
+            self._can_go_on, self._line = False, ""
+            self.report(self._outcome_at_the_end(error))
+
+    def report(self, outcome: Any) -> None:
+        with self.inside_a_call():
+            self.errand = self._resume(outcome)
+
+    def can_go_on_to(self, key: str) -> bool:
+        return self._can_go_on and (self._player.can_jump or key not in self._ledger.times_made)
+
+    def place_of(self, error: BaseException) -> str:
+        """The last line of the program that an error came through, ready to go before its message."""
+        own = [frame for frame in traceback.extract_tb(error.__traceback__) if self.folder.holds(frame.filename)]
+        line = f"{self.folder.name_of(own[-1].filename)}:{own[-1].lineno}" if own else self._line
+        return f"{line}: " if line else ""
+
+    def describe_error(self, error: BaseException) -> str:
+        if isinstance(error, CaseError):
+            return str(error)
+        what = f"it exited with {error.code!r}" if isinstance(error, SystemExit) else f"{type(error).__name__}: {error}"
+        return f"{self.place_of(error)}{what}".rstrip(": ").replace(self.folder.path, ".")[:1000]
+
+    @contextlib.contextmanager
+    def inside_a_call(self) -> Iterator[None]:
+        before, self.is_inside_a_call = self.is_inside_a_call, True
+        try:
+            yield
+        finally:
+            self.is_inside_a_call = before
+
+    def time_call(self, spot: Spot, capture: Callable[[], Captured]) -> tuple[float, Any]:
+        """For a timer that is given the code. Returns the seconds of one call, and its value if it was run."""
+        value = None
+        with self.timing(spot, capture) as turn:
+            if turn.is_to_run:
+                with self.inside_a_call():
+                    value = (turn.statement or capture()).call()
+        return turn.seconds, value
+
+    @contextlib.contextmanager
+    def timing(self, spot: Spot, capture: Callable[[], Captured], key: str = "") -> Iterator[Turn]:
+        """`key` is for a suite, whose timings have names of their own."""
+        self.leave_if_stopped()
+        for outer in self._open_turns:
+            outer.encloses = True
+        threads = spot.threads or self.threads.count
+        entry = Entry(key, 0, key) if key else self._ledger.enter(spot, threads)
+        turn, restore_generators, chosen = Turn(repeats=entry.repeats), state.saved_generators(), self.threads.chosen
+        self.threads.chosen, self._line = spot.threads or chosen, spot.line
+        self._open_turns.append(turn)
+        try:
+            if isinstance(self.errand, Survey) and not entry.repeats:
+                yield from self._survey(spot, capture, entry, turn)
+                if not self._effects.get(entry.key):
+                    restore_generators()
+            else:
+                if isinstance(self.errand, Reach) and self.errand.key == entry.key and not entry.repeats:
+                    self._hand_over(capture, self.errand)
+                    restore_generators()
+                effect = self._effects.get(entry.key, "stays" * self.runs_every_timing)
+                turn.is_to_run = effect == "encloses" or spot.has_results or bool(effect and not entry.repeats)
+                yield turn
+        finally:
+            self._open_turns.remove(turn)
+            if spot.threads:
+                self.threads.chosen = chosen
+            turn.seconds = self._seconds.get(entry.key, _USUAL_SECONDS)
+        if not key:
+            self._ledger.leave(spot, threads, entry)
+
+    def leave_if_stopped(self) -> None:
+        if isinstance(self.errand, Stop):
+            raise Abandoned
+
+    def _survey(self, spot: Spot, capture: Callable[[], Captured], entry: Entry, turn: Turn) -> Iterator[Turn]:
+        assert isinstance(self.errand, Survey)
+        self._seconds.update(self.errand.seconds)
+        look, failure, settings, chosen = None, None, read_settings(), self.threads.chosen
+        try:
+            with self.inside_a_call():
+                turn.is_to_run, turn.statement = True, capture()
+                look = Look(spot, turn.statement, self.namer, self._dynamo)
+            yield turn
+        except Exception as error:
+            traceback.print_exc()
+            failure = error
+        with self.inside_a_call():
+            found: dict[str, Any] = look.finish(bool(failure) or turn.encloses) if look else {"effect": "stays"}
+        settings["warning_filters"] = read_settings()["warning_filters"]
+        if turn.encloses or settings != read_settings() or (chosen != self.threads.chosen and not spot.threads):
+            found["effect"] = "encloses" if turn.encloses else "changes"
+        self._effects[entry.key] = found["effect"]
+        self._seconds.setdefault(entry.key, found.get("seconds", _USUAL_SECONDS))
+        names = {name: getattr(spot, name) for name in ("line", "timed", "values", "labels", "arguments")}
+        error_text = self.describe_error(failure) if failure else ""
+        found.update(names, key=entry.key, group=entry.group, threads=self.threads.count, error=error_text)
+        self.report({"timing": found})
+        if failure:
+            raise failure
+
+    def _hand_over(self, capture: Callable[[], Captured], wanted: Reach) -> None:
+        outcome: Captured | Exception
+        try:
+            with self.inside_a_call():
+                outcome = capture()
+            form = self.namer.form(outcome.variables()).tensors
+            for path in (path for path, listed in wanted.form.items() if form.get(path, listed) != listed):
+                difference = f"{path} is {form[path]} here, and was {wanted.form[path]} when the row was listed"
+                raise CaseError(f"{self._line}: this build times something else: {difference}")
+        except Exception as error:
+            outcome = error
+        is_spoilt = isinstance(outcome, Exception) or self._effects.get(wanted.key) == "changes"
+        self._can_go_on = wanted.is_plain and not is_spoilt
+        self.report(outcome)
+        self.leave_if_stopped()
+
+    def _perform(self) -> BaseException | None:
+        self.folder.renew(only_modules=not self._player.writes_files)
+        self.folder.forget_modules()
+        self._ledger = Ledger(self.namer)
+        self.threads.reset()
+        state.seed_generators(self.errand.seed if isinstance(self.errand, Reach) else 0)
+        try:
+            self._player.play()
+        except BaseException as error:
+            if not isinstance(error, Abandoned) and not (isinstance(error, SystemExit) and not error.code):
+                traceback.print_exc()
+                return error
+        return None
+
+    def _outcome_at_the_end(self, error: BaseException | None) -> Any:
+        cause = self.describe_error(error) if error else ""
+        if isinstance(self.errand, Reach):
+            return CaseError(cause or "this build does not come to this timing: the program takes another path")
+        if isinstance(self.errand, Stop):
+            return None
+        self._player.close()
+        gc.collect()  # closes the files that it has left open
+        repeated = [key for key, times in self._ledger.times_made.items() if times > 1]
+        ending = {"error": cause, "repeated": repeated, "crowded": list(self._ledger.crowded)}
+        ending["folder"] = self.folder.path
+        return {"end": {**ending, "written": self.folder.written()[:1000], "notes": self._player.notes[:100]}}

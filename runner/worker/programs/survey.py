@@ -1,0 +1,50 @@
+"""One look at a timing while the program makes it for the first time: what it is, and what it leaves behind."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from ..dynamo import DynamoWatch
+from ..variables import Variables
+from .captured import Captured
+from .naming import Namer
+from .spot import Spot
+
+# A first call that is this much longer than the second is what the author was after.
+_FACTOR_OF_A_FIRST_CALL, _LEAST_SECONDS_OF_A_FIRST_CALL = 20, 0.25
+
+
+class Look:
+    def __init__(self, spot: Spot, statement: Captured, namer: Namer, dynamo: DynamoWatch) -> None:
+        self._spot, self._statement, self._dynamo = spot, statement, dynamo
+        self._form, self._before = namer.form(statement.variables()), Variables(statement).digests
+        self._graphs, self._started = dynamo.graphs(), time.perf_counter()
+
+    def finish(self, has_failed: bool) -> dict[str, Any]:
+        """Right after the first call."""
+        seconds, statement = time.perf_counter() - self._started, self._statement
+        has_compiled = self._dynamo.graphs() > self._graphs
+        changes = statement.has_work_between or Variables(statement).digests != self._before
+        once = "" if has_failed or not self._spot.is_single else self._why_only_once(seconds, has_compiled)
+        return {
+            "stmt": statement.stmt[:2000],
+            "form": self._form.tensors,
+            "others": self._form.others,
+            "seconds": max(float(f"{seconds:.2g}"), 1e-7),
+            "effect": "changes" if changes else "stays" if has_compiled or has_failed or self._spot.has_results else "",
+            "once": once,
+        }
+
+    def _why_only_once(self, seconds: float, has_compiled: bool) -> str:
+        if has_compiled or self._spot.imports:
+            return "first"
+        started = time.perf_counter()
+        try:
+            self._statement.call()
+        except Exception:
+            return "only"
+        is_costly = seconds > max(
+            _FACTOR_OF_A_FIRST_CALL * (time.perf_counter() - started), _LEAST_SECONDS_OF_A_FIRST_CALL
+        )
+        return "first" if is_costly else ""

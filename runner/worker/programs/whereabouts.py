@@ -1,0 +1,106 @@
+"""Reads a script's stack: the lines that it is at, its loop variables and its functions' arguments."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import itertools
+import sys
+import types
+import weakref
+from typing import Any, Iterator
+
+from ..outputs import is_array
+from .naming import Namer, fields_of
+from .reading.outline import Outline
+from .spot import Spot
+
+
+class Whereabouts:
+    def __init__(self, outlines: dict[str, Outline], namer: Namer) -> None:
+        """`outlines` has the script's own files by their paths."""
+        self._outlines, self._namer = outlines, namer
+        self._serials: dict[int, tuple[Any, int]] = {}
+        self._next_serial = itertools.count()
+        namer.text_of_lambda = self._text_of_lambda
+
+    def own_frames(self) -> list[types.FrameType]:
+        """From the outermost on."""
+        return [frame for frame in frames() if frame.f_code.co_filename in self._outlines][::-1]
+
+    def spot(self, timed: str, made_at: Spot | None = None) -> Spot:
+        """A timer object is the same timing wherever it is run, so `made_at` gives the lines."""
+        own = self.own_frames()
+        lines = [f"{self._outlines[frame.f_code.co_filename].source.name}:{frame.f_lineno}" for frame in own]
+        spot = Spot(lines[0] if len(lines) == 1 else lines[-2] if lines else "", timed, [lines])
+        spot.marks = [frame.f_lasti for frame in own]
+        if made_at:
+            spot = Spot(made_at.line, timed, [*made_at.place], dict(made_at.values), [*made_at.positions])
+            spot.marks, spot.arguments = [*made_at.marks], dict(made_at.arguments)
+        for frame in own:
+            variables = dict(frame.f_locals)
+            self._add_arguments(spot, frame, variables)
+            for sweep in self._outlines[frame.f_code.co_filename].sweeps:
+                if frame.f_lineno in sweep.lines:
+                    named = {name: variables[name] for name in sweep.names if name in variables}
+                    if not (made_at and any(map(_is_a_timer, named.values()))):
+                        self._add_loop(spot, named, sweep.positions)
+        return spot
+
+    def _add_loop(self, spot: Spot, variables: dict[str, Any], positions: frozenset[str]) -> None:
+        namer, flat = self._namer, {}
+        for name, value in variables.items():
+            flat.update(fields_of(value) or {name: value})
+        plain = {name: namer.value(value) for name, value in flat.items() if namer.is_plain(value)}
+        arrays = {name: found for name, value in flat.items() if (found := list(_arrays_in(value)))}
+        # Beside a plain name, a function or a tensor says nothing new, and may be another one in each build.
+        has_a_name = any(isinstance(value, str) for value in plain.values())
+        shown = {name: namer.value(value) for name, value in flat.items() if name in plain or not has_a_name}
+        spot.place.append(plain or shown)
+        spot.marks += [self._serial(array) for found in arrays.values() for array in found]
+        for name, value in shown.items():
+            is_taken = spot.values.get(name, value) != value
+            spot.values[f"{name}_{len(spot.place)}" if is_taken else name] = value
+        spot.positions += positions
+
+    def _add_arguments(self, spot: Spot, frame: types.FrameType, variables: dict[str, Any]) -> None:
+        names, spread, keywords = inspect.getargs(frame.f_code)
+        given = {name: variables[name] for name in (*names, spread or "") if name in variables and name.isidentifier()}
+        if isinstance(more := variables.get(keywords or ""), dict):
+            given.update(more)
+        given.pop("self", None)
+        spot.arguments.update({str(name): self._namer.value(value) for name, value in given.items()})
+
+    def _serial(self, array: Any) -> int:
+        """Two tensors of one form are two cases all the same. An id alone could be given out again."""
+        reference, serial = self._serials.get(id(array), (lambda: None, 0))
+        if reference() is not array:
+            serial = next(self._next_serial)
+            with contextlib.suppress(TypeError):
+                self._serials[id(array)] = weakref.ref(array), serial
+        return serial
+
+    def _text_of_lambda(self, code: types.CodeType) -> str:
+        outline = self._outlines.get(code.co_filename)
+        names = {*code.co_names, *code.co_freevars}
+        fitting = [e for e in (outline.lambdas if outline else ()) if e[0] == code.co_firstlineno and names <= e[1]]
+        nearest = min((len(entry[1]) for entry in fitting), default=0)
+        texts = [text for _, used, text in fitting if len(used) == nearest]
+        constants = [repr(value) for value in code.co_consts if value is not None]
+        return max(texts, key=lambda text: sum(constant in text for constant in constants), default="")
+
+
+def frames() -> Iterator[types.FrameType]:
+    frame: types.FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _is_a_timer(value: Any) -> bool:
+    return hasattr(type(value), "timeit")
+
+
+def _arrays_in(value: Any) -> Iterator[Any]:
+    items = value if isinstance(value, (tuple, list)) else (value,)
+    return filter(is_array, itertools.islice(items, 16))

@@ -1,0 +1,292 @@
+"""Scripts that run in a worker, on the miniature torch. Most runs have no budget, and so only list and check."""
+
+import json
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import runner as api
+from support.command import report_of, runner, write
+
+SPEC = f"python:{sys.executable}"
+IMPORTS = "import os, time, timeit, numpy as np, torch\nHEAD = 'HEAD' in os.environ\n"
+UNTIMED = 6
+
+
+@pytest.fixture
+def sides(miniature):
+    return "--base", SPEC, "--head", SPEC, "--head-env=HEAD=1", f"--env=PYTHONPATH={miniature['PYTHONPATH']}"
+
+
+@pytest.fixture
+def ab(sides, tmp_path):
+    def run(code, *options, code_is=UNTIMED, budget="0.00001"):
+        script = write(tmp_path / "bench.py", IMPORTS + textwrap.dedent(code).lstrip("\n"))
+        result = runner("ab", *sides, "--script", script, "--out=run", f"--budget={budget}", *options, code=code_is)
+        return {row["label"]: row for row in report_of("run")["rows"]} if code_is != 2 else result.err
+
+    return run
+
+
+def warnings():
+    return "\n".join(report_of("run")["warnings"])
+
+
+SWEEP = """
+def spin(seconds):
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        pass
+
+def bench(fn, passes=10**9):
+    began = time.perf_counter()
+    for _ in range(passes):
+        fn()
+    return (time.perf_counter() - began) / passes
+
+for kind in ("a", "b"):
+    for n in (1, 2):
+        seconds = bench(lambda: spin(n * 2e-4 * (3 if HEAD and (kind, n) == ("b", 1) else 1)))
+        assert 1e-5 < seconds < 1
+"""
+
+
+def test_each_row_times_its_own_pass_of_the_loops(ab, tmp_path):
+    rows = ab(SWEEP, "--threads=1", "--threshold=30", "--fail-on=regression", code_is=1, budget="20").values()
+    assert [row["case"] for row in rows] == [{"kind": kind, "n": n} for kind in "ab" for n in (1, 2)]
+    assert [row["base_seconds"] for row in rows] == pytest.approx([2e-4, 4e-4] * 2, rel=0.3)
+    assert [row["verdict"] == "slower" for row in rows] == [False, False, True, False]
+
+
+def test_a_repro_script_runs_without_the_runner(ab, miniature, tmp_path):
+    ab("for n in (1, 2):\n    timeit.timeit(lambda: print('called with', n) if n > 1 else 1 / n)")
+    runner("repro", "run", "--only=n=2", "--output=repro.py")
+    (tmp_path / "bench.py").unlink()
+    hiding = "import runpy, sys; sys.modules['runner'] = None; runpy.run_path('repro.py', run_name='__main__')"
+    done = subprocess.run([sys.executable, "-c", hiding], env=miniature, capture_output=True, text=True, check=True)
+    assert "called with 2" in done.stdout
+    assert done.stdout.endswith("us per call\n")
+
+
+def test_only_chooses_among_the_loop_variables(ab):
+    code = "for n in (1, 2):\n    timeit.timeit(lambda: n)\ntimeit.timeit('pass')"
+    assert "Values of n: 1, 2" in ab(code, "--only=n=3", code_is=2)
+    assert [row["case"]["n"] for row in ab(code, "--only=n=2").values()] == [2]
+
+
+@pytest.mark.parametrize(
+    ("code", "cases"),
+    [
+        ("t = timeit.Timer('1 + 1')\nt.timeit(5)\nt.repeat(3, 5)\nt.autorange()", [{}]),
+        ("for rep in range(1000):\n    print(rep, timeit.timeit('1 + 1'))", [{}]),
+        (
+            "timers = [timeit.Timer('n', globals={'n': n}) for n in (3, 4)]\nfor t in timers:\n    t.timeit()",
+            [{"n": 3}, {"n": 4}],
+        ),
+        (
+            "def bench(size, passes=9):\n    timeit.timeit(lambda: size, number=passes)\nbench(3)\nbench(size=4)",
+            [{"size": 3}, {"size": 4}],
+        ),
+        (
+            "for cfg in [dict(m=1, shape=(2, 3)), dict(m=2, shape=(2, 3))]:\n    timeit.timeit(lambda: cfg)",
+            [{"m": 1, "shape": [2, 3]}, {"m": 2, "shape": [2, 3]}],
+        ),
+        ("n = 1\nwhile n < 5:\n    timeit.timeit(lambda: n)\n    n *= 3", [{"n": 1}, {"n": 3}]),
+        (
+            "for x in (np.ones(3), np.zeros(3)):\n    timeit.timeit(lambda: x + 1)",
+            [{"x": "numpy float64[3]", "number": 1}, {"x": "numpy float64[3]", "number": 2}],
+        ),
+        (
+            "x = np.ones(2)\nfor _ in range(2):\n    a = time.time()\n    x + 1\n    print(time.time() - a)\n"
+            "    x = np.tile(x, 2)",
+            [{"x": "numpy float64[2]"}, {"x": "numpy float64[4]"}],
+        ),
+        (
+            "data = np.ones((500, 3))\nfor i in range(500):\n    a = time.time()\n    data[i].sum()\n"
+            "    print(time.time() - a)",
+            [{"i": 0}],
+        ),
+        (
+            "n = 1\nwhile True:\n    a = time.time()\n    for _ in range(n):\n        np.ones(3)\n"
+            "    if time.time() - a > 1000:\n        break\n    n *= 2",
+            [{}],
+        ),
+        ("a = time.time()\nwhile time.time() - a < 3600:\n    np.ones(3)", [{}]),
+    ],
+)
+def test_a_repeat_is_one_row_and_another_case_is_another(ab, code, cases):
+    assert [row["case"] for row in ab(code).values()] == cases
+
+
+def test_the_script_gets_as_many_times_as_it_collects(ab):
+    code = """
+    import statistics
+    times = []
+    for i in range(300):
+        a = time.perf_counter_ns()
+        time.sleep(0.05)
+        times.append(time.perf_counter_ns() - a)
+    assert len(times) == 300 and 4e7 < statistics.median(times[10:]) < 1e9, times
+    """
+    assert list(ab(code)) == ["time.sleep(0.05)"]
+
+
+def test_untimed_work_between_the_calls_is_done_and_not_counted(ab):
+    code = """
+    for _ in range(100):
+        time.sleep(0) or np.random.rand(300_000)
+        fresh = [1]
+        a = time.time()
+        fresh.remove(1)
+        print(time.time() - a)
+    """
+    (row,) = ab(code, "--threads=1", code_is=0, budget="1").values()
+    assert (row["variant"], row["base_seconds"] < 3e-4) == ("torch", True)
+
+
+def test_a_call_that_can_be_made_only_once_gets_a_process_for_each(ab):
+    (row,) = ab("items = [1]\na = time.time()\nitems.remove(1)\nprint(time.time() - a)", code_is=0, budget="1").values()
+    assert (row["variant"], row["rounds"] > 0) == ("once", True)
+
+
+def test_a_timing_that_changes_its_data_leaves_the_next_as_the_script_has_it(ab):
+    code = """
+    x = np.zeros(3)
+    timeit.timeit(lambda: np.add(x, 1, out=x))
+    timeit.timeit(lambda: 1 / int(x[0] == 1))
+    """
+    assert [row["error"] for row in ab(code, "--threads=1", code_is=0, budget="1").values()] == [None, None]
+
+
+def test_both_sides_get_the_same_draws_and_a_wrong_result_fails(ab):
+    code = """
+    import random
+    for flaw in (0, 1):
+        x = np.random.rand(9) + np.random.default_rng().random(9) + random.random()
+        a = time.time()
+        y = x + flaw * ("HEAD" in os.environ)
+        print(time.time() - a)
+    """
+    assert [(row["outputs"], row["outputs_note"] is None) for row in ab(code, code_is=4).values()] == [
+        ("match", True),
+        ("differ", False),
+    ]
+
+
+def test_arguments_modules_and_written_files(ab, tmp_path):
+    helper = "import time\ndef bench(f):\n    a = time.time()\n    for _ in range(10**9):\n        f()\n    return time.time() - a"
+    write(tmp_path / "tools.py", helper)
+    kept = write(tmp_path / "elsewhere/times.txt", "mine")
+    code = """
+    import sys, tools
+    for n in sys.argv[2:]:
+        tools.bench(lambda: int(n))
+    open("side.txt", "x").write(str(HEAD))
+    open(sys.argv[1], "w").write("theirs")
+    """
+    assert list(ab(code, "--", kept, "4", "5")) == ["int(n) n=4", "int(n) n=5"]
+    assert [(tmp_path / f"run/script/{side}/side.txt").read_text() for side in ("base", "head")] == ["False", "True"]
+    assert (kept.read_text(), (tmp_path / "run/script/head/outside/times.txt").read_text()) == ("mine", "theirs")
+    assert report_of("run")["command"].endswith(" -- outside/times.txt 4 5")
+
+
+@pytest.mark.parametrize(("options", "threads"), [((), [1, 3]), (["--threads=2"], [2])])
+def test_its_thread_counts_are_honoured_or_overridden(ab, options, threads):
+    ab("for count in (1, 3):\n    torch.set_num_threads(count)\n    timeit.timeit(torch.get_num_threads)", *options)
+    assert [(row["case"], row["threads"]) for row in report_of("run")["rows"]] == [({}, count) for count in threads]
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("np.ones(3)", "bench.py ran to its end, and timed nothing"),
+        ("1 / 0", "before it times anything: bench.py:3: ZeroDivisionError"),
+        ("import argparse\np = argparse.ArgumentParser()\np.add_argument('size')\np.parse_args()", "required: size"),
+    ],
+)
+def test_a_script_that_times_nothing(ab, code, message):
+    assert message in ab(code, code_is=2)
+
+
+def test_an_error_half_way_fails_the_rows_after_it_with_its_line(ab):
+    rows = ab("for n in (1, 2):\n    assert n < 2 or not HEAD, 'too large'\n    timeit.timeit(lambda: n)", code_is=5)
+    assert [row["error"] for row in rows.values()] == [None, *["head: bench.py:4: AssertionError: too large"] * 2]
+
+
+@pytest.mark.parametrize("ending", ["1 / 0", "os._exit(3)", "raise SystemExit(1)"])
+def test_an_error_after_the_last_timing_is_no_pass(ab, ending):
+    assert ab(f"timeit.timeit('1')\n{ending}", code_is=5)["(the rest of the program)"]["verdict"] == "failed"
+
+
+def test_an_error_that_the_script_catches(ab):
+    code = """
+    for n in (0, 1, 2):
+        try:
+            timeit.timeit(lambda: 1 / (n * (n - HEAD)))
+        except ZeroDivisionError:
+            print("not supported")
+    """
+    rows = ab(code, "--allow-output-changes", code_is=5).values()
+    assert [(row["case"]["n"], row["verdict"] == "failed") for row in rows] == [(1, True), (2, False)]
+    assert "raises in every build" in warnings()
+
+
+@pytest.mark.parametrize(
+    ("code", "errors"),
+    [
+        ("for n in [0] * HEAD + [1]:\n    timeit.timeit(lambda: n)", ["", "base: bench.py:4: this build takes another"]),
+        ("timeit.timeit('2' if HEAD else '1')", ["head: bench.py:3: this build takes", "base: bench.py:3: this build"]),
+        ("x = np.ones(2 + HEAD)\ntimeit.timeit(lambda: x.sum())", ["head: bench.py:4: this build times something else"]),
+    ],
+)
+def test_two_different_things_are_never_paired(ab, code, errors):
+    rows = ab(code, code_is=None).values()
+    assert [(row["error"] or "")[: len(error) or 99] for row, error in zip(rows, errors, strict=True)] == errors
+
+
+def test_another_function_on_one_side_is_named(ab):
+    ab("add = np.add if HEAD else np.subtract\ntimeit.timeit(lambda: add(1, 0))")
+    assert "`add` is subtract on base and add on head" in warnings()
+
+
+def test_events_and_a_do_bench_of_the_scripts_own(ab):
+    code = """
+    class Event:
+        def record(self): pass
+    def do_bench(fn):
+        starts, ends = ([Event() for _ in range(50)] for _ in range(2))
+        for i in range(50):
+            starts[i].record()
+            fn()
+            ends[i].record()
+        return min(a.elapsed_time(b) for a, b in zip(starts, ends))
+    assert 9 < do_bench(lambda: time.sleep(0.01)) < 1000
+    """
+    assert list(ab(code)) == ["time.sleep(0.01)"]
+
+
+def test_resume_shards_profile_and_the_api(sides, miniature, tmp_path):
+    script = write(tmp_path / "bench.py", IMPORTS + "for n in (1, 2, 3):\n    timeit.timeit(lambda: np.ones(n))")
+    common = *sides, "--script", script, "--threshold=200"
+    for shard in (1, 2):
+        runner("ab", *common, f"--shard={shard}/2", f"--out=s{shard}", "--budget=0.00001", code=UNTIMED)
+    runner("profile", *common, "--only=n=2", "--profiler=cprofile", "--out=profile")
+    assert json.loads((tmp_path / "profile/profile.json").read_text())["profiles"][0]["title"] == "np.ones(n) n=2"
+    keywords = {"base": SPEC, "head": SPEC, "env": miniature, "budget": "0.00001"}
+    assert len(api.compare(**keywords, script=script, args=["unused"], out="api").rows) == 3
+    script.unlink()
+    for shard in (1, 2):
+        runner("resume", f"s{shard}", "--budget=1")
+    runner("merge", "s1", "s2", "--out=run")
+    assert [(row["case"]["n"], row["rounds"] > 0) for row in report_of("run")["rows"]] == [(n, True) for n in (1, 2, 3)]
+
+
+def test_two_developers_builds_are_told_apart_by_their_files(sides, tmp_path, miniature):
+    for side, text in (("one", "SCALE = 1"), ("two", "SCALE = 1.0")):
+        write(tmp_path / side / "mylib/__init__.py", "")
+        write(tmp_path / side / "mylib/ops.py", text)
+    paths = [f"--{s}-env=PYTHONPATH={miniature['PYTHONPATH']}:{tmp_path / n}" for s, n in (("base", "one"), ("head", "two"))]
+    runner("ab", *sides[:4], *paths, "--setup=import mylib", "--stmt=1", "--out=run", "--budget=0.00001", code=UNTIMED)
+    assert "base and head differ in 1 file: mylib/ops.py." in warnings()

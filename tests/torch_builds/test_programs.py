@@ -1,0 +1,122 @@
+"""Scripts and suites on real torch. Most runs have no budget, and so only list the rows and check their outputs."""
+
+import subprocess
+
+import pytest
+
+from support import real_source
+from support.command import report_of, runner, write
+from support.thread_styles import STYLES
+
+UNTIMED = "--budget=0.00001"
+
+
+@pytest.fixture
+def ab(spec):
+    def run(*options, code=6, sides=(spec, spec)):
+        runner("ab", "--base", sides[0], "--head", sides[1], "--head-env=HEAD=1", "--out=run", *options, code=code)
+        return report_of("run")["rows"]
+
+    return run
+
+
+@pytest.mark.parametrize("thread", STYLES)
+def test_a_script_in_the_style_of_a_real_thread(ab, tmp_path, thread):
+    script, labels = STYLES[thread]
+    rows = ab("--script", write(tmp_path / "bench.py", script), UNTIMED)
+    assert [(row["label"], row["outputs"], row["error"]) for row in rows] == [(name, "match", None) for name in labels]
+
+
+TRAINING = """
+import os, time, torch
+
+class Scaled(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x * 2
+
+    @staticmethod
+    def backward(context, gradient):
+        time.sleep(0.004 if "HEAD" in os.environ else 0.001)
+        return gradient * (3 if "HEAD" in os.environ else 2)
+
+torch.set_num_threads(1)
+x, forward, backward = torch.rand(8, requires_grad=True), 0, 0
+for _ in range(1000):
+    t1 = time.time()
+    loss = Scaled.apply(x).sum()
+    t2 = time.time()
+    loss.backward()
+    t3 = time.time()
+    forward, backward = forward + t2 - t1, backward + t3 - t2
+"""
+
+
+def test_a_slower_and_wrong_backward_pass_is_laid_on_its_own_row(ab, tmp_path):
+    forward, backward = ab("--script", write(tmp_path / "bench.py", TRAINING), "--threshold=80", code=4)
+    assert (forward["verdict"] != "slower", forward["outputs"]) == (True, "match")
+    assert (backward["verdict"], backward["outputs"]) == ("slower", "differ")
+
+
+CONFTEST = """
+import pytest, torch
+
+@pytest.fixture(scope="module", params=[torch.float32, torch.float64])
+def weight(request):
+    with torch.no_grad():
+        yield torch.rand(8, 8, dtype=request.param, requires_grad=True)
+"""
+SUITE = """
+import os, pytest, torch
+
+@pytest.mark.parametrize("n", [1, 2])
+def test_product(benchmark, weight, n):
+    x = torch.rand(n, 8, dtype=weight.dtype)
+    assert not benchmark(torch.mm, x, weight).requires_grad
+    assert benchmark.stats.stats.mean > 0
+
+class TestLists:
+    def test_fresh(self, benchmark):
+        benchmark.pedantic(lambda items: items.pop(), setup=lambda: (([1],), {}), rounds=10**9)
+
+def test_wrong(benchmark):
+    assert benchmark(lambda: 1) == 1 + ("HEAD" in os.environ)
+
+@pytest.mark.skip
+def test_skipped(benchmark):
+    benchmark(print)
+
+def test_without_a_timing():
+    raise AssertionError
+"""
+
+
+def test_a_pytest_suite_with_its_fixtures(ab, tmp_path):
+    write(tmp_path / "suite/conftest.py", CONFTEST)
+    write(tmp_path / "suite/test_ops.py", SUITE)
+    rows = ab("--pytest=suite", "--backend=local", "--threads=1", "--budget=2", sides=["2.1.0"] * 2, code=5)
+    products = [f"test_product weight=torch.float{bits} n={n}" for bits in (32, 64) for n in (1, 2)]
+    assert sorted(row["label"] for row in rows) == ["TestLists.test_fresh", *products, "test_wrong"]
+    wrong = next(row for row in rows if row["label"] == "test_wrong")
+    assert wrong["error"].startswith("head: test_ops.py:15: AssertionError")
+    assert {(row["outputs"], row["rounds"] > 0) for row in rows if row is not wrong} == {("match", True)}
+
+
+@pytest.fixture(scope="module")
+def operators(tmp_path_factory):
+    return real_source.unpack(tmp_path_factory.mktemp("source"), "benchmarks/operator_benchmark") / "pt"
+
+
+def test_pytorchs_operator_benchmark(ab, operators, torch_python):
+    rows = ab("--script", operators, "--only=file=add_test,softmax_test", "--only=op=add,Softmax", UNTIMED)
+    labels = [row["label"] for row in rows]
+    assert {"add forward M=1 N=1 K=1", "add backward M=64 N=64 K=128 bwd=2"} < set(labels)
+    # Three sizes of `add`, forward and with three choices of gradients, and two of Softmax.
+    assert (len(labels), {row["outputs"] for row in rows}) == (14, {"match"})
+    runner("repro", "run", "--only=op=add", "--only=K=1", "--only=pass=forward", "--output=repro.py")
+    assert "output torch.float32 (1, 1, 1)" in subprocess.check_output([torch_python, "-I", "repro.py"], text=True)
+
+
+def test_its_long_cases(ab, operators):
+    rows = ab("--script", operators / "chunk_test.py", "--only=tag=long", UNTIMED)
+    assert [row["case"]["tag"] for row in rows] == ["long"] * 8
