@@ -15,7 +15,8 @@ else
   echo "ccache is not installed, so the next commit will be compiled in full too."
 fi
 
-python -m build --wheel --no-isolation --skip-dependency-check --outdir "$1"
+# -I, or a project's own build.py would be taken for the tool.
+python -I -m build --wheel --no-isolation --skip-dependency-check --outdir "$1"
 
 if [ -f "$1/ccache.stats" ]; then
   echo "ccache: $(grep -c '_cache_hit$' "$1/ccache.stats") hits, $(grep -c '^cache_miss$' "$1/ccache.stats") misses"

@@ -14,6 +14,19 @@ RowVerdict = Literal["faster", "slower", "same", "inconclusive", "failed", "refe
 
 
 @dataclass(frozen=True, slots=True)
+class LibrarySummary:
+    name: str
+    version: str | None
+    # `folder`, `wheel` or `git`, and the same in words.
+    kind: str
+    origin: str
+    commit: str | None
+    commit_url: str | None
+    edited: bool
+    content: str
+
+
+@dataclass(frozen=True, slots=True)
 class BuildSummary:
     name: str
     spec: str
@@ -34,6 +47,7 @@ class BuildSummary:
     patch: dict[str, Any] | None = None
     distributions: dict[str, str] = field(default_factory=dict)
     libc: str | None = None
+    libraries: tuple[LibrarySummary, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

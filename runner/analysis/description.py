@@ -3,11 +3,11 @@
 import re
 
 from runner.analysis import patches
-from runner.analysis.comparison import BuildSummary
+from runner.analysis.comparison import BuildSummary, LibrarySummary
 from runner.analysis.samples import Samples
 from runner.analysis.verdict import FALSE_ALARM_RATE
 from runner.errors import listing
-from runner.model.build import Build, Source
+from runner.model.build import ELSEWHERE, Build, Library, Source
 from runner.model.experiment import Experiment, Machine
 from runner.model.facts import BuildFacts
 from runner.text import byte_size, count, duration
@@ -20,8 +20,6 @@ def summarize_build(build: Build, facts: BuildFacts | None) -> BuildSummary:
     commit = build.commit
     if commit is None and facts and re.fullmatch(r"[0-9a-f]{40}", facts.git_version):
         commit = facts.git_version
-    # A run folder can come from a fork's workflow, so even these are checked before they go into a link.
-    path = f"{build.github}/commit/{commit}"
     return BuildSummary(
         name=build.name,
         spec=build.spec,
@@ -30,7 +28,7 @@ def summarize_build(build: Build, facts: BuildFacts | None) -> BuildSummary:
         route=build.route,
         origin=_origin(build),
         commit=commit,
-        commit_url=f"https://github.com/{path}" if _COMMIT_PATH.fullmatch(path) else None,
+        commit_url=_commit_url(build.github, commit),
         python=facts.python if facts else None,
         packages=facts.packages if facts else {},
         env=shown_env(build.env),
@@ -39,7 +37,39 @@ def summarize_build(build: Build, facts: BuildFacts | None) -> BuildSummary:
         patch=patches.summary(build, facts),
         distributions=facts.distributions if facts else {},
         libc=facts.libc or None if facts else None,
+        libraries=tuple(summarize_library(library, facts) for library in build.libraries),
     )
+
+
+def summarize_library(library: Library, facts: BuildFacts | None) -> LibrarySummary:
+    return LibrarySummary(
+        name=library.name,
+        version=(facts.distributions.get(library.name) if facts else None) or library.version or None,
+        kind=library.kind,
+        origin=_library_origin(library),
+        commit=library.commit or None,
+        commit_url=_commit_url(library.github, library.commit),
+        edited=library.is_edited,
+        content=library.content,
+    )
+
+
+def _commit_url(github: str | None, commit: str | None) -> str | None:
+    # A run folder can come from a fork's workflow, so even these are checked before they go into a link.
+    path = f"{github}/commit/{commit}"
+    return f"https://github.com/{path}" if _COMMIT_PATH.fullmatch(path) else None
+
+
+def _library_origin(library: Library) -> str:
+    if library.wheel:
+        return f"the wheel {library.wheel.filename}"
+    name = library.place.rpartition("/")[2]
+    if library.kind == "git":
+        place = f"the local repository {name}" if library.place.startswith("file://") else library.place
+    else:
+        place = f"the folder {name if library.place.startswith(ELSEWHERE) else library.place}"
+    commit = f" at {library.commit[:10]}" if library.commit else ""
+    return place + commit + " with uncommitted edits" * library.is_edited
 
 
 def shown_env(env: dict[str, str]) -> dict[str, str]:
@@ -47,6 +77,11 @@ def shown_env(env: dict[str, str]) -> dict[str, str]:
 
 
 def route_in_words(build: Build) -> str:
+    libraries = (f", with {library.name} from {_library_origin(library)}" for library in build.libraries)
+    return _torch_in_words(build) + "".join(libraries)
+
+
+def _torch_in_words(build: Build) -> str:
     overlay, recompiled, parts = build.overlay, build.recompiled, []
     if recompiled:
         unchanged = " unchanged" if recompiled.commit == recompiled.wheel_commit else ""
@@ -57,7 +92,7 @@ def route_in_words(build: Build) -> str:
 
 
 def _origin(build: Build) -> str:
-    words = route_in_words(build)
+    words = _torch_in_words(build)
     if build.recipe and isinstance(build.recipe.torchvision, Source):
         words += f", with torchvision compiled from {build.recipe.torchvision.commit[:10]}"
     return words + (", from the cache" if build.from_cache else "")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from runner.analysis.description import shown_env
 from runner.environments.backends import CONTAINERS
-from runner.model.build import Build, Source
+from runner.model.build import Build, Library, Source
 from runner.model.experiment import Experiment
 
 _FLAGS = {
@@ -52,6 +52,18 @@ def option_words(flag: str, value: object) -> list[str]:
 
 
 def _extras(build: Build) -> list[str]:
+    return [*_requirements(build), *map(_library, build.libraries)]
+
+
+def _library(library: Library) -> str:
+    extras = f"[{','.join(library.extras)}]" if library.extras else ""
+    if library.kind != "git":
+        return library.place + extras
+    subdirectory = f"#subdirectory={library.subdirectory}" if library.subdirectory else ""
+    return f"{library.name}{extras} @ git+{library.public_place}@{library.commit}{subdirectory}"
+
+
+def _requirements(build: Build) -> list[str]:
     if build.recipe and isinstance(vision := build.recipe.torchvision, Source):
         return [*(text for text in build.extras if not text.startswith("torchvision")), f"torchvision@{vision.commit}"]
     return list(build.extras)

@@ -4,7 +4,7 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,8 +20,6 @@ from runner.scratch import cache_dir, scratch_dir, write_atomically
 from runner.services import network
 from runner.text import one_line, without_credentials
 
-# These are chosen by the spec, so no other package may bring them in.
-_NEVER = "torch ; sys_platform == 'never'\ntorchvision ; sys_platform == 'never'\n"
 # Between two edits, the index is not asked again, and a new release does not cost a new install.
 _FRESH_SECONDS = 3600
 
@@ -36,6 +34,13 @@ class Needs:
     # The names whose versions the user chose, each with its requirement.
     chosen: frozenset[tuple[str, str]]
     index: str
+    # The names of its libraries.
+    given: tuple[str, ...] = ()
+
+
+def overrides(libraries: Iterable[str]) -> str:
+    """A file for uv. The spec and `--with` have chosen these packages, so no other may bring them in."""
+    return "".join(f"{name} ; sys_platform == 'never'\n" for name in ("torch", "torchvision", *libraries))
 
 
 def lock_together(sides: Sequence[Needs], platform: Platform) -> list[dict[str, str]]:
@@ -53,34 +58,35 @@ def lock_together(sides: Sequence[Needs], platform: Platform) -> list[dict[str, 
 
 def _lock(side: Needs, preferred: dict[str, str], platform: Platform) -> dict[str, str]:
     try:
-        return _compile([*side.basics, *side.others], side.index, preferred, platform)
+        return _compile([*side.basics, *side.others], side, preferred, platform)
     except DoesNotFit as failure:
         # A source package would have to run on the host to say what it needs, so that is left to the installer.
-        versions = _compile(list(side.basics), side.index, preferred, platform)
+        versions = _compile(list(side.basics), side, preferred, platform)
         notice(f"Not all versions can be fixed ahead, so the report will name any that differ. {failure.cause}")
         return {name: version for name, version in versions.items() if name not in dict(side.chosen)}
 
 
-def _compile(requirements: list[str], index: str, preferred: dict[str, str], platform: Platform) -> dict[str, str]:
-    memo = cache_dir("indexes") / f"{content_key(requirements, index, preferred, str(platform))}.lock"
+def _compile(requirements: list[str], side: Needs, preferred: dict[str, str], platform: Platform) -> dict[str, str]:
+    memo = cache_dir("indexes") / f"{content_key(requirements, side.index, preferred, str(platform), *side.given)}.lock"
     if not memo.exists() or time.time() - memo.stat().st_mtime > _FRESH_SECONDS:
-        _renew(memo, requirements, index, preferred, platform)
+        _renew(memo, requirements, side, preferred, platform)
     return dict(re.findall(r"^([\w.-]+)==(\S+)", memo.read_text(), re.MULTILINE))
 
 
-def _renew(memo: Path, requirements: list[str], index: str, preferred: dict[str, str], platform: Platform) -> None:
+def _renew(memo: Path, requirements: list[str], side: Needs, preferred: dict[str, str], platform: Platform) -> None:
     target = [f"--python-platform={platform.architecture}-manylinux_2_36"] if platform.linux_architecture else []
     with holding("uv"), scratch_dir() as folder:
         # uv takes what the output file holds as its preferences.
         (folder / "lock").write_text("".join(f"{name}=={version}\n" for name, version in preferred.items()))
         (folder / "needs").write_text("\n".join(requirements))
-        (folder / "never").write_text(_NEVER)
+        (folder / "never").write_text(overrides(side.given))
         command = [
             *(find_uv_bin(), "pip", "compile", "needs", "--overrides=never", "--output-file=lock", "--no-config"),
             *("--quiet", "--no-header", "--no-annotate", "--no-build", "--index-strategy=unsafe-best-match"),
             *(f"--python={sys.executable}", f"--python-version={platform.python}", *target),
         ]
-        result = subprocess.run(command, cwd=folder, env=network.uv_environment(index), capture_output=True, text=True)
+        env = network.uv_environment(side.index)
+        result = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
         reason = one_line(re.sub(r"^error:|[×╰├─▶│]", "", without_credentials(result.stderr)), 300)
         if not result.returncode:
             write_atomically(memo, (folder / "lock").read_bytes())

@@ -1,19 +1,21 @@
 """Completes the recipes of a run with all that is installed beside torch."""
 
+import contextlib
 from collections.abc import Sequence
 
 from packaging.requirements import Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from runner.builds import published, source, wheels
-from runner.builds.catalog import Catalog
+from runner.builds.catalog import Catalog, DoesNotFit
 from runner.builds.extras import Extras
 from runner.builds.lock import Needs, lock_together
 from runner.builds.options import BuildOptions
 from runner.builds.spec import Resolution, Spec
 from runner.builds.vision import choose_vision
-from runner.model.build import PinnedTorch, Recipe, Source, WheelFile
+from runner.model.build import Library, PinnedTorch, Recipe, Source, WheelFile
 
 # A torch whose recipe is complete, and the version of its torchvision.
 WithVision = tuple[PinnedTorch, str | None]
@@ -38,20 +40,41 @@ def with_packages(
         packages = {Requirement(text).name: text for text in (*basics, *["requests"] * bool(vision))}
         packages |= {n: str(r) for n, r in extras.requirements.items() if r.specifier or r.extras or n not in packages}
         packages.pop("torchvision", None)  # it is installed without its dependencies
+        libraries = [_for_this_run(library, run, options) for library in extras.libraries]
+        given = tuple(library.name for library in libraries)
+        packages = {name: text for name, text in packages.items() if name not in given}
         others = (*(text for name, text in packages.items() if name != "pillow-simd"), *_needs_of(torch, run))
-        needs.append(Needs(tuple(text for text in basics if text in others), others, chosen, torch.recipe.index))
-        is_compiled = isinstance(vision, Source)
+        others += tuple(text for library in libraries for text in library.requirements)
+        needs.append(
+            Needs(tuple(t for t in basics if t in packages.values()), others, chosen, torch.recipe.index, given)
+        )
+        is_compiled = isinstance(vision, Source) or any(library.is_native for library in libraries)
+        held = [text for name, text in packages.items() if Requirement(text).specifier and name != "pillow-simd"]
         recipe = torch.recipe.replace(
             torchvision=vision,
             packages=[text for name, text in packages.items() if name != "pillow" or "pillow-simd" not in packages],
             toolchain=torch.recipe.toolchain or extras.compiler or is_compiled or "pillow-simd" in packages,
             cuda_toolkit=run.catalog.cuda_version if is_compiled else torch.recipe.cuda_toolkit,
+            libraries=libraries,
+            held=sorted(held) if libraries else (),
         )
         drafts[position] = recipe, version
     complete: list[WithVision] = [(torch, None) for _, torch, _ in sides]
     for (position, (recipe, version)), lock in zip(drafts.items(), lock_together(needs, run.platform), strict=True):
         complete[position] = sides[position][1].replace(recipe=_locked(recipe, lock)), version
     return complete
+
+
+def _for_this_run(library: Library, run: Resolution, options: BuildOptions) -> Library:
+    if library.wheel and not run.platform.accepts(library.wheel.filename):
+        remedy = "Give a wheel for this platform and Python, or the library's folder."
+        raise DoesNotFit(f"{library.wheel.filename} does not fit {run.platform}.", remedy)
+    with contextlib.suppress(InvalidSpecifier):  # the build says what is wrong with it
+        if not any(SpecifierSet(library.python).contains(f"{run.platform.python}.{patch}") for patch in (0, 99)):
+            raise DoesNotFit(f"{library.name} needs Python {library.python}, not {run.platform.python}.")
+    # The container that compiles has no GPU to be found.
+    cuda = {"FORCE_CUDA": "1"} if library.is_native and run.catalog.cuda_version else {}
+    return library if library.wheel else library.replace(flags={**cuda, **options.flags})
 
 
 def _locked(recipe: Recipe, versions: dict[str, str]) -> Recipe:

@@ -1,18 +1,21 @@
 """All the specs of a run to pinned builds that share as much as they can."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from runner.builds.catalog import Catalog, DoesNotFit
 from runner.builds.extras import Extras
+from runner.builds.libraries.entry import parse_entry
+from runner.builds.libraries.sides import additions_of, sameness_notes
+from runner.builds.names import names_by_packages
 from runner.builds.options import BuildOptions, Target
 from runner.builds.packages import WithVision, with_packages
 from runner.builds.platform import HOST_PYTHON, PYTHONS, Platform
 from runner.builds.router import CommitRouter
 from runner.builds.spec import ReadyKind, Resolution, Spec
 from runner.errors import InputError
-from runner.model.build import Build
+from runner.model.build import Build, Library
 from runner.model.experiment import role_names
 
 
@@ -24,10 +27,17 @@ class BuildRequest:
     name: str = ""
     env: dict[str, str] = field(default_factory=dict)
     extras: tuple[str, ...] = ()
+    # Those that are pinned already, as for the steps of a bisection.
+    libraries: tuple[Library, ...] = ()
 
     @property
     def is_trusted(self) -> bool:
-        return self.spec.kind.is_trusted and not Extras.parse(self.extras).vision_ref
+        kinds = [e.kind for e in map(parse_entry, self.extras) if e] + [library.kind for library in self.libraries]
+        return self.spec.kind.is_trusted and "git" not in kinds and not self.requirements.vision_ref
+
+    @property
+    def requirements(self) -> Extras:
+        return Extras.parse(text for text in self.extras if not parse_entry(text))
 
     @property
     def only_backend(self) -> str:
@@ -37,7 +47,7 @@ class BuildRequest:
 def check_requests(requests: Sequence[BuildRequest]) -> None:
     """What can be refused before anything is asked of the network."""
     for position, request in enumerate(requests):
-        Extras.parse(request.extras)
+        _ = request.requirements
         if request.only_backend and request.extras:
             remedy = "Install the package there yourself, or use --base-with or --head-with for the other side."
             raise InputError(f"{request.spec} is used as it is, so --with cannot add to it.", remedy)
@@ -49,15 +59,22 @@ def check_requests(requests: Sequence[BuildRequest]) -> None:
 
 def resolve(requests: Sequence[BuildRequest], catalog: Catalog, options: BuildOptions, target: Target) -> list[Build]:
     catalog.checkout = next(filter(None, (r.spec.kind.checkout(r.spec) for r in requests)), "")
+    additions = additions_of([request.extras for request in requests], catalog)
+    requests = [
+        replace(request, extras=own.texts, libraries=(*request.libraries, *own.libraries))
+        for request, own in zip(requests, additions, strict=True)
+    ]
     found = _Resolver(requests, catalog, options, target).on_a_common_python()
     roles = role_names(len(requests))
     names = [
-        request.name or request.spec.kind.default_name(request.spec, pinned) or role
-        for request, (pinned, _), role in zip(requests, found, roles, strict=True)
+        request.name or own or request.spec.kind.default_name(request.spec, pinned) or role
+        for request, own, (pinned, _), role in zip(
+            requests, names_by_packages(found, additions), found, roles, strict=True
+        )
     ]
     return [
         Build(
-            **pinned.fields(),
+            **pinned.replace(notes=(*pinned.notes, *sameness_notes(additions[0], own))).fields(),
             name=f"{name} ({role})" if names.count(name) > 1 and not request.name else name,
             spec=request.spec.text,
             backend=request.only_backend or target.backend,
@@ -66,7 +83,7 @@ def resolve(requests: Sequence[BuildRequest], catalog: Catalog, options: BuildOp
             torchvision=vision,
             is_trusted=request.is_trusted,
         )
-        for request, (pinned, vision), name, role in zip(requests, found, names, roles, strict=True)
+        for request, (pinned, vision), own, name, role in zip(requests, found, additions, names, roles, strict=True)
     ]
 
 
@@ -104,7 +121,7 @@ class _Resolver:
         raise _NoPythonFits(misfits[0].cause + others, misfits[0].remedy or "Choose another build or --python.")
 
     def _on(self, requests: Sequence[BuildRequest], platform: Platform) -> list[WithVision]:
-        extras = [Extras.parse([*(self.options.requires or ()), *request.extras]) for request in requests]
+        extras = [Extras.parse([*(self.options.requires or ()), *r.extras], r.libraries) for r in requests]
         needs_vision = any(own.needs_matching_vision for own in extras)
         run = Resolution([r.spec for r in self.requests], self.catalog, platform, needs_vision, self.known)
         specs = dict.fromkeys(request.spec for request in requests)

@@ -52,7 +52,7 @@ def builder_recipe(recipe: Recipe, source: Source) -> Recipe:
         packages = source.build_requirements
         return Recipe(python=recipe.python, packages=packages, toolchain=True, cuda_toolkit=recipe.cuda_toolkit)
     packages = (*numpy, *source.build_requirements)
-    return recipe.replace(torchvision=None, packages=packages, locked=(), toolchain=True)
+    return recipe.replace(torchvision=None, packages=packages, locked=(), toolchain=True, libraries=(), held=())
 
 
 def compiled_key(recipe: Recipe, source: Source, system: str) -> str:

@@ -18,6 +18,8 @@ def choose_vision(
     spec: Spec, torch: PinnedTorch, extras: Extras, run: Resolution, options: BuildOptions
 ) -> tuple[Package | None, str | None]:
     catalog, asked = run.catalog, extras.requirements.get("torchvision")
+    if any(library.name == "torchvision" for library in extras.libraries):
+        return None, None
     if asked and is_pinned(asked) and not extras.vision_ref:
         return _pinned(spec, torch, asked, run)
     if extras.vision_ref or (asked and torch.torch is None):

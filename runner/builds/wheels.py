@@ -143,6 +143,16 @@ def metadata_in(archive: zipfile.ZipFile) -> bytes:
     return archive.open(name).read(_LARGEST_TEXT_BYTES) if name else b""
 
 
+def member_names(path: Path) -> list[str]:
+    with _archive(path, InputError) as archive:
+        return archive.namelist()
+
+
+def member_digests(path: Path, names: Iterable[str]) -> dict[str, str]:
+    with _archive(path, InputError) as archive:
+        return {name: hashlib.sha256(archive.read(name)).hexdigest() for name in names}
+
+
 def read_member(path: Path, name: str) -> str:
     with _archive(path, BuildError) as archive, suppress(KeyError):
         return archive.open(name).read(_LARGEST_TEXT_BYTES).decode(errors="replace")
@@ -159,7 +169,7 @@ def plain_requirements(lines: Iterable[str]) -> list[Requirement]:
     for line in lines:
         with suppress(InvalidRequirement):
             found.append(Requirement(str(line).partition("#")[0].strip()))
-    return [requirement for requirement in found if not requirement.url]
+    return [requirement for requirement in found if not requirement.url and str(requirement).isprintable()]
 
 
 @contextmanager

@@ -18,7 +18,7 @@ _MAX_LOG_BYTES = 256 << 20
 _LONGEST_LINE = 1 << 16
 _SHOWN_LINES = 8
 # Before anything of its kind has been built on this machine.
-_FIRST_GUESS_SECONDS = {"install": 90, "torch": 3600, "torchvision": 600, "objects": 40, "link": 10}
+_FIRST_GUESS_SECONDS = {"install": 90, "torch": 3600, "torchvision": 600, "extension": 120, "objects": 40, "link": 10}
 _SHORT_STEP_SECONDS = 5
 
 

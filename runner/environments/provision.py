@@ -7,6 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner.builds import wheels
+from runner.builds.libraries.building import build_variables, library_builder, library_key, write_archive
+from runner.builds.libraries.needs import check_wheel
+from runner.builds.libraries.pin import stored_file
 from runner.builds.patch.changes import restore
 from runner.builds.source import builder_recipe, compiled_key, parallel_compiles
 from runner.console import notice
@@ -18,7 +21,7 @@ from runner.environments.patch.step import write_step
 from runner.environments.steps import Installable, write_steps
 from runner.errors import BuildError
 from runner.leases import hold
-from runner.model.build import Build, Package, Recipe, Source, WheelFile
+from runner.model.build import Build, Library, Package, Recipe, Source, WheelFile
 from runner.model.experiment import role_names
 from runner.model.frozen import content_key
 from runner.scratch import cache_dir, exclusive, scratch_dir
@@ -76,7 +79,15 @@ def missing_keys(recipe: Recipe | None, backend: Backend) -> list[str]:
     if recipe.is_patched:
         return [key, *missing_keys(recipe.unpatched(), backend)]
     downloads = [package.key for package in (recipe.torch, recipe.torchvision) if isinstance(package, WheelFile)]
-    return [key, *(key for key in (*downloads, *compiled_sources(recipe, backend)) if not wheels.cached_wheel(key))]
+    system = backend.builder.system_of(recipe)
+    built = [*compiled_sources(recipe, backend), *(library_key(recipe, own, system) for own in _sources(recipe))]
+    builders = [environment_key(library_builder(recipe, own), backend) for own in _sources(recipe)]
+    made = [key for key in builders if not backend.cache.has(key)]
+    return [key, *made, *(key for key in (*downloads, *built) if not wheels.cached_wheel(key))]
+
+
+def _sources(recipe: Recipe) -> list[Library]:
+    return [library for library in recipe.libraries if not library.wheel]
 
 
 def _environment(recipe: Recipe, name: str, backend: Backend, log_path: Path) -> Environment:
@@ -90,9 +101,12 @@ def _environment(recipe: Recipe, name: str, backend: Backend, log_path: Path) ->
 
 def _install(key: str, recipe: Recipe, name: str, backend: Backend, log_path: Path) -> None:
     torch, vision = (_installable(p, recipe, name, backend, log_path) for p in (recipe.torch, recipe.torchvision))
+    libraries = [_library_wheel(library, recipe, name, backend, log_path) for library in recipe.libraries]
+    for library, wheel in zip(recipe.libraries, libraries, strict=True):
+        check_wheel(library, wheels.metadata(wheel), recipe)
     backend.builder.prepare_parent(recipe)
     with scratch_dir() as steps, build_log(log_path, f"Installing {name}", "install", backend.name) as log:
-        write_steps(steps, recipe, torch, vision, backend.runtime.machine().architecture)
+        write_steps(steps, recipe, torch, vision, libraries, backend.runtime.machine().architecture)
         backend.builder.install(key, recipe, _summary(recipe), steps, log)
 
 
@@ -131,8 +145,7 @@ def compiled_wheel(source: Source, recipe: Recipe, name: str, backend: Backend, 
             archive = scratch / "source.tar"
             with Repository(source.repository).checked_out(source.commit) as tree:
                 _pack(tree, source.commit, archive)
-            jobs = parallel_compiles(backend.runtime.machine(), "cuda" if recipe.cuda_toolkit else "cpu")
-            flags = {"MAX_JOBS": str(jobs), **source.flags}
+            flags = {**_parallelism(recipe, backend), **source.flags}
             with build_log(log_path, f"Compiling {what}", source.project, backend.name) as log:
                 if backend.builder.compile(builder, archive, flags, output, log):
                     raise log.failure(f"Compiling {what}")
@@ -140,6 +153,30 @@ def compiled_wheel(source: Source, recipe: Recipe, name: str, backend: Backend, 
         if len(made) != 1:
             raise BuildError(f"Compiling {what} gave no {source.project} wheel.", f"The log: {log_path}")
         return wheels.keep(made[0], key)
+
+
+def _library_wheel(library: Library, recipe: Recipe, name: str, backend: Backend, log_path: Path) -> Path:
+    if library.wheel:
+        return stored_file(library)
+    hold(key := library_key(recipe, library, backend.builder.system_of(recipe)))
+    title, kind = f"Building {library.label}", "extension" if library.is_native else "library"
+    with exclusive(key, f"the wheel of {library.label}"), scratch_dir() as scratch:
+        if wheel := wheels.cached_wheel(key):
+            return wheel
+        write_archive(library, archive := scratch / "source.tar")
+        builder = _environment(library_builder(recipe, library), f"the builder for {name}", backend, log_path)
+        (output := scratch / "output").mkdir()
+        flags = {**_parallelism(recipe, backend), **build_variables(library)}
+        with build_log(log_path, title, kind, backend.name) as log:
+            if backend.builder.compile(builder, archive, flags, output, log):
+                raise log.failure(title)
+        if len(made := list(output.glob("*.whl"))) != 1:
+            raise BuildError(f"{title} gave {len(made)} wheels, not one.", f"The log: {log_path}")
+        return wheels.keep(made[0], key)
+
+
+def _parallelism(recipe: Recipe, backend: Backend) -> dict[str, str]:
+    return {"MAX_JOBS": str(parallel_compiles(backend.runtime.machine(), "cuda" if recipe.cuda_toolkit else "cpu"))}
 
 
 def _pack(tree: Path, commit: str, archive: Path) -> None:
@@ -166,6 +203,7 @@ def _summary(recipe: Recipe) -> str:
         return package if isinstance(package, str) else "==".join(package.filename.split("-")[:2])
 
     parts = [short(package) for package in (recipe.torch or "builder", recipe.torchvision) if package]
+    parts += [library.label for library in recipe.libraries] + ["builder"] * recipe.builds_libraries
     if recipe.overlay:
         parts.append(f"overlay {recipe.overlay.commit[:10]}")
     if recipe.recompiled:

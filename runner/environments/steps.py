@@ -2,9 +2,13 @@
 
 import json
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from runner.builds import wheels
+from runner.builds.libraries.needs import needs_of, project_of_wheel
+from runner.builds.lock import overrides
 from runner.model.build import Recipe, Source
 from runner.scratch import link_or_copy
 from runner.settings import asset_dir
@@ -15,7 +19,10 @@ STEPS = ("shared", "packages")
 Installable = str | Path | None
 
 
-def write_steps(folder: Path, recipe: Recipe, torch: Installable, vision: Installable, architecture: str) -> None:
+def write_steps(
+    folder: Path, recipe: Recipe, torch: Installable, vision: Installable, libraries: Sequence[Path], architecture: str
+) -> None:
+    """`libraries` has the wheel of each of the recipe's."""
     for step in ("tools", *STEPS):
         (folder / step).mkdir()
     shutil.copy(asset_dir("docker") / "install.py", folder / "tools")
@@ -24,11 +31,23 @@ def write_steps(folder: Path, recipe: Recipe, torch: Installable, vision: Instal
     plain = [package for package in dict.fromkeys((*recipe.packages, *recipe.locked)) if package not in simd]
     # A builder's requirements are named by a stranger's commit, and a source package runs code.
     installs: list[dict[str, Any]] = [{"packages": plain, "wheels_only": recipe.torch is None}]
+    projects = [project_of_wheel(wheels.metadata(wheel)) for wheel in libraries]
+    if libraries or recipe.builds_libraries:
+        (folder / "packages/overrides.txt").write_text(overrides(project.name for project in projects))
+        installs[0] |= {"env": {"UV_OVERRIDE": "overrides.txt"}, "wheels_only": recipe.builds_libraries}
+    for library, project in zip(recipe.libraries, projects, strict=True):
+        # Only its wheel tells all that it needs. What is installed by now stays wherever it fits.
+        if needs := needs_of(project, library.extras):
+            installs.append({**installs[0], "packages": [*needs, *recipe.held], "wheels_only": library.kind == "git"})
     if vision:
         installs.append({"packages": [_staged(vision, folder / "packages")], "dependencies": False})
     if simd:
         flags = {"CFLAGS": "-mavx2 -O3"} if architecture == "x86_64" else {}
         installs.append({"packages": simd, "replaces": "pillow", "env": flags})
+    # Last, so that nothing replaces them, and past uv's cache, which knows nothing of an edit.
+    for wheel, project in zip(libraries, projects, strict=True):
+        staged = _staged(wheel, folder / "packages")
+        installs.append({"packages": [staged], "dependencies": False, "replaces": project.name})
     shared: dict[str, Any] = {"python": recipe.python}
     packages: dict[str, Any] = {"installs": installs}
     if torch and not isinstance(recipe.torch, Source):

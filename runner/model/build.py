@@ -67,6 +67,49 @@ class Change(Frozen):
 
 # A string is a requirement such as `torch==2.1.0`.
 Package = str | WheelFile | Source
+LibraryKind = Literal["folder", "wheel", "git"]
+# Stands for the folders above a library, which are nobody else's business.
+ELSEWHERE = "PATH/TO"
+
+
+class Library(Frozen):
+    """A package that was given by its place, and does not come from the index."""
+
+    name: str
+    kind: LibraryKind
+    # A URL without credentials, or a path from the folder in which the run was started.
+    place: str
+    subdirectory: str = ""
+    # OWNER/NAME, where its repository is on GitHub.
+    github: str | None = None
+    commit: str = ""
+    is_edited: bool = False
+    # The cache's key of its source or its wheel, and a hash of only those files that are code.
+    content: str
+    code: str
+    wheel: WheelFile | None = None
+    # These three are empty where only the build can tell.
+    version: str = ""
+    python: str = ""
+    requirements: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    is_native: bool = False
+    build_requirements: tuple[str, ...] = ()
+    flags: dict[str, str] = {}
+    # For a project that takes its version from git: that of the nearest tag.
+    tagged_version: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}@{self.commit[:7] or self.version or self.content[:7]}{'+edits' * self.is_edited}"
+
+    @property
+    def public_place(self) -> str:
+        is_local = self.place.startswith("file://")
+        return f"file:///{ELSEWHERE}/{self.place.rpartition('/')[2]}" if is_local else self.place
+
+    def without_location(self) -> "Library":
+        return self.replace(kind="wheel" if self.wheel else "folder", place="", subdirectory="", github=None)
 
 
 class Recipe(Frozen):
@@ -85,10 +128,16 @@ class Recipe(Frozen):
     toolchain: bool = False
     # The CUDA toolkit's version, where something is compiled for CUDA.
     cuda_toolkit: str = ""
+    libraries: tuple[Library, ...] = ()
+    # The requirements that those of the libraries may not overrule.
+    held: tuple[str, ...] = ()
+    # Whether its packages are what a library asks for to be built.
+    builds_libraries: bool = False
 
     def without_locations(self) -> "Recipe":
         """A commit is the same wherever its repository lies, so keys leave the place out."""
-        return self.replace(**{name: part.replace(repository="") for name, part in self.from_repositories.items()})
+        parts = {name: part.replace(repository="") for name, part in self.from_repositories.items()}
+        return self.replace(**parts, libraries=[library.without_location() for library in self.libraries])
 
     @property
     def from_repositories(self) -> dict[str, Source | Overlay | Recompiled]:
@@ -146,6 +195,10 @@ class PinnedTorch(Frozen):
     def recompiled(self) -> Recompiled | None:
         return self.recipe.recompiled if self.recipe else None
 
+    @property
+    def libraries(self) -> tuple[Library, ...]:
+        return self.recipe.libraries if self.recipe else ()
+
 
 class Build(PinnedTorch):
     """One side of a run."""
@@ -154,6 +207,7 @@ class Build(PinnedTorch):
     spec: str
     backend: str
     env: dict[str, str] = {}
+    # What `--with` gave, but for the libraries, which are in the recipe.
     extras: tuple[str, ...] = ()
     torchvision: str | None = None
     # Whether it may run on the host without the user's saying so.

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from runner.analysis.comparison import REPORT_FORMAT, UNPUBLISHED_FIELDS, BuildSummary, Comparison, Row, Time
@@ -22,6 +23,8 @@ def json_fields(item: Row | Time | BuildSummary, metrics: Sequence[Metric] = ())
         elif name == "metrics" and isinstance(item, Row):
             for own in (metric.name for metric in metrics):
                 fields[f"base_{own}"], fields[f"head_{own}"] = item.metrics.get(own, (None, None))
+        elif name == "libraries" and isinstance(item, BuildSummary):
+            fields[name] = list(map(asdict, item.libraries))
         elif name not in UNPUBLISHED_FIELDS:
             fields[name] = strict_json(getattr(item, name)) if name == "case" else getattr(item, name)
     return fields

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from runner.analysis import patches
-from runner.analysis.comparison import BuildSummary, Comparison, Row, Time, by_pairing, change_size
+from runner.analysis.comparison import BuildSummary, Comparison, LibrarySummary, Row, Time, by_pairing, change_size
 from runner.analysis.verdict import CHANGED
 from runner.environments.backends import BACKENDS
 from runner.report import findings
@@ -60,6 +60,11 @@ def _verdict(row: Row) -> str:
     return _SIGNS.get(row.shown_verdict, str(row.shown_verdict)) + "".join(f", **{f}**" for f in findings.flaws(row))
 
 
+def _library(library: LibrarySummary) -> str:
+    name = code(f"{library.name} {library.version or ''}")
+    return f"- {f'[{name}]({library.commit_url})' if library.commit_url else name} from {prose(library.origin)}"
+
+
 def _folded(summary: str, *parts: str) -> str:
     return "\n\n".join([f"<details><summary>{summary}</summary>", *parts, "</details>"])
 
@@ -85,7 +90,10 @@ class _Page:
 
     def _build(self, name: str) -> str:
         build = next(build for build in self._comparison.builds if build.name == name)
-        return f"[{self._short(name)}]({build.commit_url})" if build.commit_url else self._short(name)
+        # A build that is named after a library leads to that library's commit.
+        named = (library.commit_url for library in build.libraries if name.startswith(f"{library.name}@"))
+        url = next(named, build.commit_url)
+        return f"[{self._short(name)}]({url})" if url else self._short(name)
 
     def _short(self, name: str) -> str:
         return code(self._shown(name), 80)
@@ -238,4 +246,9 @@ class _Page:
         ]
         place = f", {BACKENDS[build.backend].place}" if build.backend in BACKENDS else ""
         line = f"**{self._build(build.name)}**: {prose(build.origin)}{place}. {code(', '.join(facts), 600)}"
-        return [line, *([code_block(anonymous(build.config), 4000)] if build.config else [])]
+        libraries = "\n".join(map(_library, build.libraries))
+        return [
+            line,
+            *filter(None, [libraries]),
+            *([code_block(anonymous(build.config), 4000)] if build.config else []),
+        ]

@@ -11,7 +11,9 @@ _INDENT = " " * 6
 def render(comparison: Comparison) -> str:
     lines = ["Description:"]
     for build in comparison.builds:
-        lines += [f"- {build.name}", f"Torch version: {build.torch_version}", f"Torch config: {build.config}", ""]
+        lines += [f"- {build.name}", f"Torch version: {build.torch_version}"]
+        lines += [one_line(f"Library: {own.name} {own.version or ''} from {own.origin}") for own in build.libraries]
+        lines += [f"Torch config: {build.config}", ""]
     for matrix in dict.fromkeys(time.matrix for time in comparison.times):
         rows = [row for row in (*comparison.rows, *comparison.variant_rows) if row.matrix == matrix]
         lines += _table(comparison, matrix, [time for time in comparison.times if time.matrix == matrix], rows)

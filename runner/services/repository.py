@@ -1,4 +1,4 @@
-"""A cached clone of torch or torchvision. A user's own checkout is only ever read."""
+"""A cached clone of torch, torchvision or a library. A user's own checkout is only ever read."""
 
 import contextlib
 import os
@@ -37,8 +37,14 @@ def configured_repository(project: str, checkout: str = "") -> "Repository":
     return Repository(location)
 
 
+def github_project(remote: str) -> str | None:
+    match = re.search(r"github\.com[:/]([\w.-]+/[\w.-]+?)(\.git)?/?$", remote)
+    return match[1] if match else None
+
+
 class Repository:
     def __init__(self, location: str) -> None:
+        self._as_given = location
         self.location = without_credentials(location) if location.startswith("http") else location
         self._checkout = Path(location) if location.startswith("/") else None
         self._name = f"{slug(Path(self.location).stem, 20)}-{content_key(self.location)[:10]}"
@@ -53,8 +59,7 @@ class Repository:
 
     @cached_property
     def github(self) -> str | None:
-        match = re.search(r"github\.com[:/]([\w.-]+/[\w.-]+?)(\.git)?/?$", self.remote)
-        return match[1] if match else None
+        return github_project(self.remote)
 
     def git(self, *arguments: str) -> str:
         return git(self._clone, *arguments, config=self._config)
@@ -165,7 +170,7 @@ class Repository:
     @cached_property
     def _config(self) -> dict[str, str]:
         config = {"remote.upstream.url": self.remote, "gc.auto": "0"}
-        if (authenticated := network.with_credentials(self.location)) != self.location:
+        if (authenticated := network.with_credentials(self._as_given)) != self.location:
             config[f"url.{authenticated}.insteadOf"] = self.location
         if self.remote.startswith(("/", "file://")):
             # Only here: a stranger's PR must not pull this machine's repositories in as submodules.

@@ -57,4 +57,5 @@ def _pins_of(build: Build) -> dict[str, Any]:
         "reason": build.reason,
         "packages": list(recipe.packages) if recipe else [],
         "locked": list(recipe.locked) if recipe else [],
+        "libraries": [library.label for library in build.libraries],
     }

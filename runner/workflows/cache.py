@@ -75,6 +75,8 @@ def _folders() -> Iterator[tuple[CacheEntry, Path]]:
 
     for wheel in cache_dir("wheels").glob("*/*.whl"):
         yield entry(wheel.parent, "wheel", wheel.name)
+    for snapshot in cache_dir("libraries").glob("*/*.tar"):
+        yield entry(snapshot.parent, "source", f"the source of {snapshot.stem}")
     for clone in cache_dir("repositories").glob("*/.git"):
         yield entry(clone.parent, "repository", "a git clone")
     for compiler in cache_dir("compilers").iterdir():

@@ -38,7 +38,8 @@ def builds_without_a_backend(request: RunRequest) -> list[Build]:
 def write_pins(request: RunRequest) -> str:
     request.check()
     requires, builds = request.build_options.requires or (), tuple(builds_without_a_backend(request))
-    return Pins(device=request.device, requires=requires, builds=builds).model_dump_json(indent=1)
+    pins = Pins(device=request.device, requires=requires, builds=builds)
+    return (pins if any(build.libraries for build in builds) else pins.replace(format=2)).model_dump_json(indent=1)
 
 
 def preview(request: RunRequest) -> str:

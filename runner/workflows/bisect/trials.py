@@ -130,7 +130,7 @@ class Trials:
 
     def _new_step(self, path: Path, base: str, head: str, longer_budget: float | None) -> RunFolder:
         state, first = self.state, self.state.template.builds[0]
-        sides = [BuildRequest(parse_spec(spec), env=first.env, extras=first.extras) for spec in (base, head)]
+        sides = [BuildRequest(parse_spec(spec), "", first.env, first.extras, first.libraries) for spec in (base, head)]
         how = for_bisecting(BuildOptions(state.requires, state.python, state.from_source, state.template.build_env))
         try:
             builds = resolve(sides, self._catalog, how, self._backend.target)
