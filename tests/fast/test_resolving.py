@@ -257,7 +257,7 @@ def test_pillow_simd_takes_pillows_place_and_torchvision_can_be_a_commit(upstrea
     base, head = pinned_pair("2.8.0", "2.8.0", "--base-with=pillow-simd", f"--head-with=torchvision@{commit[:8]}")
     assert [name for name in base["recipe"]["packages"] if "pillow" in name] == ["pillow-simd"]
     assert (head["recipe"]["torchvision"]["commit"], head["recipe"]["toolchain"]) == (commit, True)
-    assert (base["name"], head["name"]) == ("2.8.0 (base)", "2.8.0 (head)")
+    assert (base["name"], head["name"]) == ("2.8.0", f"torchvision@{head['torchvision'][:7]}")
 
 
 def test_cuda_builds_take_the_chosen_versions_index_and_toolkit(upstream, monkeypatch):
