@@ -38,7 +38,9 @@ def repeat_command(experiment: Experiment) -> str:
     words += option_words("--backend", {build.backend for build in builds if build.recipe} - {CONTAINERS})
     if "threads" in changed:
         changed["threads"] = ",".join(map(str, changed["threads"]))
-    return shlex.join([*words, *(w for name, flag in _FLAGS.items() for w in option_words(flag, changed.get(name)))])
+    words += [word for name, flag in _FLAGS.items() for word in option_words(flag, changed.get(name))]
+    passed_on = next((matrix.program.arguments for matrix in experiment.matrices if matrix.program), ())
+    return shlex.join([*words, *["--"] * bool(passed_on), *passed_on])
 
 
 def option_words(flag: str, value: object) -> list[str]:

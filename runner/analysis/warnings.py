@@ -44,7 +44,8 @@ def warnings_for(
     for head, facts in zip(builds[1:], all_facts[1:], strict=True):
         if facts and (first := all_facts[0]):
             differences = differing(_conditions(builds[0], first, device), _conditions(head, facts, device))
-            others = [text for text in _packages_differing(first, facts) if text.split()[0] not in facts.packages]
+            named = {*facts.packages, *(library.name for build in (builds[0], head) for library in build.libraries)}
+            others = [text for text in _packages_differing(first, facts) if text.split()[0] not in named]
             if text := ", ".join(filter(None, [*differences, listing(others, 5)])):
                 warnings.append(f"{builds[0].name} and {head.name} also differ in: {text}.")
             warnings += _differing_files(builds[0], first, head, facts)

@@ -121,13 +121,18 @@ two_sides = stacked(
     repeated("--head-name", "head_names", metavar="TEXT", help="What reports call each head."),
     repeated("--base-env", type=ASSIGNMENT, help="An environment variable for the base."),
     repeated("--head-env", type=ASSIGNMENT, help="An environment variable for the heads."),
-    repeated("--base-with", metavar="PACKAGE", help="A package for the base."),
-    repeated("--head-with", metavar="PACKAGE", help="A package for the heads."),
+    repeated("--base-with", metavar="PACKAGE", help="As --with, for the base."),
+    repeated("--head-with", metavar="PACKAGE", help="As --with, for the heads."),
 )
 one_side = click.option("--build", metavar="SPEC", help="The one build, such as stable or python:PATH.")
 device = _setting("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where the cases run.")
 building = stacked(
-    repeated("--with", "extras", metavar="PACKAGE", help="A package for all builds: a requirement or torchvision@SHA."),
+    repeated(
+        "--with",
+        "extras",
+        metavar="PACKAGE",
+        help="For all builds: a requirement, folder, wheel, git URL or torchvision@SHA.",
+    ),
     device,
     _setting("--cuda", type=CUDA, help="The CUDA version of the wheels or the compile."),
     _setting("--backend", type=click.Choice(["auto", *BACKENDS]), default="auto", help="Containers, or the host."),

@@ -13,8 +13,6 @@ from runner.model.experiment import Machine
 from runner.settings import setting
 
 CHANNEL, LOG = 1, 2
-# The name under which `runner/worker` is copied in, where the host's package may not exist.
-WORKER_PACKAGE = "torch_ab_worker"
 
 
 @dataclass(frozen=True)

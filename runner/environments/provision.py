@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner.builds import wheels
-from runner.builds.libraries.building import build_variables, library_builder, library_key, write_archive
+from runner.builds.libraries.building import build_kind, build_variables, library_builder, library_key, write_archive
 from runner.builds.libraries.needs import check_wheel
 from runner.builds.libraries.pin import stored_file
 from runner.builds.patch.changes import restore
@@ -159,7 +159,7 @@ def _library_wheel(library: Library, recipe: Recipe, name: str, backend: Backend
     if library.wheel:
         return stored_file(library)
     hold(key := library_key(recipe, library, backend.builder.system_of(recipe)))
-    title, kind = f"Building {library.label}", "extension" if library.is_native else "library"
+    title, kind = f"Building {library.label}", build_kind(library)
     with exclusive(key, f"the wheel of {library.label}"), scratch_dir() as scratch:
         if wheel := wheels.cached_wheel(key):
             return wheel

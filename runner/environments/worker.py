@@ -8,21 +8,16 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from runner import worker as worker_package
-from runner.environments.base import CHANNEL, WORKER_PACKAGE, Process, Sandbox
+from runner.environments.base import CHANNEL, Process, Sandbox
 from runner.environments.replies import Envelope
 from runner.text import duration, one_line
+from runner.worker.packing import WORKER_PACKAGE
 from runner.worker.requests import Request
 from runner.worker.wire import HEADER, MAX_MESSAGE_BYTES, announced_size, frame
 
 Reply = TypeVar("Reply", bound=BaseModel)
 _MAX_LOG_BYTES = 4 << 20
 _TAIL_BYTES = 2000
-
-
-def worker_files() -> dict[str, bytes]:
-    root = Path(worker_package.__file__).parent
-    return {f"{WORKER_PACKAGE}/{path.relative_to(root)}": path.read_bytes() for path in root.rglob("*.py")}
 
 
 class WorkerFailure(Exception):

@@ -15,7 +15,7 @@ from runner.environments.base import Environment, Sandbox
 from runner.environments.choice import timing_runtime
 from runner.environments.replies import Done
 from runner.environments.verify import expected_hashes, verify, verify_one_compiler
-from runner.environments.worker import Worker, WorkerFailure, WorkerLog, worker_files
+from runner.environments.worker import Worker, WorkerFailure, WorkerLog
 from runner.errors import BuildError, EngineError, InputError
 from runner.measure.cpus import Reservation, reserve
 from runner.model.experiment import STEADY_ALLOCATOR, Experiment
@@ -23,6 +23,7 @@ from runner.model.facts import BuildFacts
 from runner.model.matrix import Case
 from runner.model.records import BuildRecord
 from runner.worker import requests
+from runner.worker.packing import worker_files
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _SECONDS_TO_START = 600

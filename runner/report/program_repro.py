@@ -6,9 +6,8 @@ import pprint
 import textwrap
 import zlib
 
-from runner.environments.base import WORKER_PACKAGE
-from runner.environments.worker import worker_files
 from runner.model.matrix import Case
+from runner.worker.packing import WORKER_PACKAGE, worker_files
 
 _REPLAY = '''
 # What follows is the part of torch-ab-runner that stops a program at a timing, packed.

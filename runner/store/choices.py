@@ -14,9 +14,13 @@ from runner.model.values import canonical
 FORMAT, NEWEST_FORMAT = 3, 4
 
 
+def needs_newest_format(experiment: Experiment) -> bool:
+    has_libraries = any(build.libraries for build in experiment.builds)
+    return has_libraries or any(m.program or any(case.prelude for case in m.cases) for m in experiment.matrices)
+
+
 def dump_experiment(experiment: Experiment) -> dict[str, Any]:
-    has_libraries = any(getattr(build.recipe, "libraries", ()) for build in experiment.builds)
-    if has_libraries or any(m.program or any(case.prelude for case in m.cases) for m in experiment.matrices):
+    if needs_newest_format(experiment):
         experiment = experiment.model_copy(update={"format": NEWEST_FORMAT})
     if not any(map(has_long_values, experiment.matrices)):
         return experiment.model_dump()

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from runner.analysis.description import route_in_words
 from runner.analysis.warnings import WHEEL_AGAINST_SOURCE, pairs_a_wheel_with_source
 from runner.builds import wheels
+from runner.builds.libraries.building import build_kind, library_key
 from runner.builds.source import parallel_compiles
 from runner.cases.program.script import timed_lines
 from runner.console import notice
@@ -18,7 +19,7 @@ from runner.environments.patch.library import PatchLibrary
 from runner.environments.provision import compiled_sources, environment_key, restore_change
 from runner.errors import listing
 from runner.measure.budget import expected_measuring_seconds
-from runner.model.build import Build, Recipe, Source
+from runner.model.build import Build, Library, Recipe, Source
 from runner.model.experiment import Experiment
 from runner.model.matrix import Matrix
 from runner.text import count, duration, one_line
@@ -88,6 +89,7 @@ def _build_seconds(builds: Sequence[Build], backend: Backend | None) -> list[flo
             if not is_ready(recipe.unpatched()):
                 time += expected_seconds("install", name)
                 time += sum(expected_seconds(source.project, name) for source in _to_compile(recipe, backend))
+                time += sum(expected_seconds(build_kind(library), name) for library in _to_build(recipe, backend))
             if recipe.is_patched:
                 time += expected_seconds("overlay", name) + _patch_seconds(build, recipe, backend)
             installed += [recipe, recipe.unpatched()]
@@ -99,6 +101,14 @@ def _to_compile(recipe: Recipe, backend: Backend | None) -> list[Source]:
     if backend is None:
         return [package for package in (recipe.torch, recipe.torchvision) if isinstance(package, Source)]
     return [source for key, source in compiled_sources(recipe, backend).items() if not wheels.cached_wheel(key)]
+
+
+def _to_build(recipe: Recipe, backend: Backend | None) -> list[Library]:
+    sources = [library for library in recipe.libraries if not library.wheel]
+    if backend is None:
+        return sources
+    system = backend.builder.system_of(recipe)
+    return [library for library in sources if not wheels.cached_wheel(library_key(recipe, library, system))]
 
 
 def _patch_seconds(build: Build, recipe: Recipe, backend: Backend | None) -> float:

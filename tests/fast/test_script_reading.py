@@ -19,7 +19,9 @@ def outline(code):
 
 
 def matrix_of(path, *arguments, provided=()):
-    (matrix,) = load_matrices({"script": [str(path)]}, Options(), Surroundings(Options(), arguments, frozenset(provided)))
+    (matrix,) = load_matrices(
+        {"script": [str(path)]}, Options(), Surroundings(Options(), arguments, frozenset(provided))
+    )
     return matrix
 
 
@@ -50,7 +52,10 @@ def timed(name):
 @pytest.mark.parametrize(
     ("code", "timed"),
     [
-        ("a = time.time()\nf()\nb = time.time()\nsetup()\nc = time.time()\ng()\nprint(b - a, time.time() - c)", "f() g()"),
+        (
+            "a = time.time()\nf()\nb = time.time()\nsetup()\nc = time.time()\ng()\nprint(b - a, time.time() - c)",
+            "f() g()",
+        ),
         ("a = time.time()\nf()\nb = time.time()\ng()\nc = time.time()\nprint(b - a, c - b, c - a)", "f() g()"),
         ("from time import monotonic_ns as clock\na = clock()\nx @ y\nprint((clock() - a) / 1e9)", "x @ y"),
         ("import time as tm\nclock = tm.process_time\na = clock()\nf()\nprint(clock() - a)", "f()"),
@@ -60,14 +65,20 @@ def timed(name):
         ("with torch.no_grad():\n    a = time.time()\n    f()\nprint(time.time() - a)", "f()"),
         ("a = time.time()\nouts = [f() for _ in range(9)]\nprint(time.time() - a)", "f()"),
         ("a = time.time()\nouts = []\nfor i in range(9):\n    outs.append(f())\nprint(time.time() - a)", "f()"),
-        ("a = time.time()\nfor i in range(9):\n    f()\n    if i % 3:\n        print(i)\nprint(time.time() - a)", "f()"),
+        (
+            "a = time.time()\nfor i in range(9):\n    f()\n    if i % 3:\n        print(i)\nprint(time.time() - a)",
+            "f()",
+        ),
         ("a = time.time()\nfor i in range(9):\n    f(i)\nprint(time.time() - a)", "for i in range(9):\n    f(i)"),
         ("a = time.time()\nfor _ in range(9):\n    y = f()\ny.sum().item()\nprint(time.time() - a)", None),
         ("n = 0\na = time.time()\nwhile time.time() - a < 5:\n    f()\n    n += 1", "f()"),
         ("end = time.time() + 5\nwhile time.time() < end:\n    f()", "f()"),
         ("a = time.time()\nwhile True:\n    f()\n    if time.time() - a > 5:\n        break", "f()"),
         ("for i in range(99):\n    if i == 9:\n        a = time.time()\n    f()\nprint(time.time() - a)", "f()"),
-        ("def g():\n    a = time.time()\n    try:\n        return f()\n    finally:\n        print(time.time() - a)", "f()"),
+        (
+            "def g():\n    a = time.time()\n    try:\n        return f()\n    finally:\n        print(time.time() - a)",
+            "f()",
+        ),
         ("a.record()\nf()\nb.record()\ntorch.cuda.synchronize()\nprint(a.elapsed_time(b))", "f()"),
         ("for i in range(9):\n    a[i].record()\n    f()\n    b[i].record()\nprint(a[0].elapsed_time(b[0]))", "f()"),
         ("a = time.time()\nwhile time.time() - a < 0.01:\n    pass", ""),
@@ -113,14 +124,18 @@ def test_a_loop_that_makes_the_next_case_is_no_repeat():
 
 @pytest.mark.parametrize(("wait", "is_warned"), [("pass", True), ("torch.cuda.synchronize()", False)])
 def test_a_clock_that_does_not_wait_for_the_gpu(tmp_path, wait, is_warned):
-    code = f"import time, torch\nx = torch.ones(9, device='cuda')\na = time.time()\nx @ x\n{wait}\nprint(time.time() - a)"
+    code = (
+        f"import time, torch\nx = torch.ones(9, device='cuda')\na = time.time()\nx @ x\n{wait}\nprint(time.time() - a)"
+    )
     result = runner_here("matrix", write(tmp_path / "b.py", code))
     assert ("without synchronising the GPU (b.py:6)" in result.err) == is_warned
 
 
 def test_checking_runs_none_of_it(tmp_path, upstream):
     script = write(tmp_path / "b.py", "import timeit\nopen('ran', 'w')\ntimeit.timeit('1 + 1')")
-    assert json.loads(runner_here("matrix", script, "--json").out) == [{"line": "b.py:3", "code": "timeit.timeit('1 + 1')"}]
+    assert json.loads(runner_here("matrix", script, "--json").out) == [
+        {"line": "b.py:3", "code": "timeit.timeit('1 + 1')"}
+    ]
     sides = "--base=python:/bin/true", "--head=python:/bin/true"
     assert "b.py:3" in runner_here("ab", *sides, "--matrix", script, "--dry-run", "--", "-n", "1").out
     assert not list(tmp_path.rglob("ran"))
@@ -137,7 +152,12 @@ def test_its_modules_data_and_packages_come_along(tmp_path):
     json.load(open("shapes.json"))
     """
     script = write(tmp_path / "project/b.py", textwrap.dedent(code))
-    others = {"tools/sizes.py": "from . import more", "tools/more.py": "import tqdm", "shapes.json": "[]", "unused.py": ""}
+    others = {
+        "tools/sizes.py": "from . import more",
+        "tools/more.py": "import tqdm",
+        "shapes.json": "[]",
+        "unused.py": "",
+    }
     for name, text in {**others, "torch/__init__.py": "", "mylib/__init__.py": ""}.items():
         write(script.parent / name, text)
     matrix = matrix_of(script, provided=["mylib"])

@@ -57,7 +57,16 @@ def test_the_code_gets_them_also_from_the_stored_run(tmp_path, miniature):
         "setup: assert (shape, kind, text) == ((3, 4), torch.Tensor, 'torch.Tensor')"
     )
     build = f"--build=python:{sys.executable}", f"--env=PYTHONPATH={miniature['PYTHONPATH']}"
-    runner("run", *build, "--matrix", write(tmp_path / "m.yaml", text), "--set=shape=3x4", "--budget=0.00001", "--out=run", code=6)
+    runner(
+        "run",
+        *build,
+        "--matrix",
+        write(tmp_path / "m.yaml", text),
+        "--set=shape=3x4",
+        "--budget=0.00001",
+        "--out=run",
+        code=6,
+    )
     runner("resume", "run", "--budget=1")
     assert report_of("run")["times"][0]["error"] is None
     assert "shape = (3, 4)\nkind = torch.Tensor\n" in runner_here("repro", "run").out

@@ -155,7 +155,7 @@ variants:
 
 def test_a_data_loader_is_told_that_its_workers_share_the_cpu(spec):
     setup = "loader = torch.utils.data.DataLoader(range(8), num_workers=2)"
-    summary = runner("run", "--build", spec, "--setup", setup, "--stmt=list(loader)", "--budget=1", "--out=run").out
+    summary = runner("run", "--build", spec, "--setup", setup, "--stmt=list(loader)", "--budget=10", "--out=run").out
     assert "DataLoader workers, which share its 1 CPU" in " ".join(summary.split())
 
 

@@ -23,7 +23,8 @@ benchmark.Compare([m for file in files for m in file["test_results"]]).print()
 """
 WRITE_PICKLE = """
 import pickle, torch, torch.utils.benchmark as benchmark
-timer = benchmark.Timer("1", label="Resize", sub_label="row", description="new", num_threads=1)
+row = "3 torch.uint8 channels_last bilinear (520, 520) -> (32, 32) aa=True"
+timer = benchmark.Timer("1", label="Resize", sub_label=row, description="new", num_threads=1)
 results = [benchmark.Measurement(10, [1.0, 2.0, 6.0], timer._task_spec)]
 results[0].median
 content = {"torch_version": torch.__version__, "torch_config": "", "num_threads": 1, "test_results": results}
@@ -64,7 +65,7 @@ def test_pickles_go_to_stock_torch_and_come_from_it(run, version):
     subprocess.run([python, "-c", WRITE_PICKLE], check=True)
     columns = ("--col1=new", "--col2", f"torch ({report_of(run)['builds'][0]['torch_version']}) 2.0.1")
     rows = json.loads(runner_here("report", "new.pkl", run / "base.pkl", *columns, "--format=json").out)["rows"]
-    assert rows[0]["head_seconds"] == pytest.approx(0.2)
+    assert [row["head_seconds"] for row in rows if row["speedup"]] == [pytest.approx(0.2)]
 
 
 def test_a_repro_script_runs_in_the_build_by_itself(run, torch_python):
@@ -85,7 +86,7 @@ def test_it_works_when_installed_outside_the_checkout(source, spec, tmp_path):
     subprocess.run([*uv, "venv", "--python", sys.executable, "venv"], check=True)
     subprocess.run([*uv, "pip", "install", "--python=venv", package], check=True)
     builds = ("--base=2.1.0", "--head=2.1.0", "--backend=local")
-    subprocess.run(["venv/bin/runner", "ab", *builds, *CASES, "--budget=8", "--out=run"], check=True)
+    subprocess.run(["venv/bin/runner", "ab", *builds, *CASES, "--budget=20", "--out=run"], check=True)
     assert len(report_of("run")["rows"]) == 6
     assert list(tmp_path.glob("venv/lib/*/site-packages/runner/_assets/docker/Dockerfile"))
     assert not list(tmp_path.glob("venv/lib/*/site-packages/docker/Dockerfile"))

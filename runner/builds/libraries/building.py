@@ -35,6 +35,11 @@ def library_key(recipe: Recipe, library: Library, system: str) -> str:
     return content_key(library.content, library.commit, build_variables(library), builder, system)
 
 
+def build_kind(library: Library) -> str:
+    """Builds of one kind take about equally long."""
+    return "extension" if library.is_native else "library"
+
+
 def build_variables(library: Library) -> dict[str, str]:
     """The history stays behind, so a version that comes from git is handed over."""
     version = library.tagged_version + (f"+g{library.commit[:7]}" if library.commit else "")

@@ -41,7 +41,11 @@ def with_rows(matrix: Matrix, listings: Sequence[Listing], options: Options) -> 
     wanted = _wanted(seen, effects, listings, program.kind, notes)
     if not wanted:
         raise _nothing_timed(matrix, listings, [*program.notes, *notes])
-    repeated, ids, cases = {key for own in listings for key in own.ending.repeated}, CaseIds(matrix.name), dict[tuple[str, int], ListedCase]()
+    repeated, ids, cases = (
+        {key for own in listings for key in own.ending.repeated},
+        CaseIds(matrix.name),
+        dict[tuple[str, int], ListedCase](),
+    )
     for row in named_rows(wanted, program.kind):
         key = row.sighting.key
         is_once = any(s.once == "only" or (s.once and key not in repeated) for s in seen[key])

@@ -36,7 +36,7 @@ class Timers:
         self.now = 0.0
         self._patch_timeit()
         # These take long to import, so only for a script that can come to them.
-        if re.search(r"\b(benchmark|Timer)", source):
+        if "benchmark" in source:
             self._patch_torch()
         if "do_bench" in source and "triton" in source:
             self._patch_triton()

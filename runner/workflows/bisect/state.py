@@ -4,9 +4,10 @@ from pathlib import Path
 
 from runner.model.experiment import Experiment
 from runner.model.frozen import Frozen
+from runner.store.choices import needs_newest_format
 from runner.store.folder import BISECTION
 from runner.store.migration import upgrade_experiment
-from runner.store.versioned import read_versioned
+from runner.store.versioned import dump_versioned, read_versioned
 from runner.workflows.bisect.search import Finding
 
 
@@ -19,7 +20,8 @@ class Step(Frozen):
 
 
 class Bisection(Frozen):
-    format: int = 2
+    # 3 only where the template has what an earlier release would leave out without a word.
+    format: int = 3
     good: str
     bad: str
     # The matrix and options of every step. Its builds are the two ends as first pinned.
@@ -37,6 +39,10 @@ class Bisection(Frozen):
     candidates: dict[str, tuple[str, ...]] = {}
     # Builds that were not in the cache before, and are removed once the search has passed them.
     made: dict[str, tuple[str, ...]] = {}
+
+
+def dump_bisection(state: Bisection) -> bytes:
+    return dump_versioned(state if needs_newest_format(state.template) else state.replace(format=2))
 
 
 def read_bisection(folder: Path) -> Bisection:

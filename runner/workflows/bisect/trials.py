@@ -23,9 +23,8 @@ from runner.model.build import Build
 from runner.report import findings
 from runner.scratch import write_atomically
 from runner.store.folder import BISECTION, EXPERIMENT, RunFolder
-from runner.store.versioned import dump_versioned
 from runner.text import one_line, slug
-from runner.workflows.bisect.state import Bisection
+from runner.workflows.bisect.state import Bisection, dump_bisection
 from runner.workflows.cache import remove_builds
 from runner.workflows.measuring import measure
 from runner.workflows.publish import publish
@@ -85,7 +84,7 @@ class Trials:
     def save(self, **changes: Any) -> None:
         self.state = self.state.replace(**changes)
         self._path.mkdir(parents=True, exist_ok=True)
-        write_atomically(self._path / BISECTION, dump_versioned(self.state))
+        write_atomically(self._path / BISECTION, dump_bisection(self.state))
 
     def compare(self, base: str, head: str, is_clear: Callable[[Trial], bool] = lambda trial: trial.is_clear) -> Trial:
         """Raises BuildError."""

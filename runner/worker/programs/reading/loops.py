@@ -66,7 +66,8 @@ def work_between(region: Region) -> str:
     if region.repeats:
         return ""
     others = [*block[block.index(last) + 1 :], *block[: block.index(first)]]
-    return "\n".join(source.text_of(part) for statement in others for part in _untimed_parts(scope, statement))
+    parts = [part for statement in others for part in _untimed_parts(scope, statement)]
+    return "\n".join(map(source.text_of, parts))
 
 
 def is_warm_up(scope: Scope, loop: ast.For, timed: set[str]) -> bool:
@@ -107,7 +108,10 @@ def _untimed_parts(scope: Scope, statement: ast.stmt) -> list[ast.stmt]:
     is_timed_itself = any(map(scope.is_about_time, inner))
     repeats = isinstance(statement, LOOPS) and only_repeats(scope, statement) and not carried_through(inner)
     pauses = last_name(getattr(statement, "value", statement)) in _PAUSING
-    return [statement] if scope.is_work(statement) and not (leaves or is_timed_itself or repeats or pauses) else []
+    # `cache = {}` calls nothing, and yet decides what the next timed call has to do.
+    resets = isinstance(statement, ast.Assign) and not read_by(statement)
+    is_needed = resets or scope.is_work(statement)
+    return [statement] if is_needed and not (leaves or is_timed_itself or repeats or pauses) else []
 
 
 def _names_in(target: ast.expr) -> list[str]:
