@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from support import needs
-from support.command import finish, report_of, runner, start, visits_in, wait_for
+from support.command import finish, report_of, runner, start, visits_in, wait_for, write
 from support.faults import SAME_WITHIN
 
 pytestmark = pytest.mark.slurm
@@ -60,3 +60,12 @@ def test_ctrl_c_cancels_the_jobs(tmp_path):
 
 def test_a_refused_submission_says_why():
     assert "invalid partition" in runner(*AB, "--slurm=1", "--slurm-option=partition=none", code=3).err.lower()
+
+
+def test_a_scripts_rows_are_dealt_out_and_merged(tmp_path):
+    code = "import timeit, torch\nfor n in (1, 2, 3):\n    x = torch.rand(n)\n    timeit.timeit(lambda: x + 1)"
+    runner(*AB[:3], "--script", write(tmp_path / "bench.py", code), SAME_WITHIN, "--slurm=2", "--out=run")
+    rows = report_of("run")["rows"]
+    assert [(row["case"]["n"], row["outputs"], row["verdict"]) for row in rows] == [
+        (n, "match", "same") for n in (1, 2, 3)
+    ]

@@ -164,3 +164,26 @@ def test_a_bisection_of_an_earlier_format_goes_on_from_its_steps(upstream, versi
     result = runner("resume", "search")
     assert "Last good: 2.0.1\nFirst bad: 2.1.0\nConfirmed by a direct comparison: faster" in result.out
     assert "Trying" not in result.err
+
+
+@pytest.mark.parametrize(
+    ("flag", "code"),
+    [
+        ("--script", "import timeit, torch\nfor n in (1, 2):\n    timeit.timeit(lambda: n == 1 or torch.work())"),
+        (
+            "--pytest",
+            "import pytest, torch\n@pytest.mark.parametrize('n', [1, 2])\n"
+            "def test_work(benchmark, n):\n    benchmark(lambda: n == 1 or torch.work())",
+        ),
+    ],
+)
+def test_one_row_of_a_program_is_followed(upstream, tmp_path, flag, code):
+    for day, cost in (("01", 100), ("02", 300), ("03", 300)):
+        upstream.commit(costing(cost))
+        upstream.nightly(f"2026-12-{day}")
+    ends, program = ("--good=nightly:2026-12-01", "--bad=nightly"), write(tmp_path / "test_work.py", code)
+    words = "bisect", *ends, flag, program, "--threads=1", "--backend=auto", "--json"
+    assert "follows one row, and 2 are chosen" in runner(*words, code=2).err
+    result = json.loads(runner(*words, "--only=n=2", "--out=search").out)
+    assert (result["first_bad"], result["confirmed"]) == ("nightly:2026-12-02", True)
+    assert json.loads(Path("search/bisect.json").read_text())["format"] == 3
