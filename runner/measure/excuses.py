@@ -13,9 +13,10 @@ from runner.measure.workers import WorkerSet
 from runner.model.matrix import Case
 from runner.model.records import Cell
 
-_MOST_REPEATS, _EXACT_REPEATS = 4, 2
-# The head may be this much further from the base than the base was ever seen to be from itself.
-_FACTOR_OF_OWN_ERROR, _FACTOR_OF_ROUNDING = 30, 10
+_MOST_REPEATS, _EXACT_REPEATS, _JITTERED_REPEATS = 8, 2, 4
+# The head may be this much further from the base than the base was ever seen to be from itself, and in this many
+# times as many values.
+_FACTOR_OF_OWN_ERROR, _FACTOR_OF_OWN_COUNT, _FACTOR_OF_ROUNDING = 5, 8, 10
 _SAME_INPUTS = "make them with numpy.random.RandomState(0), which draws alike in every build"
 
 
@@ -61,6 +62,10 @@ class _Inquiry:
         if any(mismatch.error is None for mismatch in found.mismatches):
             return Explained(found, remark=f"the two sides {how}" if draws[0] != draws[1] else "")
         if draws[0] != draws[1]:
+            if left := self._beyond_chance(found.mismatches):
+                return Explained(
+                    found._replace(mismatches=left), remark=f"the two sides {how}, but no seed explains this"
+                )
             return Explained(found, f"the statement is random, and the two sides {how}")
         # The setups may have drawn more than could be replaced. Then the base fails to repeat itself from another seed.
         varies_seed = self._setups_drew_differently or bool(self._others and self._given.content.draws)
@@ -77,16 +82,28 @@ class _Inquiry:
             return Explained(found, f"{self._different}, so the builds compute them differently in the setup{remedy}")
         if replaced := listing(self._head.replaced, 4):
             return Explained(found, remark=f"the head was given the base's inputs ({replaced}) for this check")
-        return Explained(
-            found, remark="uninitialised memory was filled for this check" * self._given.content.has_unwritten
-        )
+        is_filled = self._given.content.has_unwritten or self._base.result.content.has_unwritten
+        return Explained(found, remark="uninitialised memory was filled for this check" * is_filled)
 
     def _beyond_own_error(self, mismatches: tuple[Mismatch, ...], varies_seed: bool) -> tuple[Mismatch, ...]:
         for number in range(1, _MOST_REPEATS + 1):
             repeat = self._repeat(number * varies_seed)
-            own = {path: math.inf if error is None else error for path, _, error in repeat.mismatches}
-            mismatches = tuple(m for m in mismatches if (m.error or 0) > _FACTOR_OF_OWN_ERROR * own.get(m.path, 0))
+            mismatches = tuple(mismatch for mismatch in mismatches if not _is_within(mismatch, repeat))
             if not mismatches or (number >= _EXACT_REPEATS and not repeat.mismatches and not repeat.errors):
+                break
+        return mismatches
+
+    def _beyond_chance(self, mismatches: tuple[Mismatch, ...]) -> tuple[Mismatch, ...]:
+        """Those on which the sides agree under no seed, and are further apart than a seed moves both."""
+        compare, moved = self._reader.compare, (set[str](), set[str]())
+        for draw in range(1, _MOST_REPEATS + 1):
+            firsts = self._base.result, self._head.result
+            again = [self._rerun(first.cell, f"another draw {at}", draw=draw).result for at, first in enumerate(firsts)]
+            for paths, first, other in zip(moved, firsts, again, strict=True):
+                own = compare(first, other)
+                paths.update(mismatch.path for mismatch in mismatches if _is_within(mismatch, own))
+            apart = {mismatch.path for mismatch in compare(*again).mismatches} - (moved[0] & moved[1])
+            if not (mismatches := tuple(mismatch for mismatch in mismatches if mismatch.path in apart)):
                 break
         return mismatches
 
@@ -94,7 +111,7 @@ class _Inquiry:
         """Adam turns a gradient that is all rounding error into a whole step, as for a bias before a norm."""
         trained = {*self._base.result.content.trained} & {*self._head.result.content.trained}
         left = found.mismatches
-        for _ in range(_MOST_REPEATS if all(mismatch.path in trained for mismatch in left) else 0):
+        for _ in range(_JITTERED_REPEATS if all(mismatch.path in trained for mismatch in left) else 0):
             own = dict(self._repeat(0, jitters=True).errors)
             if not (left := tuple(m for m in left if (m.error or 0) > _FACTOR_OF_ROUNDING * own.get(m.path, 0))):
                 paths = listing((mismatch.path for mismatch in found.mismatches), 4)
@@ -105,9 +122,19 @@ class _Inquiry:
     def _repeat(self, seed: int, jitters: bool = False) -> Difference:
         return self._reader.compare(self._base.result, self._rerun(self._given.cell, "a repeat", seed, jitters).result)
 
-    def _rerun(self, cell: Cell, name: str, seed: int = 0, jitters: bool = False) -> _Rerun:
+    def _rerun(self, cell: Cell, name: str, seed: int = 0, jitters: bool = False, draw: int = 0) -> _Rerun:
         self._workers.prepare_again(self._case, cell, seed, fills_empty=True)
         own = self._reader.inputs(cell, f"inputs for {name}")
         unlike = self._reader.compare_shared(self._given, own)
         replaced = self._reader.overwrite(own, self._given, jitters)
-        return _Rerun(self._reader.call(cell, name), own, unlike, replaced)
+        return _Rerun(self._reader.call(cell, name, draw=draw), own, unlike, replaced)
+
+
+def _is_within(mismatch: Mismatch, own: Difference) -> bool:
+    """`own` is how a side differs from itself."""
+    return any(
+        (mismatch.error or 0) <= _FACTOR_OF_OWN_ERROR * (math.inf if same.error is None else same.error)
+        and (same.error is None or mismatch.wrong_values <= _FACTOR_OF_OWN_COUNT * same.wrong_values)
+        for same in own.mismatches
+        if same.path == mismatch.path
+    )

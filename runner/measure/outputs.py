@@ -35,6 +35,7 @@ class Mismatch(NamedTuple):
     note: str
     # The largest error, where only values differ. None for a difference that chance cannot explain.
     error: float | None = None
+    wrong_values: int = 1
 
 
 class Difference(NamedTuple):
@@ -51,7 +52,7 @@ class Difference(NamedTuple):
 
     @property
     def note(self) -> str:
-        notes = [("" if path == "output" else f"{path}: ") + note for path, note, _ in self.mismatches[:3]]
+        notes = [("" if path == "output" else f"{path}: ") + note for path, note, *_ in self.mismatches[:3]]
         more = [f"and {len(self.mismatches) - 3} more parts"] * (len(self.mismatches) > 3)
         return "; ".join([*notes, *more]) or self.obstacle
 
@@ -71,7 +72,7 @@ def compare_outputs(
         return Difference((Mismatch("output", f"the structure differs: only one side has {odd}"),))
     mismatches, errors = [], dict[str, float]()
     for position, (one, other) in enumerate(zip(base.leaves, head.leaves, strict=True)):
-        problems, error = _form_differences(one, other), math.inf
+        problems, error, wrong = _form_differences(one, other), math.inf, 1
         is_in_form = bool(problems)
         if one.digest != other.digest and one.kind == other.kind == "value":
             problems.append(f"{one.text} against {other.text}")
@@ -82,7 +83,7 @@ def compare_outputs(
                 size = "NaN or infinity on one side" if math.isinf(error) else f"largest error {error:.4g}"
                 problems.insert(0, f"{size}, in {wrong:,} of {math.prod(one.shape):,} values")
         if problems:
-            mismatches.append(Mismatch(one.path, "; ".join(problems), None if is_in_form else error))
+            mismatches.append(Mismatch(one.path, "; ".join(problems), None if is_in_form else error, wrong))
     opaque = next((leaf for leaf in base.leaves if leaf.kind == "opaque"), None)
     obstacle = f"{opaque.path} is of a type that cannot be compared: {opaque.text}" if opaque else ""
     largest = max(errors.values(), default=0.0)

@@ -33,10 +33,10 @@ class ResultReader:
     def __init__(self, workers: WorkerSet, case: Case) -> None:
         self._workers, self._case, self._chance = workers, case, numpy.random.default_rng(0)
 
-    def call(self, cell: Cell, name: str, is_checked: bool = False) -> Result:
+    def call(self, cell: Cell, name: str, is_checked: bool = False, draw: int = 0) -> Result:
         variant, key = self._case.variant(cell.variant), f"{name} of {cell.variant}"
         rules = (variant.check, variant.compiled) if is_checked else ("", False)
-        request = requests.FirstCall(variant.name, key, variant.output, *rules)
+        request = requests.FirstCall(variant.name, key, variant.output, *rules, draw)
         return Result(cell, key, self._workers.ask(cell, request, FirstOutput))
 
     def inputs(self, cell: Cell, name: str) -> Held:

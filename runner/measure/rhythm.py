@@ -1,4 +1,4 @@
-"""Finds the calls that are slow by design: every n-th one, or a few soon after the setup.
+"""Finds the calls that are slow by design: every n-th one, a few soon after the setup, or all from some call on.
 
 The machine's stalls look the same in one series of calls. But they fall elsewhere when the series is run again from
 a new setup, and the statement's own slow calls do not.
@@ -21,7 +21,7 @@ _MOST_REPLAYS = 2
 _SURE_COUNT, _SURE_SHARE = 5, 0.9
 _LEAST_STRAY_SHARE, _STRAYS_PER_VISIT = 0.05, 4
 _GROWTH_FACTOR = 2
-_EXTENSION = 2.5
+_EXTENSION, _LONGER_REPLAY = 2.5, 1.5
 
 # Runs the series again from a new setup, with this batch size and at least this many calls.
 Replay = Callable[[int, int], Watched]
@@ -79,8 +79,23 @@ class _Series(NamedTuple):
         return len(self.usual) > 2 * _NEIGHBOURS and max(early, late) > _GROWTH_FACTOR * min(early, late)
 
     @property
+    def calls_before_a_step(self) -> int:
+        """After these the usual time has another level for good, as when layers are unfrozen. 0 if it has none."""
+        # A call that is timed by itself takes longer than one in a batch.
+        first = _NEIGHBOURS * (self.ends[-1] > len(self.ends))
+        levels = self.usual[first::_NEIGHBOURS]
+        for at in reversed(range(len(levels) - 1)):
+            later = levels[min(at + 2, len(levels) - 1) :]  # the next level may hold the step itself
+            if min(later) > _GROWTH_FACTOR * levels[at] or levels[at] > _GROWTH_FACTOR * max(later):
+                return 1 + self.ends[min(first + (at + 2) * _NEIGHBOURS, len(self.ends)) - 1]
+        return 0
+
+    @property
     def is_even(self) -> bool:
-        return not self.ends or (sum(self.excess) < _LEAST_SHARE * self.usual_nanoseconds and not self.has_trend)
+        if not self.ends:
+            return True
+        has_slow_calls = sum(self.excess) >= _LEAST_SHARE * self.usual_nanoseconds
+        return not (has_slow_calls or self.has_trend or self.calls_before_a_step)
 
 
 def _low(values: Sequence[float]) -> float:
@@ -100,8 +115,10 @@ def find_rhythm(first: Watched, replay: Replay) -> Rhythm:
 def _confirmed(first: Watched, replay: Replay) -> tuple[_Series, list[_Series]]:
     """What all runs of the series have in common, and each of them."""
     all_series = [shared := _Series.of(first)]
+    # A cost that comes by the clock may have ended the watch, and would fall just outside a replay of equal length.
+    length = _LONGER_REPLAY if shared.ends and max(shared.excess) > shared.usual_nanoseconds / 4 else 1
     while len(all_series) <= _MOST_REPLAYS and not shared.is_even:
-        all_series.append(_Series.of(replay(first.batch, shared.ends[-1])))
+        all_series.append(_Series.of(replay(first.batch, round(length * shared.ends[-1]))))
         before, shared = shared, shared.shared_with(all_series[-1])
         if sum(map(bool, shared.excess)) >= _SURE_COUNT and sum(shared.excess) >= _SURE_SHARE * sum(before.excess):
             break
@@ -111,12 +128,12 @@ def _confirmed(first: Watched, replay: Replay) -> tuple[_Series, list[_Series]]:
 def _span(all_series: list[_Series], shared: _Series) -> int:
     if not shared.ends:
         return 0
-    strays = [[own - both for own, both in zip(s.excess, shared.excess, strict=False)] for s in all_series]
+    strays = [[a - b for a, b in itertools.zip_longest(s.excess, shared.excess, fillvalue=0.0)] for s in all_series]
     if len(strays) < 2 or min(map(sum, strays)) < _LEAST_STRAY_SHARE * shared.usual_nanoseconds:
         return 0
     least = min(map(max, strays)) / 3
     large = sum(excess >= least for own in strays for excess in own) / len(strays)
-    return min(round(_STRAYS_PER_VISIT * shared.ends[-1] / large), shared.ends[-1])
+    return min(round(_STRAYS_PER_VISIT * shared.ends[-1] / large), max(series.ends[-1] for series in all_series))
 
 
 def _read(series: _Series) -> Rhythm:
@@ -124,7 +141,7 @@ def _read(series: _Series) -> Rhythm:
     slow = sorted(
         ((excess, end) for excess, end in zip(series.excess, series.ends, strict=True) if excess), reverse=True
     )
-    least, calls, settling = _LEAST_SHARE * series.usual_nanoseconds, series.ends[-1], 0
+    least, calls, settling = _LEAST_SHARE * series.usual_nanoseconds, series.ends[-1], series.calls_before_a_step
     while sum(excess for excess, _ in slow) >= least:
         tier = [entry for entry in slow if entry[0] >= slow[0][0] / 3]
         slow, cost = slow[len(tier) :], sum(excess for excess, _ in tier)

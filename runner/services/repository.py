@@ -225,7 +225,8 @@ class Repository:
         is_first = not self.git("for-each-ref", "--count=1")
         title = Progress(f"Cloning {self.location} into the cache") if is_first else contextlib.nullcontext()
         with exclusive(f"fetch-{self._name}", self.location), title:
-            self.git("fetch", *options, remote, *refspecs)
+            # From a server of plain files, each missing object would start another fetch, without end.
+            self.git_bytes("fetch", *options, remote, *refspecs, env={"GIT_NO_LAZY_FETCH": "1"})
 
 
 def _is_sha(ref: str) -> bool:

@@ -80,6 +80,8 @@ class FirstCall(Request):
     output: str = ""
     check: str = ""
     compiled: bool = False
+    # Another number gives the call other draws.
+    draw: int = 0
 
 
 @dataclass

@@ -41,6 +41,7 @@ class _Prepared:
     settings: Settings
     setup: Spent
     draws: dict[str, str]
+    fills_empty: bool
     first_call: Spent = dataclasses.field(default_factory=Spent)
     generators: set[str] = dataclasses.field(default_factory=set)
 
@@ -107,7 +108,9 @@ class Session:
         if request.timing:
             setup.compile_seconds = None  # it may have gone into earlier timings
         draws = state.draws_since(generators) if generators else {}
-        self._selected = self._variants[request.variant] = _Prepared(statement, {}, setup, draws)
+        # Not in every statement, since a compiler would trace the filling too.
+        fills_empty = request.fills_empty and "empty" in statement.stmt
+        self._selected = self._variants[request.variant] = _Prepared(statement, {}, setup, draws, fills_empty)
         calls, warm_up = 0, Spent()
         if request.warm_up_calls:
             mark = self._clock.heap.mark()
@@ -126,9 +129,10 @@ class Session:
         """The call whose result is compared. It comes first, while the inputs are as the setup made them."""
         prepared = self._select(request.variant)
         statement, before = prepared.statement, Variables(prepared.statement)
-        state.seed_generators(_FIRST_CALL_SEED)
+        state.seed_generators(_FIRST_CALL_SEED + request.draw)
         generators = state.generator_states()
-        with self._meter.spending() as prepared.first_call:
+        filling = uninitialised.filled() if prepared.fills_empty else contextlib.nullcontext()
+        with filling, self._meter.spending() as prepared.first_call:
             value = statement.call()
         self._finish_turn()
         draws, spent = state.draws_since(generators), prepared.first_call
@@ -146,6 +150,7 @@ class Session:
             "check_failure": _run_check(statement, request.check, value),
             "unread_name": "" if request.output or assigned in before.digests else assigned,
             "draws": draws,
+            "has_unwritten": prepared.fills_empty,
             "footprint": footprint,
             "seconds": spent.seconds,
             "starting_seconds": spent.starting_seconds,

@@ -83,6 +83,8 @@ def timed(name):
         ("for i in range(9):\n    a[i].record()\n    f()\n    b[i].record()\nprint(a[0].elapsed_time(b[0]))", "f()"),
         ("a = time.time()\nwhile time.time() - a < 0.01:\n    pass", ""),
         ("print(time.time())\nf()", ""),
+        ("a = time.time()\nf()\nb = time.time()\ng()\nc = time.time()\ns, t = s + b - a, 9 * c - 9 * b", "f() g()"),
+        ("t = [time.time()]\nf()\nt.append(time.time())\ng()\nt.append(time.time())\nprint(np.diff(t))", "f() g()"),
         (HELPERS + "a = now()\nf()\nprint(now() - a)", "f()"),
         (HELPERS + "tic()\nf()\ntoc('f')\nsetup()\ntic()\ng()\ntoc('g')", "f() g()"),
         (HELPERS + "with Watch() as watch:\n    f()\nwith timed('g'):\n    for _ in range(9):\n        g()", "f() g()"),

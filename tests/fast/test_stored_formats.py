@@ -20,7 +20,14 @@ SAMPLES = DATA / "format-1"
 
 @pytest.mark.parametrize(
     ("sample", "code"),
-    [("format-1/run", 0), ("format-1/finished-shard", 0), ("format-1/patched", 0), ("format-2/run", 4)],
+    [
+        ("format-1/run", 0),
+        ("format-1/finished-shard", 0),
+        ("format-1/patched", 0),
+        ("format-2/run", 4),
+        ("format-4/script", 0),
+        ("format-4/objects", 0),
+    ],
 )
 def test_a_run_gives_the_report_that_it_gave_then(tmp_path, sample, code):
     shutil.copytree(DATA / sample, tmp_path / "run")
@@ -54,6 +61,11 @@ def test_pins_and_a_bisection_open(version):
     state = read_bisection(DATA / f"format-{version}")
     assert ("2.1.0", "bad") in [(step.build, step.finding) for step in state.steps]
     assert len(state.template.cases) == 1
+
+
+def test_pins_with_a_library_open():
+    builds = read_pins(DATA / "format-4/pins.json").builds
+    assert [[library.label for library in build.libraries] for build in builds] == [["mylib@1.0"]] * 2
 
 
 def test_an_interrupted_run_of_format_1_is_resumed_and_merged_with_a_finished_one(tmp_path):

@@ -74,6 +74,13 @@ def test_a_cost_that_is_paid_once_is_not_averaged_in():
     assert {row.verdict for row in rows} == {"same"}
 
 
+@pytest.mark.parametrize("noise", NOISES.values(), ids=NOISES)
+@pytest.mark.parametrize(("calls", "before", "after"), [(30, 0.3, 6), (100, 0.3, 6), (600, 1, 3), (100, 2, 0.5)])
+def test_a_cost_that_changes_for_good_is_timed_after_the_change(calls, before, after, noise):
+    rows = rows_for(1e-3, Work(lambda number, draw: 1e-3 * (before if number < calls else after)), noise)
+    assert [row.speedup for row in rows] == [pytest.approx(1 / after, rel=0.15)] * len(rows)
+
+
 def test_a_recurring_cost_is_found_beside_a_larger_one_that_is_paid_once():
     rows = rows_for(1e-3, Work(lambda number, draw: 0.5 if number == 3 else 0.021 if number % 20 == 0 else 1e-3))
     assert [row.speedup for row in rows] == [pytest.approx(0.5, rel=0.03)] * len(rows)

@@ -80,7 +80,7 @@ class TestLists:
         benchmark.pedantic(lambda items: items.pop(), setup=lambda: (([1],), {}), rounds=10**9)
 
 def test_wrong(benchmark):
-    assert benchmark(lambda: 1) == 1 + ("HEAD" in os.environ)
+    assert benchmark(lambda: 1) == int(os.getenv("HEAD", 0)) + 1
 
 @pytest.mark.skip
 def test_skipped(benchmark):
@@ -94,11 +94,11 @@ def test_without_a_timing():
 def test_a_pytest_suite_with_its_fixtures(ab, tmp_path):
     write(tmp_path / "suite/conftest.py", CONFTEST)
     write(tmp_path / "suite/test_ops.py", SUITE)
-    rows = ab("--pytest=suite", "--backend=local", "--threads=1", "--budget=2", sides=["2.1.0"] * 2, code=5)
+    rows = ab("--pytest=suite", "--backend=local", "--threads=1", "--budget=10", sides=["2.1.0"] * 2, code=5)
     products = [f"test_product weight=torch.float{bits} n={n}" for bits in (32, 64) for n in (1, 2)]
     assert sorted(row["label"] for row in rows) == ["TestLists.test_fresh", *products, "test_wrong"]
     wrong = next(row for row in rows if row["label"] == "test_wrong")
-    assert wrong["error"].startswith("head: test_ops.py:15: AssertionError")
+    assert wrong["error"].startswith("2.1.0 (head): test_ops.py:15: AssertionError")
     assert {(row["outputs"], row["rounds"] > 0) for row in rows if row is not wrong} == {("match", True)}
 
 
@@ -115,6 +115,11 @@ def test_pytorchs_operator_benchmark(ab, operators, torch_python):
     assert (len(labels), {row["outputs"] for row in rows}) == (14, {"match"})
     runner("repro", "run", "--only=op=add", "--only=K=1", "--only=pass=forward", "--output=repro.py")
     assert "output torch.float32 (1, 1, 1)" in subprocess.check_output([torch_python, "-I", "repro.py"], text=True)
+
+
+def test_its_cases_are_timed_one_after_another_in_a_process(ab, operators):
+    rows = ab("--script", operators, "--only=file=add_test,chunk_test", "--only=op=add,chunk", "--budget=8", code=0)
+    assert {(row["case"]["op"], row["rounds"] > 0) for row in rows} == {("add", True), ("chunk", True)}
 
 
 def test_its_long_cases(ab, operators):

@@ -11,8 +11,11 @@ import sys
 import traceback
 from typing import TYPE_CHECKING, Any, Iterator, NamedTuple
 
+import torch
+
 from .. import state
 from ..errands import Reach, Survey
+from ..switches import read_settings, write_settings
 from .captured import Captured
 from .ledger import digest
 from .player import BasePlayer
@@ -39,6 +42,7 @@ class Player(BasePlayer):
 
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
+        self._file = ""
         sys.path.insert(0, stage.folder.path)
         self._registered = importlib.import_module("benchmark_core").BENCHMARK_TESTER
         importlib.import_module("operator_benchmark")
@@ -49,10 +53,8 @@ class Player(BasePlayer):
         sys.modules.update(self._modules)
         sys.path.insert(0, self.stage.folder.path)
         if isinstance(wanted := self.stage.errand, Reach):
-            file, _, _ = wanted.key.partition(" ")
-            key, _, inputs = wanted.key.rpartition(" ")
-            for config in (config for config in self._configs(file) if config.key == key):
-                self._offer(config, int(inputs), wanted.seed)
+            self._file = wanted.key.partition(" ")[0]
+            self._offer_the_wanted({config.key: config for config in self._configs(self._file)})
             return
         tags = set()
         for file in self.program["entries"]:
@@ -62,6 +64,19 @@ class Player(BasePlayer):
                     self._list(config)
         if not tags & set(self.program["tags"]):
             self.notes = [f"Choose with --only tag=NAME among: {', '.join(sorted(tags))}."]
+
+    def can_go_on_to(self, key: str) -> bool:
+        """A file may choose a backend as it is imported."""
+        return key.partition(" ")[0] == self._file
+
+    def _offer_the_wanted(self, configs: dict[str, _Config]) -> None:
+        settings = read_settings()
+        while isinstance(wanted := self.stage.errand, Reach):
+            key, _, inputs = wanted.key.rpartition(" ")
+            if key not in configs:
+                return
+            write_settings(settings)
+            self._offer(configs[key], int(inputs), wanted.seed)
 
     def _configs(self, file: str) -> list[_Config]:
         self._registered.clear()
@@ -153,6 +168,8 @@ def _built(benchmark: Any, config: _Config, inputs: int) -> Captured:
         benchmark.init(**arguments)
     scope = {"op": benchmark, "inputs": tuple(benchmark.inputs.values())}
     if not config.is_backward:
+        for module in (part for part in vars(benchmark).values() if isinstance(part, torch.nn.Module)):
+            module.requires_grad_(False)
         return Captured(scope, "op.forward(*inputs)")
     mean = benchmark.forward(*scope["inputs"]).mean()
     return Captured({"mean": mean}, "mean.backward(retain_graph=True)")

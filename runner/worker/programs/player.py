@@ -9,8 +9,6 @@ if TYPE_CHECKING:
 
 
 class BasePlayer:
-    # Whether it can go from one timing to any other without starting again.
-    can_jump = False
     writes_files = True
 
     def __init__(self, stage: Stage) -> None:
@@ -22,6 +20,10 @@ class BasePlayer:
 
     def play(self) -> None:
         """Runs the program from its start, and takes each of its timings to the stage."""
+        raise NotImplementedError
+
+    def can_go_on_to(self, key: str) -> bool:
+        """From the timing that it stands at, without starting again."""
         raise NotImplementedError
 
     def close(self) -> None:

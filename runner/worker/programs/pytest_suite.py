@@ -28,8 +28,6 @@ _FIGURES = ("min", "max", "mean", "median", "total", "q1", "q3")
 class Player(BasePlayer):
     """Also the plugin that pytest gets."""
 
-    can_jump = True
-
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
         self._item: Any = None
@@ -51,6 +49,9 @@ class Player(BasePlayer):
             raise CaseError(self._fatal_error or "pytest did not start: it exited with an error")
         if self._fatal_error:
             raise CaseError(self._fatal_error)
+
+    def can_go_on_to(self, key: str) -> bool:
+        return True
 
     def pytest_exception_interact(self, node: Any, call: Any, report: Any) -> None:
         error = call.excinfo.value

@@ -57,6 +57,9 @@ class Player(BasePlayer):
         self.notes = self._hooks.notes
         exec(self._code[path], vars(self._main))
 
+    def can_go_on_to(self, key: str) -> bool:
+        return not self.stage.has_passed(key)
+
     def close(self) -> None:
         vars(self._main).clear()
 

@@ -73,7 +73,10 @@ class Stage:
             self.errand = self._resume(outcome)
 
     def can_go_on_to(self, key: str) -> bool:
-        return self._can_go_on and (self._player.can_jump or key not in self._ledger.times_made)
+        return self._can_go_on and self._player.can_go_on_to(key)
+
+    def has_passed(self, key: str) -> bool:
+        return key in self._ledger.times_made
 
     def place_of(self, error: BaseException) -> str:
         """The last line of the program that an error came through, ready to go before its message."""

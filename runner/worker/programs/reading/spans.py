@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from typing import Iterator, NamedTuple
 
 from .clocks import START, STOP, VALUE
@@ -58,16 +59,30 @@ def _pairs(scope: Scope) -> Iterator[tuple[ast.stmt, ast.stmt]]:
         beside = [other for other in scope.source.block_of(statement) if other in unpaired]
         if len(beside) == 2 and beside[0] is statement:
             yield statement, beside[1]
+        elif len(beside) > 2:
+            yield from zip([statement], beside[beside.index(statement) + 1 :])
 
 
 def _differences(nodes: list[ast.AST]) -> Iterator[tuple[ast.expr, ast.expr]]:
     for node in nodes:
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub):
             yield node.left, node.right
+            # As in `total = total + end - start`, and in `end * 1e3 - start * 1e3`.
+            yield from itertools.product(_operands(node.left), _operands(node.right))
         elif isinstance(node, ast.Compare):
             yield node.left, node.comparators[0]
         elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "elapsed_time":
             yield from ((node.func.value, argument) for argument in node.args[:1])
+
+
+def _is_a_difference(node: ast.expr) -> bool:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub)
+
+
+def _operands(node: ast.expr) -> list[ast.expr]:
+    if isinstance(node, ast.BinOp) and not _is_a_difference(node):
+        return [*_operands(node.left), *_operands(node.right)]
+    return [node] * (not _is_a_difference(node))
 
 
 def _update_marks(scope: Scope, statement: ast.stmt, marks: dict[str, ast.stmt], is_reading: bool) -> None:
