@@ -36,9 +36,9 @@ def survey(launcher: WorkerLauncher, matrix: Matrix, folder: Path) -> tuple[list
             while step.timing:
                 if len(sightings) >= MAX_CASES:
                     raise InputError(f"{matrix.file} makes more than the limit of {MAX_CASES:,} timings.")
-                # A test is reported again if it fails after its timing.
+                # A test is reported again if it fails after its timing, and a call if it is slow again.
                 first = sightings.get(step.timing.key, step.timing)
-                sightings[first.key] = first.replace(error=first.error or step.timing.error)
+                sightings[first.key] = first.replace(error=first.error or step.timing.error, once=step.timing.once)
                 progress.update(f"{count(len(sightings), 'timing')} on {build.name}", None)
                 step = _next(worker, {}, launcher, step.timing)
             seconds = {**{key: s.seconds for key, s in sightings.items() if s.seconds}, **seconds}

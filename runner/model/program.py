@@ -62,8 +62,8 @@ class Sighting(Frozen):
     others: _Texts = {}
     seconds: Annotated[float, Field(gt=0, lt=1e9)] | None = None
     effect: Effect = ""
-    # Whether it can run only once in a process, or looks like a timing of a first call.
-    once: Literal["", "only", "first"] = ""
+    # Whether it can run only once in a process, looks like a timing of a first call, or is just slower at first.
+    once: Literal["", "only", "first", "slower"] = ""
     error: Long = ""
 
 

@@ -123,7 +123,7 @@ def _describe(error: BaseException) -> str:
     if isinstance(error, MemoryError):
         return "ran out of memory (MemoryError)"
     if isinstance(error, _UsedUp):
-        return "StopIteration: the statement is called many times; use itertools.cycle, or `once: true`"
+        return "StopIteration: the statement is called many times; use itertools.cycle, or in a matrix `once: true`"
     if type(error).__name__ == "CaseError":
         return str(error)
     return f"{type(error).__name__}: {error}"[:_LONGEST_ERROR].encode(errors="replace").decode()

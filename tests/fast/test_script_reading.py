@@ -41,6 +41,12 @@ class Watch:
         return self
     def __exit__(self, *error):
         self.seconds = time.time() - self.began
+class Meter:
+    def __init__(self):
+        self.last = time.time()
+    def lap(self):
+        print(time.time() - self.last)
+        self.last = time.time()
 @contextlib.contextmanager
 def timed(name):
     began = time.time()
@@ -83,6 +89,18 @@ def timed(name):
         ("for i in range(9):\n    a[i].record()\n    f()\n    b[i].record()\nprint(a[0].elapsed_time(b[0]))", "f()"),
         ("a = time.time()\nwhile time.time() - a < 0.01:\n    pass", ""),
         ("print(time.time())\nf()", ""),
+        ("a = time.time()\ny = f()\nb = time.time()\nz = g()\nprint(b - a, time.time() - a)", "y = f() z = g()"),
+        ("a = time.time()\nfor batch in loader:\n    pass\nprint(time.time() - a)", "for batch in loader:\n    pass"),
+        ("a = time.time()\nsync_bn(x)\nsync(x)\nprint(time.time() - a)", "sync_bn(x)"),
+        (
+            "a = time.time()\nx.round()\nlog(x)\nt.join()\nlog('done')\nprint(time.time() - a)",
+            "x.round()\nlog(x)\nt.join()",
+        ),
+        ("def g():\n    a = time.time()\n    return f(), time.time() - a", "f()"),
+        ("a, y, b = time.time(), f(), time.time()\nprint(b - a)", "f()"),
+        ("a = time.clock_gettime(1)\nf()\nprint(time.clock_gettime(1) - a)", "f()"),
+        ("for i in range(99):\n    f()\n    if i == 9:\n        a = time.time()\nprint(time.time() - a)", "f()"),
+        (HELPERS + "meter = Meter()\nf()\nmeter.lap()\ng()\nmeter.lap()", "f() g()"),
         ("a = time.time()\nf()\nb = time.time()\ng()\nc = time.time()\ns, t = s + b - a, 9 * c - 9 * b", "f() g()"),
         ("t = [time.time()]\nf()\nt.append(time.time())\ng()\nt.append(time.time())\nprint(np.diff(t))", "f() g()"),
         (HELPERS + "a = now()\nf()\nprint(now() - a)", "f()"),
@@ -95,8 +113,17 @@ def test_what_lies_between_two_readings(code, timed):
     assert " ".join(region.code for region in outline(code).regions) == (whole if timed is None else timed)
 
 
-def test_a_clock_that_gives_no_row_is_named(tmp_path):
-    script = write(tmp_path / "b.py", "import time\na = time.time()\nimport torch\nprint(time.time() - a)")
+@pytest.mark.parametrize(
+    "code",
+    [
+        "a = time.time()\nimport torch\nprint(time.time() - a)",
+        "a = time.time()\nfor batch in loader:\n    print(time.time() - a)\n    f(batch)",
+        "for i in range(9):\n    f(); a = time.time() if i == 4 else a; g()\nprint(time.time() - a)",
+        "def stop(began):\n    f()\n    return time.time() - began",
+    ],
+)
+def test_a_clock_that_gives_no_row_is_named(tmp_path, code):
+    script = write(tmp_path / "b.py", f"import time\n{code}")
     assert "The clock at b.py:4 gives no row" in runner_here("matrix", script).err
 
 

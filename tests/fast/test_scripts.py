@@ -145,6 +145,77 @@ def test_untimed_work_between_the_calls_is_done_and_not_counted(ab):
     assert (row["variant"], row["base_seconds"] < 3e-4) == ("torch", True)
 
 
+PLANNER = """
+plans = {}
+def plan():
+    if not plans:
+        time.sleep(0.05)
+        plans["made"] = True
+def timed(f):
+    a = time.time()
+    return f(), time.time() - a
+"""
+
+
+def test_a_reset_outside_the_clocks_own_block_is_made_between_the_calls(ab):
+    code = """
+    for _ in range(9):
+        items = [1]
+        with np.errstate():
+            a = time.time()
+            items.remove(1)
+            print(time.time() - a)
+    """
+    (row,) = ab(code, "--threads=1", code_is=0, budget="1").values()
+    assert (row["variant"], row["rounds"] > 0) == ("torch", True)
+
+
+@pytest.mark.parametrize(
+    ("code", "variant"),
+    [
+        ("for _ in range(9):\n    plans.clear()\n    timed(plan)", "once"),
+        ("for _ in range(9):\n    plans.clear()\n    timeit.timeit(plan, number=1)", "once"),
+        ("for _ in range(9):\n    timed(plan)", "torch"),
+        (
+            "items = iter(range(99))\na = time.time()\nfor _ in range(9):\n    next(items)\nprint(time.time() - a)",
+            "once",
+        ),
+    ],
+)
+def test_a_call_that_is_not_the_same_twice_in_a_row_is_measured_as_a_first_call(ab, code, variant):
+    assert [row["variant"] for row in ab(PLANNER + code).values()] == [variant]
+
+
+def test_a_first_call_that_is_measured_warm_is_named(ab):
+    ab(PLANNER + "timed(plan)")
+    assert "The script times a first call (bench.py:11)" in warnings()
+
+
+def test_a_loop_whose_passes_differ_is_named(ab):
+    code = """
+    x = np.ones(2)
+    for _ in range(2):
+        a = time.time()
+        x + 1
+        print(time.time() - a)
+        x.resize(3, refcheck=False)
+    """
+    ab(code)
+    assert "`x` is numpy float64[2] in its first pass and numpy float64[3] in its second" in warnings()
+
+
+def test_every_line_of_a_region_and_every_function_of_a_list_is_checked(ab):
+    code = """
+    x, ops = np.ones(3), [np.abs] * 11 + [np.negative if HEAD else np.positive]
+    for i in range(12):
+        a = time.time()
+        ops[i](x)
+        x + 1
+        print(time.time() - a)
+    """
+    assert [row["outputs"] for row in ab(code, code_is=4).values()] == ["match"] * 11 + ["differ"]
+
+
 def test_a_call_that_can_be_made_only_once_gets_a_process_for_each(ab):
     (row,) = ab("items = [1]\na = time.time()\nitems.remove(1)\nprint(time.time() - a)", code_is=0, budget="1").values()
     assert (row["variant"], row["rounds"] > 0) == ("once", True)

@@ -46,9 +46,12 @@ def with_rows(matrix: Matrix, listings: Sequence[Listing], options: Options) -> 
         CaseIds(matrix.name),
         dict[tuple[str, int], ListedCase](),
     )
+    warmed = []
     for row in named_rows(wanted, program.kind):
         key = row.sighting.key
-        is_once = any(s.once == "only" or (s.once and key not in repeated) for s in seen[key])
+        is_once = any(s.once == "only" or (s.once == "first" and key not in repeated) for s in seen[key])
+        if not is_once and key not in repeated and any(s.once for s in seen[key]):
+            warmed.append(row.sighting.line)
         for threads in options.threads or (row.sighting.threads,):
             case = ListedCase(
                 id=ids.of(row.values, threads),
@@ -59,6 +62,11 @@ def with_rows(matrix: Matrix, listings: Sequence[Listing], options: Options) -> 
                 timing=_timing(row, listings),
             )
             cases.setdefault((row.label, threads), case)
+    if warmed:
+        notes.append(
+            f"The script times a first call ({listing(dict.fromkeys(warmed), 5)}), which took several times as long "
+            "as the next. The rows have the time of later calls."
+        )
     notes += _first_few(list(_other_differences(wanted, listings)))
     listed = [*cases.values(), *_end_case(listings, ids, next(iter(cases.values())).threads)]
     once = [matrix.variants[0].replace(name=_ONCE, once=True)] * any(_ONCE in case.variants for case in listed)

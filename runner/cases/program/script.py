@@ -72,8 +72,11 @@ def _is_a_benchmark_test(node: ast.AST) -> bool:
 
 
 def _outlines(sources: list[Source]) -> list[Outline]:
-    clocks = Clocks(sources)
-    return [Outline(source, clocks) for source in sources]
+    try:
+        clocks = Clocks(sources)
+        return [Outline(source, clocks) for source in sources]
+    except RecursionError:
+        raise InputError(f"{sources[0].name} has an expression that is nested too deeply.", "Split it up.") from None
 
 
 def _notes(sources: list[Source], device: str) -> Iterator[str]:

@@ -14,8 +14,11 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, NamedTuple
 
+import torch
+
 from .captured import Captured
 from .magics import run_magic
+from .naming import Form
 from .reading.outline import Outline
 from .reading.regions import Region
 from .timers import Timers
@@ -40,6 +43,7 @@ class _Timed(NamedTuple):
     has_results: bool
     is_single: bool
     imports: bool
+    uses_up: bool
 
     @classmethod
     def of(cls, region: Region) -> _Timed:
@@ -53,6 +57,7 @@ class _Timed(NamedTuple):
             region.has_results,
             is_single=not region.repeats and not region.between,
             imports=bool(region.imports),
+            uses_up=region.uses_up and not region.between,
         )
 
 
@@ -68,6 +73,8 @@ class Hooks:
         self._origins: dict[Any, Any] = {}
         self._last_seconds: dict[int, float] = {}
         self._calls, self._is_repeating, self._is_to_run = 1, False, True
+        self._loop_has_gradients = True
+        self._first_forms: dict[int, Form] = {}
 
     def register(self, outline: Outline) -> list[int]:
         first = len(self._regions)
@@ -75,11 +82,11 @@ class Hooks:
         self._in_a_repeat |= {at for at, region in enumerate(outline.regions, first) if region.is_in_a_repeat}
         return list(range(first, len(self._regions)))
 
-    def read(self, clock: Callable[[], Any]) -> Any:
-        reading = clock()
+    def read(self, clock: Callable[..., Any], *arguments: Any) -> Any:
+        reading = clock(*arguments)
         if self._stage.is_inside_a_call or not _is_a_clock(clock):
             return reading
-        origin = self._origins.setdefault(clock.__name__, reading)
+        origin = self._origins.setdefault((clock.__name__, *arguments), reading)
         self._timers.now += _TICK
         if isinstance(origin, datetime.datetime):
             return origin + datetime.timedelta(seconds=self._timers.now)
@@ -116,12 +123,21 @@ class Hooks:
         if self._stage.is_inside_a_call:
             yield from passes
             return
+        self._loop_has_gradients = torch.is_grad_enabled()
         try:
             for value in itertools.islice(passes, _MOST_INNER_PASSES if outer else _MOST_PASSES):
                 yield value
                 self._is_repeating = True
         finally:
             self._is_repeating = outer
+
+    @contextlib.contextmanager
+    def as_in_the_loop(self) -> Iterator[None]:
+        if not self._loop_has_gradients or torch.is_grad_enabled():
+            yield
+            return
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
 
     def is_first_pass(self) -> bool:
         return not self._is_repeating or self._stage.is_inside_a_call
@@ -136,15 +152,17 @@ class Hooks:
             return
         calls, self._calls, started = self._calls, 1, self._timers.now
         if self._is_repeating and number in self._last_seconds:
+            if number in self._first_forms:
+                self._compare_with_the_first_pass(number)
             self._is_to_run = False
             yield
             self._timers.now += calls * self._last_seconds[number]
             return
-        timed, frame = self._regions[number], self._whereabouts.own_frames()[-1]
-        scope = frame.f_globals if frame.f_locals is frame.f_globals else {**frame.f_globals, **frame.f_locals}
+        timed, scope = self._regions[number], self._scope()
         spot = self._whereabouts.spot(self._timers.title(timed.code, scope))
         spot.place.append(timed.code)
         spot.labels, spot.has_results, spot.imports = timed.labels, timed.has_results, timed.imports
+        spot.uses_up = timed.uses_up
         spot.is_single = timed.is_single and number not in self._in_a_repeat
         between = compile(timed.between, "<between the timed calls>", "exec", dont_inherit=True)
 
@@ -157,7 +175,25 @@ class Hooks:
             yield
         if not turn.encloses:
             self._last_seconds[number] = turn.seconds
+            if timed.between and turn.statement:
+                self._first_forms[number] = self._stage.namer.form(turn.statement.variables())
             self._timers.now = started + calls * turn.seconds * max(1, turn.repeats / _REPEATS_AT_TRUE_SPEED) ** 4
+
+    def _scope(self) -> dict[str, Any]:
+        frame = self._whereabouts.own_frames()[-1]
+        return frame.f_globals if frame.f_locals is frame.f_globals else {**frame.f_globals, **frame.f_locals}
+
+    def _compare_with_the_first_pass(self, number: int) -> None:
+        first = self._first_forms.pop(number)
+        now = self._stage.namer.form(Captured(self._scope(), self._regions[number].code).variables())
+        flags = {path: text for path, text in first.others.items() if text in ("True", "False")}
+        for path, text in {**first.tensors, **flags}.items():
+            if (other := {**now.tensors, **now.others}.get(path, text)) != text:
+                self.notes.append(
+                    f"The loop around {self._whereabouts.spot('').line} is taken to repeat one timing, but `{path}` is "
+                    f"{text} in its first pass and {other} in its second. Loop over the values to get a row for each."
+                )
+                return
 
     def _no_pass(self) -> Iterable[Any]:
         self._calls = 1

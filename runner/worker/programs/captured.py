@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any, Callable
 
+from ..outputs import is_array
 from ..statement import Statement, global_names
 from .reading.source import carried_through, own_nodes, statements_in, stored
 
@@ -44,14 +45,20 @@ class Captured(Statement):
         self._is_ready = True
 
     def call(self) -> Any:
-        """A script seldom ends in a bare value, so what it assigns is its result too."""
+        """A script seldom ends in a bare value, so what it assigns and what its other lines give are results too."""
         self.make_ready()
         self._is_ready = False
-        value = super().call()
-        assigned = {name: self.namespace.get(name) for name in self._results}
-        if value is not None or not assigned:
-            return {**assigned, "the last line": value} if assigned else value
-        return assigned if len(assigned) > 1 else assigned[self._results[0]]
+        module, values = ast.parse(self.stmt), {}
+        for number, line in enumerate(module.body, 1):
+            if isinstance(line, ast.Expr):
+                value = eval(compile(ast.Expression(line.value), self._file, "eval", dont_inherit=True), self.namespace)
+                is_last = line is module.body[-1]
+                if (is_last and value is not None) or is_array(value):
+                    values["the last line" if is_last else f"line {number}"] = value
+            else:
+                exec(compile(ast.Module([line], []), self._file, "exec", dont_inherit=True), self.namespace)
+        results = {**{name: self.namespace.get(name) for name in self._results}, **values}
+        return results if len(results) > 1 else next(iter(results.values()), None)
 
     def last_assigned_name(self) -> str:
         return ""

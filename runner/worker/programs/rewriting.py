@@ -5,13 +5,11 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+from .reading.loops import HOOKS
 from .reading.outline import MAGIC_METHODS, Outline
 from .reading.regions import Region
 from .reading.scope import Scope
 from .reading.source import blocks_of, last_name, statements_in
-
-# Among the builtins, so that the script's own globals stay as they are.
-HOOKS = "_ab_hooks"
 
 
 def rewritten(outline: Outline, numbers: list[int], moved: dict[str, str]) -> ast.Module:
@@ -93,8 +91,8 @@ class _Readings(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         owner = node.func.value if isinstance(node.func, ast.Attribute) else None
-        if self._clocks.is_clock(node.func) and not node.args and not node.keywords:
-            return _hook("read", node, node.func)
+        if self._clocks.reads_a_clock(node) and not node.keywords:
+            return _hook("read", node, node.func, *node.args)
         if owner and self._clocks.is_event(node) and not node.keywords:
             return _hook("record", node, owner, *node.args)
         if owner and last_name(node) == "elapsed_time" and len(node.args) == 1:

@@ -16,9 +16,10 @@ import numpy
 from .bare_clocks import Hooks
 from .player import BasePlayer
 from .reading.clocks import Clocks
+from .reading.loops import HOOKS
 from .reading.outline import Outline
 from .reading.source import Source
-from .rewriting import HOOKS, rewritten
+from .rewriting import rewritten
 from .timers import Timers
 from .whereabouts import Whereabouts
 

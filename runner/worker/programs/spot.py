@@ -30,3 +30,5 @@ class Spot:
     # The script times this call by itself, in no loop, so it may mean a first call.
     is_single: bool = False
     imports: bool = False
+    # It takes items that may run out.
+    uses_up: bool = False

@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import gc
 import importlib
+import time
 import traceback
 from typing import Any, Callable, Iterator
 
@@ -23,10 +24,11 @@ from .folder import Folder
 from .ledger import Entry, Ledger
 from .naming import Namer
 from .spot import Spot
-from .survey import Look
+from .survey import Look, is_slow
 from .threads import Threads
 
 _USUAL_SECONDS = 1e-3
+_REPEATS_TO_LOOK_AT = 3
 
 
 class Abandoned(BaseException):
@@ -52,6 +54,7 @@ class Stage:
         self._seconds, self._effects = dict(program["seconds"]), dict(program["effects"])
         self._ledger, self._line = Ledger(self.namer), ""
         self._open_turns: list[Turn] = []
+        self._slow_at_first: dict[str, tuple[dict[str, Any], float]] = {}
         self.errand: Errand = Stop()
         self._resume: Callable[[Any], Errand] = lambda outcome: Stop()
         # Inside code that is being timed, timers and clocks are the real ones.
@@ -123,6 +126,9 @@ class Stage:
                 yield from self._survey(spot, capture, entry, turn)
                 if not self._effects.get(entry.key):
                     restore_generators()
+            elif isinstance(self.errand, Survey) and entry.key in self._slow_at_first:
+                yield from self._look_again(entry, turn)
+                restore_generators()
             else:
                 if isinstance(self.errand, Reach) and self.errand.key == entry.key and not entry.repeats:
                     self._hand_over(capture, self.errand)
@@ -164,9 +170,21 @@ class Stage:
         names = {name: getattr(spot, name) for name in ("line", "timed", "values", "labels", "arguments")}
         error_text = self.describe_error(failure) if failure else ""
         found.update(names, key=entry.key, group=entry.group, threads=self.threads.count, error=error_text)
+        if look and look.warm_seconds:
+            self._slow_at_first[entry.key] = found, look.warm_seconds
         self.report({"timing": found})
         if failure:
             raise failure
+
+    def _look_again(self, entry: Entry, turn: Turn) -> Iterator[Turn]:
+        """If it is slow each time, the script clears a cache for it. Only a first call is like that."""
+        found, warm_seconds = self._slow_at_first.pop(entry.key)
+        turn.is_to_run, started = True, time.perf_counter()
+        yield turn
+        is_reset = is_slow(time.perf_counter() - started, warm_seconds)
+        if is_reset and entry.repeats < _REPEATS_TO_LOOK_AT:
+            self._slow_at_first[entry.key] = found, warm_seconds
+        self.report({"timing": {**found, "once": "only" if is_reset else found["once"]}})
 
     def _hand_over(self, capture: Callable[[], Captured], wanted: Reach) -> None:
         outcome: Captured | Exception

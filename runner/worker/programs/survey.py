@@ -13,12 +13,16 @@ from .spot import Spot
 
 # A first call that is this much longer than the second is what the author was after.
 _FACTOR_OF_A_FIRST_CALL, _LEAST_SECONDS_OF_A_FIRST_CALL = 20, 0.25
+# One that is this much longer may be.
+_FACTOR_OF_A_SLOW_CALL, _LEAST_SECONDS_OF_A_SLOW_CALL = 3, 0.002
 
 
 class Look:
     def __init__(self, spot: Spot, statement: Captured, namer: Namer, dynamo: DynamoWatch) -> None:
         self._spot, self._statement, self._dynamo = spot, statement, dynamo
         self._form, self._before = namer.form(statement.variables()), Variables(statement).digests
+        # What a call takes right after another, if the first has taken far longer.
+        self.warm_seconds: float | None = None
         self._graphs, self._started = dynamo.graphs(), time.perf_counter()
 
     def finish(self, has_failed: bool) -> dict[str, Any]:
@@ -27,6 +31,7 @@ class Look:
         has_compiled = self._dynamo.graphs() > self._graphs
         changes = statement.has_work_between or Variables(statement).digests != self._before
         once = "" if has_failed or not self._spot.is_single else self._why_only_once(seconds, has_compiled)
+        once = "only" if self._spot.uses_up else once
         return {
             "stmt": statement.stmt[:2000],
             "form": self._form.tensors,
@@ -37,14 +42,19 @@ class Look:
         }
 
     def _why_only_once(self, seconds: float, has_compiled: bool) -> str:
-        if has_compiled or self._spot.imports:
+        if self._spot.imports or self._spot.uses_up:
             return "first"
         started = time.perf_counter()
         try:
             self._statement.call()
         except Exception:
             return "only"
-        is_costly = seconds > max(
-            _FACTOR_OF_A_FIRST_CALL * (time.perf_counter() - started), _LEAST_SECONDS_OF_A_FIRST_CALL
-        )
-        return "first" if is_costly else ""
+        warm = time.perf_counter() - started
+        self.warm_seconds = warm if is_slow(seconds, warm) else None
+        if has_compiled or seconds > max(_FACTOR_OF_A_FIRST_CALL * warm, _LEAST_SECONDS_OF_A_FIRST_CALL):
+            return "first"
+        return "slower" if self.warm_seconds else ""
+
+
+def is_slow(seconds: float, warm_seconds: float) -> bool:
+    return seconds > max(_FACTOR_OF_A_SLOW_CALL * warm_seconds, warm_seconds + _LEAST_SECONDS_OF_A_SLOW_CALL)

@@ -111,14 +111,16 @@ class Timers:
             real_init(own, stmt, setup, timer or timeit.default_timer, globals)
             own._ab_made = stmt, setup, globals, self._whereabouts.spot("")
 
-        def total(own: Any, number: int = _USUAL_NUMBER) -> float:
+        def total(own: Any, number: int = _USUAL_NUMBER, is_alone: bool = True) -> float:
             stmt, setup, scope, spot = own._ab_made
-            seconds = self.time_code(stmt, setup, scope or {}, made_at=spot, sets_up_each_call=number == 1)
+            is_single = is_alone and number == 1 and setup in ("", "pass")
+            details = {"made_at": spot, "sets_up_each_call": number == 1, "is_single": is_single}
+            seconds = self.time_code(stmt, setup, scope or {}, **details)
             self.now += seconds * (number - 1)
             return seconds * number
 
         def series(own: Any, repeat: int = 5, number: int = _USUAL_NUMBER) -> list[float]:
-            return _series(total(own, number), repeat)
+            return _series(total(own, number, False), repeat)
 
         def autorange(own: Any, callback: Any = None) -> tuple[int, float]:
             number = math.ceil(0.2 / (seconds := total(own, 2) / 2))

@@ -6,17 +6,21 @@ import ast
 import re
 from typing import Iterable
 
-from .source import FUNCTIONS, Source, last_name, own_nodes, statements_in
+from .source import FUNCTIONS, Source, last_name, own_nodes, statements_in, stored
 
 _TIME = ("time", "perf_counter", "monotonic", "process_time", "thread_time")
+# These take the kind of clock, or a time zone.
+_WITH_AN_ARGUMENT = ("time.clock_gettime", "time.clock_gettime_ns", "datetime.datetime.now")
 _CLOCKS = {
     *(f"time.{name}{unit}" for name in _TIME for unit in ("", "_ns")),
-    *("timeit.default_timer", "datetime.datetime.now", "datetime.datetime.utcnow"),
+    *("timeit.default_timer", "datetime.datetime.utcnow", *_WITH_AN_ARGUMENT),
 }
 SYNCHRONIZING = re.compile(r"(?i)(?<!a)sync|barrier")
+# With an argument, a name such as `sync_batch_norm` is work.
+_WAITING = re.compile(r"(?i)(sync(hroni[sz]e)?|barrier)$|cuda|gpu|device|stream")
 # Calls that compute nothing worth timing.
 _IDLE = re.compile(
-    r"print|len|range|round|str|repr|format|int|float|join|[lr]just|append|write|writerow|flush|info|debug|warning|log"
+    r"print|len|str|repr|format|[lr]just|append|write|writerow|flush|info|debug|warning"
     r"|set_description|set_postfix|is_available|is_initialized|total_seconds|Event|record|elapsed_time|current_stream"
 )
 _STOPPING = re.compile(r"(?i)stop|end|toc|finish")
@@ -40,6 +44,10 @@ class Clocks:
     def is_clock(self, function: ast.AST) -> bool:
         return self._dotted(function) in _CLOCKS or last_name(function) in self._aliases
 
+    def reads_a_clock(self, call: ast.Call) -> bool:
+        takes_one = self._dotted(call.func) in _WITH_AN_ARGUMENT or "gettime" in last_name(call)
+        return self.is_clock(call.func) and (takes_one or not call.args)
+
     def is_event(self, call: ast.Call) -> bool:
         return self.has_events and isinstance(call.func, ast.Attribute) and call.func.attr == "record"
 
@@ -47,7 +55,7 @@ class Clocks:
         """Empty if it is no call that reads a clock."""
         if not isinstance(node, ast.Call):
             return ""
-        if (self.is_clock(node.func) and not node.args) or self.is_event(node):
+        if self.reads_a_clock(node) or self.is_event(node):
             return VALUE
         return self._helpers.get(last_name(node), "")
 
@@ -58,13 +66,21 @@ class Clocks:
         items = statement.items if isinstance(statement, ast.With) else ()
         return any(self._helpers.get(last_name(item.context_expr)) == CONTEXT for item in items)
 
+    def is_helper(self, function: ast.AST) -> bool:
+        name = getattr(function, "name", "")
+        return name in self._helpers or name.startswith("__")
+
     def is_idle(self, call: ast.Call) -> bool:
-        name, is_torch = last_name(call), self._dotted(call.func).startswith(("torch.", "numpy."))
-        is_conversion = name in ("int", "float", "log") and isinstance(call.func, ast.Attribute)
-        is_plain = (
-            _IDLE.fullmatch(name) and not is_conversion and not (is_torch and name in ("round", "range", "append"))
-        )
-        return bool(is_plain or SYNCHRONIZING.search(name) or self.role_of(call))
+        name, owner = last_name(call), getattr(call.func, "value", None)
+        if self.role_of(call) or (SYNCHRONIZING.search(name) and (not call.args or _WAITING.search(name))):
+            return True
+        has_text = any(isinstance(getattr(node, "value", None), str) for node in ast.walk(call))
+        # Tensors, threads and torch have methods of these names too.
+        if name in ("int", "float", "round", "range"):
+            return owner is None
+        if name in ("log", "join"):
+            return has_text or self._dotted(call.func).endswith("path.join")
+        return bool(_IDLE.fullmatch(name)) and self._dotted(call.func) != "numpy.append"
 
     def _dotted(self, node: ast.AST) -> str:
         if isinstance(node, ast.Attribute):
@@ -96,12 +112,15 @@ class Clocks:
                 self._aliases.add(name)
 
     def _learn_helper(self, node: ast.AST) -> None:
-        if isinstance(node, FUNCTIONS) and (role := self._role_of_function(node)):
+        if isinstance(node, FUNCTIONS) and node.name != "__init__" and (role := self._role_of_function(node)):
             self._add_helper(node.name, role, node)
         elif isinstance(node, ast.ClassDef):
-            entering = [method for method in node.body if getattr(method, "name", "") == "__enter__"]
+            methods = [method for method in node.body if isinstance(method, FUNCTIONS)]
+            entering = [method for method in methods if method.name == "__enter__"]
             if any(self.role_of(part) for method in entering for part in ast.walk(method)):
                 self._add_helper(node.name, CONTEXT, node)
+            elif any(self._role_of_function(method) for method in methods if method.name == "__init__"):
+                self._add_helper(node.name, START, node)
         elif isinstance(node, ast.Assign):
             if isinstance(node.value, ast.Lambda) and self.role_of(node.value.body) == VALUE:
                 self._add_helper(last_name(node.targets[0]), VALUE, node)
@@ -121,7 +140,10 @@ class Clocks:
         if readings and any("contextmanager" in last_name(decorator) for decorator in function.decorator_list):
             return CONTEXT
         is_small = len(statements) <= _MOST_STATEMENTS_OF_A_HELPER
-        if len(readings) != 1 or readings == [CONTEXT] or not is_small:
+        # A lap takes a difference, and keeps a new reading for the next.
+        is_a_lap = len(readings) == 2 and self.roles_in(statements[-1]) and not stored(own_nodes(statements[-1]))
+        is_a_lap = is_a_lap and isinstance(statements[-1], ast.Assign)
+        if not (len(readings) == 1 or is_a_lap) or CONTEXT in readings or not is_small:
             return ""
         if not all(self.is_idle(node) for node in nodes if isinstance(node, ast.Call)):
             return ""

@@ -5,14 +5,16 @@ from __future__ import annotations
 import ast
 import contextlib
 import re
+import textwrap
 from typing import NamedTuple
 
-from .regions import LOOPS, Region, changing_names, only_repeats, used_by_work
+from .regions import LOOPS, Region, changing_names, only_repeats, takes_items, used_by_work
 from .scope import Scope, counts
 from .source import Source, carried_through, last_name, loaded, own_nodes, read_by, statements_in, stored
 
+# Among the builtins, so that the script's own globals stay as they are.
+HOOKS = "_ab_hooks"
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_TAKING = ("next", "pop", "popleft")
 _PAUSING = ("sleep", "collect")
 
 
@@ -30,10 +32,9 @@ def is_repeat(scope: Scope, loop: ast.For | ast.While, regions: list[Region]) ->
     timed = {statement for region in regions for statement in statements_in(region.statements)}
     work = scope.work_in(loop.body)
     untimed = [node for statement in work if statement not in timed for node in own_nodes(statement)]
-    takes = any(isinstance(node, ast.Call) and last_name(node) in _TAKING for node in untimed)
     made = {name for statement in work for name in stored(own_nodes(statement))}
     following = {name for s in work if s not in timed and read_by(s) & made for name in stored(own_nodes(s))}
-    return only_repeats(scope, loop) and not takes and not carried_through(work) & following
+    return only_repeats(scope, loop) and not takes_items(untimed) and not carried_through(work) & following
 
 
 def sweeps_of(scope: Scope, regions: list[Region]) -> list[Sweep]:
@@ -62,18 +63,33 @@ def work_between(region: Region) -> str:
     first, last = region.statements[0], region.statements[-1]
     if scope.clocks.is_timing_context(outer := source.parents[first]) and isinstance(outer, ast.stmt):
         first = last = outer
-    block = source.block_of(first)
     if region.repeats:
         return ""
-    others = [*block[block.index(last) + 1 :], *block[: block.index(first)]]
-    parts = [part for statement in others for part in _untimed_parts(scope, statement)]
-    return "\n".join(map(source.text_of, parts))
+
+    def untimed(block: list[ast.stmt]) -> list[str]:
+        return [source.text_of(part) for statement in block for part in _untimed_parts(scope, statement)]
+
+    block = source.block_of(first)
+    after, before = untimed(block[block.index(last) + 1 :]), untimed(block[: block.index(first)])
+    later: list[str] = []
+    earlier: list[str] = []
+    for outer in source.ancestors(first):
+        if isinstance(outer, LOOPS):
+            break
+        if isinstance(outer, ast.stmt):
+            block = source.block_of(outer)
+            later += untimed(block[block.index(outer) + 1 :])
+            earlier[:0] = untimed(block[: block.index(outer)])
+    # What the script does outside a `with torch.no_grad()` must be done outside it here too.
+    outside = textwrap.indent("\n".join([*later, *earlier]), "    ")
+    return "\n".join([*after, *[f"with {HOOKS}.as_in_the_loop():\n{outside}"] * bool(outside), *before])
 
 
 def is_warm_up(scope: Scope, loop: ast.For, timed: set[str]) -> bool:
     """Only where that is plain to see. Another such loop may be building the case, as with a model's layers."""
     work = [statement for statement in scope.work_in(loop.body) if not isinstance(statement, (ast.With, ast.If))]
-    if not work or not only_repeats(scope, loop):
+    reads_a_clock = any(map(scope.clocks.roles_in, statements_in(loop.body)))
+    if not work or reads_a_clock or not only_repeats(scope, loop):
         return False
     around = [getattr(scope.node, "name", ""), *scope.source.lines[max(loop.lineno - 2, 0) : loop.lineno]]
     return any("warm" in text.lower() for text in around) or all(gist(statement) in timed for statement in work)
@@ -125,6 +141,8 @@ def _only_selects(scope: Scope, name: str, loop: ast.For | ast.While) -> bool:
     def selects(use: ast.AST) -> bool:
         for outer in scope.source.ancestors(use):
             is_index = isinstance(outer, ast.Subscript) and use in ast.walk(outer.slice)
+            if is_index and getattr(scope.source.parents[outer], "func", None) is outer:
+                return False  # it chooses a function
             if is_index or (isinstance(outer, ast.Call) and "seed" in last_name(outer)):
                 return True
             if isinstance(outer, ast.stmt):

@@ -6,19 +6,22 @@ import ast
 import re
 
 from .clocks import SYNCHRONIZING, Clocks
+from .hoisting import hoist_timed_calls
 from .loops import Sweep, is_repeat, is_warm_up, sweeps_of, timed_gists, work_between
 from .regions import LOOPS, Region, regions_of
 from .scope import Scope
-from .source import FUNCTIONS, Source, last_name, statements_in
+from .source import FUNCTIONS, Source, last_name, own_nodes, statements_in
 from .spans import Span, find_spans
 
 _TIMERS = re.compile(r"timeit|blocked_autorange|adaptive_autorange|autorange|do_bench(_cudagraph)?")
+_SIMPLE = (ast.Expr, ast.Assign, ast.AugAssign, ast.AnnAssign)
 MAGIC_METHODS = ("magic", "run_line_magic", "run_cell_magic")
 
 
 class Outline:
     def __init__(self, source: Source, clocks: Clocks) -> None:
         self.source, self.clocks = source, clocks
+        hoist_timed_calls(source, clocks)
         self.regions: list[Region] = []
         self.sweeps: list[Sweep] = []
         self.repeats: dict[ast.For | ast.While, Scope] = {}
@@ -28,8 +31,11 @@ class Outline:
         owners = [node for node in ast.walk(source.tree) if isinstance(node, (*FUNCTIONS, ast.Module))]
         scopes = [Scope(source, owner, clocks) for owner in owners]
         for scope in scopes:
-            for span in sorted(find_spans(scope), key=lambda span: (span.stop.end_lineno or 0) - span.start.lineno):
+            spans = sorted(find_spans(scope), key=lambda span: (span.stop.end_lineno or 0) - span.start.lineno)
+            for span in (span for span in spans if span.parts):
                 self._take_in(scope, span)
+            if not clocks.is_helper(scope.node):
+                self._name_the_unused(scope, spans)
         timed = timed_gists(source, self.regions)
         for scope in scopes:
             self._sort_loops(scope, timed)
@@ -68,7 +74,7 @@ class Outline:
             return
         if known:
             covered = {statement for statements in known for statement in statements_in(statements)}
-            if any(scope.is_work(s) and s not in covered and isinstance(s, ast.Expr) for s in inside):
+            if any(scope.is_work(s) and s not in covered and isinstance(s, _SIMPLE) for s in inside):
                 self.lost[span.stop.lineno] = "it encloses other timings, and only those are measured"
         elif not found:
             self.lost[span.stop.lineno] = "it is started in another block than the code that it times"
@@ -76,6 +82,15 @@ class Outline:
             self.lost[span.stop.lineno] = "what it times cannot be run by itself"
         else:
             self.regions += found
+
+    def _name_the_unused(self, scope: Scope, spans: list[Span]) -> None:
+        """A difference of two readings that has led to no row must not pass in silence."""
+        used = {end for span in spans if span.parts for end in (span.start, span.stop)}
+        for statement in (statement for statement in scope.statements if statement not in used):
+            subtracts = any(isinstance(node, ast.Sub) for node in own_nodes(statement))
+            is_a_stop = any(span.stop is statement for span in spans) or (subtracts and self.clocks.roles_in(statement))
+            if is_a_stop and not (isinstance(statement, ast.While) and not scope.is_work(statement)):
+                self.lost.setdefault(statement.lineno, "the runner does not see which code it times")
 
     def _sort_loops(self, scope: Scope, timed: set[str]) -> None:
         regions = [region for region in self.regions if region.scope is scope]

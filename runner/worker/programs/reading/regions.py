@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import dataclasses
 import re
+from typing import Iterable
 
 from .clocks import SYNCHRONIZING
 from .scope import Scope, counts
@@ -25,6 +26,8 @@ class Region:
     # The untimed work that the script does from one of these calls to the next.
     between: str = ""
     is_in_a_repeat: bool = False
+    # It takes items from something that may have no more than the script asks for.
+    uses_up: bool = False
 
     @property
     def lines(self) -> range:
@@ -97,6 +100,8 @@ def _narrowed(region: Region) -> list[Region]:
     if len(work := [statement for statement in whole.statements if scope.is_work(statement)]) > 1:
         return [whole]
     (sole,), repeats = work, region.repeats
+    if isinstance(sole, ast.For) and takes_items(ast.walk(sole)):
+        return [dataclasses.replace(whole, uses_up=True)]
     if isinstance(sole, ast.For) and only_repeats(scope, sole):
         return _narrowed(dataclasses.replace(region, statements=sole.body, repeats=[*repeats, sole]))
     if isinstance(sole, ast.Try) or (isinstance(sole, ast.While) and only_repeats(scope, sole)):
@@ -105,12 +110,16 @@ def _narrowed(region: Region) -> list[Region]:
         inner = [
             found for block in blocks_of(sole) for found in _narrowed(dataclasses.replace(region, statements=block))
         ]
-        return inner if any(len(found.repeats) > len(repeats) for found in inner) else [whole]
+        return inner if any(found.uses_up or len(found.repeats) > len(repeats) for found in inner) else [whole]
     if isinstance(value := getattr(sole, "value", None), ast.ListComp) and len(value.generators) == 1:
         loop = value.generators[0]
         if counts(loop.iter) and not loop.ifs and not stored(ast.walk(loop.target)) & loaded(ast.walk(value.elt)):
             return [dataclasses.replace(region, statements=[sole], repeats=[*repeats, loop])]
     return [whole]
+
+
+def takes_items(nodes: Iterable[ast.AST]) -> bool:
+    return any(isinstance(node, ast.Call) and last_name(node) in ("next", "pop", "popleft") for node in nodes)
 
 
 def changing_names(scope: Scope, loop: ast.For | ast.While) -> set[str]:

@@ -50,7 +50,7 @@ class Scope:
         if isinstance(statement, (*FUNCTIONS, ast.ClassDef)):
             return True
         if inner := blocks_of(statement):
-            return any(self.is_work(part) for block in inner for part in block)
+            return self._only_fetches_items(statement) or any(self.is_work(part) for block in inner for part in block)
         if isinstance(statement, _NO_WORK) or self.is_about_time(statement) or self._makes_a_number(statement):
             return False
         nodes = own_nodes(statement)
@@ -82,6 +82,14 @@ class Scope:
         while more := {name for s in others if read_by(s) & names for name in stored(own_nodes(s))} - names:
             names = names | more
         return names
+
+    def _only_fetches_items(self, loop: ast.stmt) -> bool:
+        """As in `for batch in loader: pass`."""
+        if not isinstance(loop, ast.For) or counts(loop.iter):
+            return False
+        inner = list(statements_in(loop.body))
+        has_calls = any(isinstance(n, ast.Call) and last_name(n) != "len" for s in inner for n in own_nodes(s))
+        return not has_calls and not any(map(self.is_about_time, inner))
 
     def _computes(self, nodes: list[ast.AST]) -> bool:
         return any(loaded(ast.walk(node)) - self._numbers for node in nodes if isinstance(node, _OPERATIONS))

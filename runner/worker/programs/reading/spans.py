@@ -19,11 +19,23 @@ class Span(NamedTuple):
 
 
 def find_spans(scope: Scope) -> list[Span]:
-    spans = [Span(start, stop, _between(scope, start, stop)) for start, stop in dict.fromkeys(_pairs(scope))]
+    """Also those that have no work in them."""
+    pairs = list(dict.fromkeys(_pairs(scope)))
+    pairs = list(dict.fromkeys((*pairs, *_laps(scope, pairs))))
+    spans = [Span(start, stop, _between(scope, start, stop)) for start, stop in pairs]
     for statement in scope.statements:
-        if isinstance(statement, ast.With) and scope.clocks.is_timing_context(statement):
-            spans.append(Span(statement, statement, [statement.body] * scope.is_work(statement)))
-    return [span for span in spans if span.parts]
+        if isinstance(statement, ast.With) and scope.clocks.is_timing_context(statement) and scope.is_work(statement):
+            spans.append(Span(statement, statement, [statement.body]))
+    return spans
+
+
+def _laps(scope: Scope, pairs: list[tuple[ast.stmt, ast.stmt]]) -> Iterator[tuple[ast.stmt, ast.stmt]]:
+    """Two times with one end in common, such as forward and forward with backward, also time what they differ by."""
+    for one, other in itertools.combinations(pairs, 2):
+        if (one[0] is other[0] or one[1] is other[1]) and {*one, *other} <= {*scope.source.block_of(one[0])}:
+            start, stop = sorted(set(one) ^ set(other), key=scope.statements.index)
+            is_next = not any(start.lineno < end.lineno < stop.lineno for pair in pairs for end in pair)
+            yield from [(start, stop)] * bool(is_next and _between(scope, start, stop))
 
 
 def _pairs(scope: Scope) -> Iterator[tuple[ast.stmt, ast.stmt]]:
@@ -105,6 +117,9 @@ def _between(scope: Scope, start: ast.stmt, stop: ast.stmt) -> list[list[ast.stm
     if not (first and last):
         return []
     parts = [_after(scope, statement) for statement in first[:-1]]
+    for inner, loop in zip(first, first[1:]):
+        if isinstance(loop, (ast.For, ast.While)):  # started after some passes, so the later ones are whole
+            parts.insert(0, loop.body[: loop.body.index(inner)] if inner in loop.body else [])
     parts.append([statement for statement in _after(scope, first[-1]) if statement.lineno <= last[-1].lineno])
     parts[-1] = parts[-1][: parts[-1].index(last[-1])] if last[-1] in parts[-1] else parts[-1]
     for statement in reversed(last[:-1]):
