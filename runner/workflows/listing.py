@@ -12,6 +12,8 @@ from runner.text import count, one_line
 from runner.workflows.preview import outline_of
 from runner.workflows.request import RunRequest
 
+_LISTED = {"label", "threads", "variants"}
+
 
 def list_cases(request: RunRequest, as_json: bool) -> str:
     if not request.sources:
@@ -26,7 +28,7 @@ def list_cases(request: RunRequest, as_json: bool) -> str:
     shows_threads = len({case.threads for case in matrix.cases}) > 1
     for case in matrix.cases:
         details = [*case.variants] * (len(matrix.variants) > 1) + [count(case.threads, "thread")] * shows_threads
-        fields = {"matrix": matrix.name, "case": strict_json(case.values), **case.model_dump(exclude={"values", "id"})}
+        fields = {"matrix": matrix.name, "case": strict_json(case.values), **case.model_dump(include=_LISTED)}
         text = one_line(case.label) + (f"  [{', '.join(details)}]" if details else "")
         lines.append(json.dumps({**fields, "case_id": case.id}) if as_json else text)
     if not as_json:

@@ -42,7 +42,7 @@ def test_help_imports_nothing_heavy():
     [
         (("ab", "--base=2.0", "--head=2.1.0", "--matrix=interp"), "as in 2.0.0"),
         (("ab", "--base=2.0.1", "--matrix=interp"), "Give --base and --head"),
-        (("ab", "--base=2.0.1", "--head=2.1.0"), "Give --matrix"),
+        (("ab", "--base=2.0.1", "--head=2.1.0"), "Give --script, --stmt or --matrix"),
         (("ab", "--base=2.0.1", "--head=2.1.0", "--matrix=interq"), "Did you mean 'interp'?"),
         (("ab", "--base=2.0.1", "--head=2.1.0", "--stmt=f("), "Syntax error in --stmt"),
         (("ab", "--base=merge-base", "--head=2.1.0", "--matrix=interp"), "heads that are commits"),

@@ -72,7 +72,7 @@ def test_a_run_stores_a_long_value_once_and_its_cases_get_it_whole():
     write(Path("m.yaml"), f"axes: {{big: [{NUMBERS}], a: {list(range(400))}}}\nstmt: f()")
     env = {**os.environ, "PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}"}
     subprocess.run([sys.executable, "-c", RUN], env=env, check=True, preexec_fn=within_a_gigabyte)
-    assert "only 100 rows got a repro script" in runner("resume", "run", preexec_fn=within_a_gigabyte).err
+    assert "only 100 rows got one" in runner("resume", "run", preexec_fn=within_a_gigabyte).err
     assert max(path.stat().st_size for path in Path("run").glob("*.*")) < 4 << 20
     assert [row["case"]["a"] for row in report_of("run")["rows"]] == list(range(400))
     assert "cut short" in report_of("run")["warnings"][-1]

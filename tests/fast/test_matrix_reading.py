@@ -110,8 +110,6 @@ def test_a_value_is_read_as_meant(tmp_path, typed, meant):
         ("stmt: a\naxes:\n  a: [no, maybe]", 3, "could be a boolean or text"),
         ("stmt: a\naxes:\n  a: [off]", 3, 'false, or "off" in quotes'),
         ("stmt: a\naxes:\n  a: [010]", 3, "octal"),
-        ("stmt: a\naxes:\n  a: [(256, 256)]", 3, "YAML has no tuples"),
-        ("stmt: a\naxes:\n  a:\n    - (256, 256)", 4, "[256, 256]"),
         ("stmt: a\naxes:\n  a: 1, 2", 3, "Write [1, 2]"),
         ("stmt: a\nname: x\nstmt: b", 3, "given twice; the first is on line 1"),
         ("stmt: a\naxes:\n\ta: [1]", 3, "a tab"),

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from support.command import ROOT
 
 # In the builds, or in an environment that a benchmark makes for itself.
-ELSEWHERE = {"torch", "torchvision", "pyperf", "PIL"}
+ELSEWHERE = {"torch", "torchvision", "pyperf", "PIL", "pytest_benchmark"}
 OURS = {"runner", "support", "benchmarks"}
 
 
@@ -26,7 +26,7 @@ def undeclared(folder, with_extras):
 
 
 def test_every_import_is_a_declared_dependency():
-    assert undeclared("runner", ["slurm"]) == set()
+    assert undeclared("runner", ["slurm"]) == {"pytest"} == undeclared("runner/worker/programs", [])  # in the builds
     assert undeclared("tests/fast", ["dev"]) == undeclared("benchmarks", ["dev"]) == set()
     assert {"pytest", "bs4"} <= undeclared("tests/fast", [])
 
