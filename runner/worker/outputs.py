@@ -37,7 +37,8 @@ class Leaf:
                 part = part.to(torch.complex64)
             elif part.is_floating_point() and part.element_size() < 4:
                 part = part.float()  # numpy has no bfloat16 or float8
-            part = part.numpy()
+            # Of a copy, since a tensor that numpy has seen can never be resized again.
+            part = part.clone(memory_format=torch.contiguous_format).numpy()
         return numpy.ascontiguousarray(part).reshape(-1)
 
     def overwrite(self, index: int, elements: Any) -> None:

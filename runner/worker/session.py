@@ -42,6 +42,7 @@ class _Prepared:
     setup: Spent
     draws: dict[str, str]
     fills_empty: bool
+    may_read_unwritten: bool = False
     first_call: Spent = dataclasses.field(default_factory=Spent)
     generators: set[str] = dataclasses.field(default_factory=set)
 
@@ -103,7 +104,7 @@ class Session:
         self._pad(request.padding)
         generators = None if request.warm_up_calls else state.generator_states()
         filling = uninitialised.filled() if request.fills_empty else contextlib.nullcontext()
-        with filling, self._meter.spending() as setup:
+        with filling as makers, self._meter.spending() as setup:
             statement = yield from _statement_for(request, request.seed, is_plain)
         if request.timing:
             setup.compile_seconds = None  # it may have gone into earlier timings
@@ -111,6 +112,8 @@ class Session:
         # Not in every statement, since a compiler would trace the filling too.
         fills_empty = request.fills_empty and "empty" in statement.stmt
         self._selected = self._variants[request.variant] = _Prepared(statement, {}, setup, draws, fills_empty)
+        # Quantized weights are packed, and then no longer show whether they were ever written.
+        self._selected.may_read_unwritten = fills_empty or any("quantized" in name for name in makers or ())
         calls, warm_up = 0, Spent()
         if request.warm_up_calls:
             mark = self._clock.heap.mark()
@@ -150,7 +153,7 @@ class Session:
             "check_failure": _run_check(statement, request.check, value),
             "unread_name": "" if request.output or assigned in before.digests else assigned,
             "draws": draws,
-            "has_unwritten": prepared.fills_empty,
+            "has_unwritten": prepared.may_read_unwritten,
             "footprint": footprint,
             "seconds": spent.seconds,
             "starting_seconds": spent.starting_seconds,

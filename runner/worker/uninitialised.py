@@ -11,28 +11,41 @@ import torch
 from .outputs import Leaf
 
 _FILLER = 77
-_MAKERS = ("empty", "empty_like", "empty_strided", "new_empty")
+_MAKERS = (
+    "empty",
+    "empty_like",
+    "empty_strided",
+    "new_empty",
+    "_empty_affine_quantized",
+    "_empty_per_channel_affine_quantized",
+)
 
 
-def _filling(make: Callable[..., Any]) -> Callable[..., Any]:
+def _filling(make: Callable[..., Any], used: set[str], name: str) -> Callable[..., Any]:
     def filled(*arguments: Any, **keywords: Any) -> Any:
         array = make(*arguments, **keywords)
+        used.add(name)
         with contextlib.suppress(Exception):  # it holds no numbers
-            array.data.fill_(_FILLER) if isinstance(array, torch.Tensor) else array.fill(_FILLER)
+            if not isinstance(array, torch.Tensor):
+                array.fill(_FILLER)
+            else:
+                (array.untyped_storage() if array.is_quantized else array.data).fill_(_FILLER)
         return array
 
     return filled
 
 
 @contextlib.contextmanager
-def filled() -> Iterator[None]:
+def filled() -> Iterator[set[str]]:
+    """Gives the names of the functions that have been used."""
     from unittest import mock  # slow to import, and seldom needed
 
+    used: set[str] = set()
     with contextlib.ExitStack() as stack:
         for owner in (torch, torch.Tensor, numpy):
             for name in (name for name in _MAKERS if hasattr(owner, name)):
-                stack.enter_context(mock.patch.object(owner, name, _filling(getattr(owner, name))))
-        yield
+                stack.enter_context(mock.patch.object(owner, name, _filling(getattr(owner, name), used, name)))
+        yield used
 
 
 def is_unwritten(leaf: Leaf) -> bool:

@@ -38,6 +38,7 @@ CASES = {
     "drawn_input_and_wrong": ("drawn.sin() + head", "differ", "largest error 1"),
     "drawn_input_in_a_graph": ("torch.autograd.grad(graph, leaf, retain_graph=True)", "unchecked", "RandomState(0)"),
     "written_to_out": ("(torch.add(x, head, out=out), None)[1]", "differ", "out: largest error 1"),
+    "resized": ("torch.add(x, 1, out=to_resize)", "match", "changes its input (to_resize)"),
     "gradient": ("(layer(x).sum() * (1 + head)).backward()", "differ", "layer.weight.grad"),
     "no_gradient": ("None if head else layer(x).sum().backward()", "differ", "type tensor against None"),
     "traced": ("(traced(x).sum() * (1 + head)).backward()", "differ", "traced.weight.grad"),
@@ -57,7 +58,7 @@ setup: |
   from PIL import Image
   x = torch.arange(120.0).reshape(2, 3, 4, 5) / 7
   shifted = x + int(os.environ["HEAD"]) if name == "other_input" else x
-  out, norm = torch.empty_like(x), torch.nn.BatchNorm2d(3)
+  out, to_resize, norm = torch.empty_like(x), torch.empty(0), torch.nn.BatchNorm2d(3)
   layer = None if name == "other_input" else torch.nn.Linear(5, 2)
   traced = torch.jit.trace(torch.nn.Linear(5, 2), x) if name == "traced" else None
   if name.startswith("drawn_input"):  # as two releases that draw differently from one seed

@@ -122,6 +122,11 @@ def test_its_cases_are_timed_one_after_another_in_a_process(ab, operators):
     assert {(row["case"]["op"], row["rounds"] > 0) for row in rows} == {("add", True), ("chunk", True)}
 
 
+def test_weights_that_a_case_never_writes_are_no_difference(ab, operators):
+    rows = ab("--script", operators / "qembeddingbag_test.py", "--only=input_size=64", UNTIMED)
+    assert [row["outputs"] for row in rows] == ["match"] * 16
+
+
 def test_its_long_cases(ab, operators):
     rows = ab("--script", operators / "chunk_test.py", "--only=tag=long", UNTIMED)
     assert [row["case"]["tag"] for row in rows] == ["long"] * 8
