@@ -1,5 +1,6 @@
 """What a reader must know about one row's times, beyond its verdict."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from runner.analysis.rounds import Rounds
@@ -9,7 +10,7 @@ from runner.model.records import CellProbe
 from runner.text import call_time, count
 
 # A first call and a setup are seen once, and may have to read a library from the disk.
-_ONE_OFF_FACTOR = 4
+_ONE_OFF_FACTOR, _FACTOR_OF_UNEQUAL_CALLS = 4, 1.5
 _LEAST_FIRST_CALL_SECONDS, _LEAST_SETUP_SECONDS = 0.1, 0.4
 
 
@@ -57,7 +58,8 @@ def _one_off_costs(names: Sequence[str], base: CellProbe, head: CellProbe, varia
         # A call that is slower every time is slower the first time too.
         extra = [max(base.first_seconds - base.seconds, 0), max(head.first_seconds - head.seconds, 0)]
         usual = (base, head)[extra.index(max(extra))].seconds
-        if _stand_apart(extra, max(_LEAST_FIRST_CALL_SECONDS, _ONE_OFF_FACTOR * usual)):
+        is_unequal = abs(math.log(base.first_seconds / head.first_seconds)) > math.log(_FACTOR_OF_UNEQUAL_CALLS)
+        if is_unequal and _stand_apart(extra, max(_LEAST_FIRST_CALL_SECONDS, _ONE_OFF_FACTOR * usual)):
             yield told("the first call", base.first_seconds, head.first_seconds, "`once: true` measures that")
     setups = [base.first_setup_seconds or 0, head.first_setup_seconds or 0]
     if _stand_apart(setups, _LEAST_SETUP_SECONDS):

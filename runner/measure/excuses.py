@@ -99,10 +99,12 @@ class _Inquiry:
         for draw in range(1, _MOST_REPEATS + 1):
             firsts = self._base.result, self._head.result
             again = [self._rerun(first.cell, f"another draw {at}", draw=draw).result for at, first in enumerate(firsts)]
+            apart = {mismatch.path for mismatch in compare(*again).mismatches}
             for paths, first, other in zip(moved, firsts, again, strict=True):
-                own = compare(first, other)
+                # A side that draws from a generator of its own shows that only in its next call.
+                own = compare(first, other if first.content.draws else self._reader.call(first.cell, "the next call"))
                 paths.update(mismatch.path for mismatch in mismatches if _is_within(mismatch, own))
-            apart = {mismatch.path for mismatch in compare(*again).mismatches} - (moved[0] & moved[1])
+            apart -= moved[0] & moved[1]
             if not (mismatches := tuple(mismatch for mismatch in mismatches if mismatch.path in apart)):
                 break
         return mismatches

@@ -81,6 +81,7 @@ def test_a_file_comes_back_whole_and_is_then_gone(start, tmp_path):
         ("numpy.ones(4 + head) * [random.random() for _ in range(1 + head)][-1]", "", "differ", "shape"),
         ("x * 9**head, [random.random() for _ in range(1 + head)][-1]", "", "differ", "output[0]: largest error 8"),
         ("head and random.random(); x * 9**head", "", "differ", "no seed explains this"),
+        ("x * g.random()", "g = random if head else random.Random(5)", "unchecked", "did not both draw"),
         ("x * 0 if head else x * random.random()", "", "differ", "no seed explains this"),
         ("numpy.random.rand(9 + head)[:9] * 99**head", "", "differ", "no seed explains this"),
         ("x * ([random.random() for _ in range(1 + head)][-1] < 0.2)", "", "unchecked", "drew differently"),
