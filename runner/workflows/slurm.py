@@ -54,10 +54,11 @@ def measure_on_slurm(folder: RunFolder, backends: Backends) -> None:
             if submission:
                 notice(f"{count(len(waiting), 'shard')} stopped early and will be resumed.")
             _run_array(folder, waiting, total=len(shards))
+            shards = [RunFolder.open(shard.path) for shard in shards]  # a job adds a program's cases to its folder
         if waiting := [shard for shard in shards if not shard.is_whole()]:
             cause = f"Shard {waiting[0].path.name} did not finish in {_MOST_SUBMISSIONS} jobs: {_last_words(folder)}"
             raise EngineError(cause, f"The jobs' output is in {folder.logs / 'slurm'}.")
-        merge_into(folder, check_shards([RunFolder.open(shard.path) for shard in shards]))
+        merge_into(folder, check_shards(shards))
 
 
 def _shard_folders(folder: RunFolder, backends: Backends) -> list[RunFolder]:
