@@ -56,6 +56,10 @@ class Row(BaseModel, frozen=True, extra="allow"):
     rounds: int
     check_failure: str | None
     timing_note: str | None
+    base_gb_per_second: float | None
+    head_gb_per_second: float | None
+    base_gflop_per_second: float | None
+    head_gflop_per_second: float | None
 
 
 class Result(BaseModel, frozen=True):
@@ -103,6 +107,7 @@ def compare(
     allocator: Literal["steady", "system"] | None = None,
     threshold: float | None = None,
     budget: float | str | None = None,
+    jobs: int | None = None,
     cold_l2: bool = False,
     fail_on: Literal["regression"] | None = None,
     allow_output_changes: bool = False,

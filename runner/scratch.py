@@ -11,9 +11,9 @@ from pathlib import Path
 
 import filelock
 
-from runner.console import notice
 from runner.model.frozen import content_key
 from runner.settings import cache_root
+from runner.waiting import wait_for
 
 
 def cache_dir(*parts: str) -> Path:
@@ -61,11 +61,14 @@ def scratch_dir() -> Iterator[Path]:
 
 
 def exclusive(key: str, what: str) -> contextlib.AbstractContextManager[object]:
-    lock = filelock.FileLock(cache_dir("locks") / f"{key}.lock")
-    with contextlib.suppress(filelock.Timeout):
-        return lock.acquire(blocking=False)
-    notice(f"Waiting for another run that is working on {what}.")
-    return lock.acquire()
+    lock = filelock.FileLock(path := cache_dir("locks") / f"{key}.lock")
+
+    def attempt() -> contextlib.AbstractContextManager[object] | None:
+        with contextlib.suppress(filelock.Timeout):
+            return lock.acquire(blocking=False)
+        return None
+
+    return wait_for(attempt, f"that is working on {what}", lambda: [path])
 
 
 def write_atomically(path: Path, data: bytes) -> None:

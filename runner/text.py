@@ -62,6 +62,8 @@ def slug(text: str, most: int = 60) -> str:
 def figure(value: float | None, unit: str) -> str:
     if unit == "seconds" or value is None:
         return call_time(value)
+    if unit == "rate":
+        return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
     return byte_size(round(value)) if unit == "bytes" else f"{value:,g}"
 
 

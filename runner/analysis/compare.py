@@ -8,13 +8,15 @@ from typing import Any
 
 from runner.analysis import description, timing_notes
 from runner.analysis.comparison import Comparison, Row, RowVerdict, Time
+from runner.analysis.rates import RATE_METRICS, rates
 from runner.analysis.repeat import repeat_command
 from runner.analysis.rounds import is_uneven
 from runner.analysis.samples import CaseSamples, Samples
+from runner.analysis.timed_code import timed_code
 from runner.analysis.verdict import Judgement, standard_deviation
 from runner.analysis.warnings import package_differences, warnings_for
 from runner.errors import ExitCode
-from runner.model.experiment import Experiment, Options, Pair, shard_of
+from runner.model.experiment import Experiment, Options, Pair, shard_of, worker_log_name
 from runner.model.facts import BuildFacts
 from runner.model.matrix import Case, Variant
 from runner.model.records import Cell
@@ -35,7 +37,7 @@ def compare(experiment: Experiment, samples: Samples) -> Comparison:
         rows=rows,
         variant_rows=variant_rows,
         times=times,
-        metrics=experiment.metrics,
+        metrics=[*experiment.metrics, *RATE_METRICS],
         threshold_percent=experiment.options.threshold_percent,
         measure_seconds=samples.seconds,
         timed_seconds=round(samples.timed_seconds, 3),
@@ -46,6 +48,7 @@ def compare(experiment: Experiment, samples: Samples) -> Comparison:
         package_differences=package_differences(experiment.builds, all_facts),
         method=description.describe_method(experiment, samples),
         command=repeat_command(experiment),
+        code=[timed_code(matrix) for matrix in experiment.matrices if matrix.cases],
     )
 
 
@@ -116,18 +119,28 @@ class _CaseReader:
         if cell != base:
             seconds = _at_the_speed_of(self.times[base].seconds, self._judge(base, cell)) or seconds
         probe = (entry.probes or {}).get(cell)
+        metrics = {m.name: probe.metric(m.name) if probe else None for m in self.experiment.metrics}
         return Time(
             *self._place(cell),
             build=build,
             column=column_heading(variant, build, self.all_facts[cell.build]),
             seconds=seconds,
             deviation_seconds=deviation,
-            metrics={m.name: probe.metric(m.name) if probe else None for m in self.experiment.metrics},
+            metrics=metrics | self._rates(cell, seconds),
             error=entry.failures.get(cell),
             check_failure=(probe.check_failure if probe else None) or None,
             is_reference=variant.reference,
             timing_note="; ".join(timing_notes.of_cell(probe, self.case.threads)) or None,
+            log=self._log(cell) if cell in entry.failures else "",
         )
+
+    def _rates(self, cell: Cell, seconds: float | None) -> dict[str, float | None]:
+        return rates(self.case.amounts.get(cell.variant, {}), seconds)
+
+    def _log(self, cell: Cell) -> str:
+        shards = len(self.experiment.shard_machines)
+        place = f" of shard {shard_of(self.case.position, shards)}" if shards else ""
+        return f"logs/{worker_log_name(self.experiment.roles[cell.build])}{place}"
 
     def row(self, base: Cell, head: Cell) -> Row:
         is_within_a_build = base.build == head.build
@@ -148,12 +161,14 @@ class _CaseReader:
             names, probes, self.case.threads, judgement, rounds, self.case.variant(head.variant)
         )
         reason = check.note if check else "" if errors or is_within_a_build else "the case never ran"
+        head_seconds = _at_the_speed_of(sides[0].seconds, judgement) or sides[1].seconds
+        head_metrics = sides[1].metrics | self._rates(head, head_seconds)
         return Row(
             *self._place(head),
             base=names[0],
             head=names[1],
             base_seconds=sides[0].seconds,
-            head_seconds=_at_the_speed_of(sides[0].seconds, judgement) or sides[1].seconds,
+            head_seconds=head_seconds,
             speedup=judgement.speedup,
             low=judgement.low,
             high=judgement.high,
@@ -163,7 +178,7 @@ class _CaseReader:
             build=sides[0].build if is_within_a_build else None,
             outputs_note="; ".join(filter(None, [*notes, reason])) or None,
             max_error=check.max_error if check else None,
-            metrics={name: (value, sides[1].metrics[name]) for name, value in sides[0].metrics.items()},
+            metrics={name: (value, head_metrics[name]) for name, value in sides[0].metrics.items()},
             samples=tuple(round(math.exp(value), 5) for value in rounds.values),
             machine=self.machine,
             spread=judgement.spread,

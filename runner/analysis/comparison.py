@@ -1,6 +1,7 @@
 """The one comparison that every format is rendered from. Field names here are those of `report.json`."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -51,6 +52,32 @@ class BuildSummary:
 
 
 @dataclass(frozen=True, slots=True)
+class TimedStatement:
+    # A variant, or the line of a program.
+    name: str
+    setup: str
+    stmt: str
+
+
+@dataclass(frozen=True, slots=True)
+class TimedCode:
+    matrix: str
+    setup: str
+    statements: tuple[TimedStatement, ...]
+    # What the run's command needs, by name. None for one that is not text.
+    files: dict[str, str | None]
+
+    def statements_text(self, title: str = "") -> str:
+        is_named = len(self.statements) > 1 or bool(title)
+        return "\n".join(f"# {own.name}{title}\n" * is_named + own.stmt.rstrip() for own in self.statements)
+
+    def setups_text(self, title: str = "") -> str:
+        own = (f"# Then, for {own.name}\n{own.setup}" for own in self.statements if own.setup)
+        shared = f"# The setup{title}\n" * bool(title and self.setup) + self.setup
+        return "\n".join(text.rstrip() for text in (shared, *own) if text)
+
+
+@dataclass(frozen=True, slots=True)
 class CaseVariant:
     matrix: str
     case: dict[str, Any]
@@ -78,6 +105,8 @@ class Time(CaseVariant):
     check_failure: str | None = None
     is_reference: bool = False
     timing_note: str | None = None
+    # Of its worker, from the run folder.
+    log: str = ""
 
     @property
     def is_unmeasured(self) -> bool:
@@ -128,7 +157,7 @@ class Row(CaseVariant):
         return self.check is not None and self.check.result == "differ"
 
 
-UNPUBLISHED_FIELDS = ("spread", "check", "is_reference", "column")
+UNPUBLISHED_FIELDS = ("spread", "check", "is_reference", "column", "log")
 
 
 @dataclass(frozen=True)
@@ -150,6 +179,7 @@ class Comparison:
     package_differences: list[str] = field(default_factory=list)
     method: list[str] = field(default_factory=list)
     command: str = ""
+    code: list[TimedCode] = field(default_factory=list)
     # The heading of the text format's last column, where the user has chosen one.
     ratio_heading: str = ""
 
@@ -163,11 +193,18 @@ class Comparison:
         return self.variant_rows if self.is_one_build else self.rows
 
 
-def geometric_mean(rows: list[Row]) -> float | None:
-    """Of the rows that have an interval. Older pickles give none, so there all rows count."""
-    counted = (row for row in rows if row.verdict not in ("reference", "failed") and (row.low or not row.verdict))
-    logs = [math.log(row.speedup) for row in counted if row.speedup]
-    return math.exp(sum(logs) / len(logs)) if logs else None
+def geometric_mean(rows: list[Row]) -> tuple[float | None, float | None, float | None]:
+    """Of the speed-ups, their lows and their highs.
+
+    Rows share processes, so their errors may all lean one way. The means of the ends allow for that.
+    Only rows with an interval count, but for older pickles, which give none.
+    """
+    counted = [r for r in rows if r.speedup and r.verdict not in ("reference", "failed") and (r.low or not r.verdict)]
+
+    def mean(values: list[float | None]) -> float | None:
+        return statistics.geometric_mean(filter(None, values)) if any(values) else None
+
+    return mean([r.speedup for r in counted]), mean([r.low for r in counted]), mean([r.high for r in counted])
 
 
 def by_pairing(rows: list[Row]) -> dict[tuple[str, str, str | None], list[Row]]:

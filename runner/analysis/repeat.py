@@ -14,6 +14,7 @@ _FLAGS = {
     "device": "--device",
     "cuda": "--cuda",
     "threads": "--threads",
+    "jobs": "--jobs",
     "threshold_percent": "--threshold",
     "allocator": "--allocator",
     "cold_l2": "--cold-l2",

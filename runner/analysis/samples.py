@@ -1,6 +1,7 @@
 """The journal in memory, arranged by case. The scheduler and the reports read the same one."""
 
 import itertools
+import threading
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -12,6 +13,9 @@ from runner.model.experiment import Experiment, Pair
 from runner.model.facts import BuildFacts
 from runner.model.matrix import Case
 from runner.model.records import BuildRecord, Cell, CellProbe, DamagedLine, EndRecord, OutputCheck, Record
+
+# Each job adds its records from a thread of its own.
+_ADDING = threading.Lock()
 
 
 @dataclass(slots=True)
@@ -78,6 +82,7 @@ class Samples:
         self.builds: list[BuildRecord] = []
         self.end: EndRecord | None = None
         self.last_round, self.seconds, self.timed_seconds = 0, 0.0, 0.0
+        self.most_jobs = 1
         # What the visits have taken of the budget, and the budget that `resume` has set.
         self.spent_seconds = 0.0
         self.granted_seconds: float | None = None
@@ -91,8 +96,9 @@ class Samples:
         return self._cases[case.id]
 
     def add(self, record: Record) -> None:
-        self._store(record)
-        self._take_in(record)
+        with _ADDING:
+            self._store(record)
+            self._take_in(record)
 
     def _take_in(self, record: Record | DamagedLine) -> None:
         if record.type == "visit":
@@ -107,6 +113,7 @@ class Samples:
             case.spent_seconds += record.seconds or timed
             self.spent_seconds += record.seconds or timed
             self.timed_seconds += timed
+            self.most_jobs = max(self.most_jobs, record.jobs)
             self.last_round, self.seconds = max(self.last_round, record.round), max(self.seconds, record.at)
         elif record.type == "probe":
             self._cases[record.case_id].probes = {probe.cell: probe for probe in record.cells}

@@ -56,6 +56,11 @@ def warnings_for(
             warnings.append(f"{build.name} is a debug build.")
         if facts and facts.libc is not None and experiment.options.allocator == "steady" and "glibc" not in facts.libc:
             warnings.append(f"{build.name} has no glibc, so its allocator is the system's and not the steady one.")
+    if samples.most_jobs > 1:
+        warnings.append(
+            f"{samples.most_jobs} cases were measured at a time, each on cores of its own. They shared the memory's "
+            "bandwidth and the last cache, so confirm a memory-bound row with --jobs 1."
+        )
     crowded = {(record.threads, len(record.facts.cpus)) for record in samples.builds}
     for threads, cpus in sorted(pair for pair in crowded if pair[0] > pair[1] > 0):
         warnings.append(f"{threads} threads shared {count(cpus, 'CPU')}, so those times include waiting for one.")

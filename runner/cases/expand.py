@@ -17,6 +17,8 @@ from runner.errors import InputError
 from runner.model.experiment import Options
 from runner.model.matrix import MAX_CASES, ListedCase, Matrix
 
+Amounts = Mapping[str, Callable[[dict[str, Any]], float]]
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -27,6 +29,8 @@ class Grid:
     label: Callable[[dict[str, Any]], Pieces] | None = None
     # From a variant's name to whether a case has it. The other variants are in every case.
     conditions: Mapping[str, Callable[[dict[str, Any]], bool]] = field(default_factory=dict)
+    # From a variant's name to the bytes and operations of one call.
+    amounts: Mapping[str, Amounts] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -121,8 +125,13 @@ def _cases(matrix: Matrix, grid: Grid, device: str, wanted: Filter) -> list[List
         for values, label in zip(kept, labeller.distinct(labels, kept), strict=True):
             holding = (v for v in offered if v not in grid.conditions or grid.conditions[v](values | fixed))
             if wanted.keeps(values) and (variants := tuple(holding)):
-                key, code = ids.of(values, threads), preludes.of(values)
-                cases.append(
-                    ListedCase(id=key, values=values, threads=threads, label=label, variants=variants, prelude=code)
-                )
+                known = ((name, grid.amounts[name].items()) for name in variants if grid.amounts.get(name))
+                amounts = {name: {key: amount(values | fixed) for key, amount in own} for name, own in known}
+                place: dict[str, Any] = {
+                    "id": ids.of(values, threads),
+                    "values": values,
+                    "threads": threads,
+                    "label": label,
+                }
+                cases.append(ListedCase(**place, variants=variants, prelude=preludes.of(values), amounts=amounts))
     return cases

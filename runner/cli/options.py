@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import click
 
 from runner.cases.sources import SOURCE_OPTIONS
+from runner.cli.completion import FOR
 from runner.environments.backends import BACKENDS
 
 if TYPE_CHECKING:
@@ -113,10 +114,11 @@ def with_request(command: Callable[..., Any]) -> Callable[..., Any]:
     return parsed
 
 
+_SPEC: dict[str, Any] = {"metavar": "SPEC", "shell_complete": FOR["SPEC"]}
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 two_sides = stacked(
-    click.option("--base", metavar="SPEC", help="The build to compare against, such as nightly, 2.1.0 or merge-base."),
-    repeated("--head", "heads", metavar="SPEC", help="The build under test: a SHA, pr:N, worktree… May repeat."),
+    click.option("--base", **_SPEC, help="The build to compare against, such as nightly, 2.1.0 or merge-base."),
+    repeated("--head", "heads", **_SPEC, help="The build under test: a SHA, pr:N, worktree… May repeat."),
     click.option("--base-name", metavar="TEXT", help="What reports call the base."),
     repeated("--head-name", "head_names", metavar="TEXT", help="What reports call each head."),
     repeated("--base-env", type=ASSIGNMENT, help="An environment variable for the base."),
@@ -124,7 +126,7 @@ two_sides = stacked(
     repeated("--base-with", metavar="PACKAGE", help="As --with, for the base."),
     repeated("--head-with", metavar="PACKAGE", help="As --with, for the heads."),
 )
-one_side = click.option("--build", metavar="SPEC", help="The one build, such as stable or python:PATH.")
+one_side = click.option("--build", **_SPEC, help="The one build, such as stable or python:PATH.")
 device = _setting("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where the cases run.")
 building = stacked(
     repeated(
@@ -146,7 +148,10 @@ selecting = stacked(
     repeated("--set", "overrides", metavar="AXIS=VALUE[,…]", help="Give an axis other values."),
     _setting("--threads", type=THREADS, help="Thread counts, in place of the matrix's."),
 )
-sources = [click.option(f"--{o.name}", metavar=o.metavar, help=o.help, multiple=o.repeats) for o in SOURCE_OPTIONS]
+sources = [
+    click.option(f"--{o.name}", metavar=o.metavar, help=o.help, multiple=o.repeats, shell_complete=FOR.get(o.metavar))
+    for o in SOURCE_OPTIONS
+]
 workload = stacked(*sources, selecting, click.argument("args", metavar="[-- ARGS]", nargs=-1))
 environment = repeated("--env", type=ASSIGNMENT, help="An environment variable for all builds.")
 _ALLOCATORS = click.Choice(["steady", "system"])
@@ -164,6 +169,12 @@ judging = stacked(
         "budget_seconds",
         type=DURATION,
         help="A cap on the time in setups and calls.  [default: by the cases]",
+    ),
+    _setting(
+        "--jobs",
+        type=click.IntRange(1, _LARGEST_NUMBER),
+        metavar="N",
+        help="Measure N cases at a time, each on cores of its own.  [default: by the machine]",
     ),
     click.option("--cold-l2", is_flag=True, help="Flush the GPU's L2 cache before each call."),
 )

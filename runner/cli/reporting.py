@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from runner.cli import options
+from runner.cli.completion import FOR
 from runner.errors import InputError
 
 _FORMAT_OF_SUFFIX = {".md": "md", ".txt": "text", ".log": "text", ".json": "json", ".csv": "csv", ".html": "html"}
@@ -63,7 +64,13 @@ def repro(path: Path, only: tuple[str, ...], output: Path | None, force: bool) -
 
 
 @click.command()
-@click.argument("matrix", metavar="[M]", required=False, callback=lambda context, option, name: name and (name,))
+@click.argument(
+    "matrix",
+    metavar="[M]",
+    required=False,
+    shell_complete=FOR["M"],
+    callback=lambda context, option, name: name and (name,),
+)
 @click.option("--schema", is_flag=True, help="Print the JSON Schema of a matrix, for editors.")
 @options.stacked(options.device, options.selecting, options.as_json, options.with_request)
 def matrix(request: options.Request, as_json: bool, schema: bool) -> None:

@@ -44,6 +44,9 @@ class Process(Protocol):
     def read(self, timeout: float) -> tuple[int, bytes] | None:
         """The next output, of CHANNEL or LOG, or None at the end. Raises TimeoutError."""
 
+    def hang_up(self) -> None:
+        """Ends the process."""
+
     def close(self) -> int | None:
         """Ends the process and waits for that. Returns its exit code, if known."""
 
@@ -55,6 +58,8 @@ class Sandbox(Protocol):
     root: str
     scratch: str
     bytecode_dir: str
+    # Where it finds the run's meeting place. Empty if it was given none.
+    meeting_dir: str
 
     def spawn(self, python_code: str, folder: str, env: dict[str, str]) -> Process: ...
 
@@ -75,6 +80,9 @@ class Builder(Protocol):
         """Gets, or checks for, what `install` builds on."""
 
     def install(self, key: str, recipe: Recipe, summary: str, steps: Path, log: BuildLog) -> None: ...
+
+    def extend(self, key: str, bare: Environment, recipe: Recipe, summary: str, steps: Path, log: BuildLog) -> None:
+        """Shares the files of `bare`, which has the recipe's torch, and takes only the last of the steps."""
 
     def derive(self, key: str, wheel: Environment, summary: str, step: Path, log: BuildLog) -> None:
         """Shares the files of `wheel`, but for what `overlay.py` in the folder `step` changes."""
@@ -110,8 +118,11 @@ class Runtime(Protocol):
     def existing(self, target: str) -> Environment:
         """For a build that is used as it is."""
 
+    def meeting_place(self) -> AbstractContextManager[str]:
+        """A folder for the named pipes through which a run's workers take turns. Empty if there can be none."""
+
     def sandbox(
-        self, environment: Environment, files: dict[str, bytes], cpus: Sequence[int], device: str
+        self, environment: Environment, files: dict[str, bytes], cpus: Sequence[int], device: str, meeting: str = ""
     ) -> AbstractContextManager[Sandbox]: ...
 
 

@@ -19,6 +19,7 @@ _LONGEST_LINE = 1 << 16
 _SHOWN_LINES = 8
 # Before anything of its kind has been built on this machine.
 _FIRST_GUESS_SECONDS = {"install": 90, "torch": 3600, "torchvision": 600, "extension": 120, "objects": 40, "link": 10}
+_FIRST_GUESS_SECONDS["extend"] = 15
 _SHORT_STEP_SECONDS = 5
 
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from runner.builds import wheels
 from runner.builds.libraries.building import build_kind, build_variables, library_builder, library_key, write_archive
 from runner.builds.libraries.needs import check_wheel
@@ -13,13 +15,14 @@ from runner.builds.libraries.pin import stored_file
 from runner.builds.patch.changes import restore
 from runner.builds.source import builder_recipe, compiled_key, parallel_compiles
 from runner.console import notice
+from runner.environments import lineage
 from runner.environments.backends import Backends
 from runner.environments.base import Backend, Environment
 from runner.environments.log import build_log
 from runner.environments.patch.library import PatchLibrary, tool_version
 from runner.environments.patch.step import write_step
 from runner.environments.steps import Installable, write_steps
-from runner.errors import BuildError
+from runner.errors import BuildError, listing
 from runner.leases import hold
 from runner.model.build import Build, Library, Package, Recipe, Source, WheelFile
 from runner.model.experiment import role_names
@@ -60,7 +63,7 @@ def restore_change(build: Build) -> None:
 
 
 def environment_key(recipe: Recipe, backend: Backend) -> str:
-    installers = [(asset_dir("docker") / name).read_text() for name in ("Dockerfile", "install.py")]
+    installers = [(asset_dir("docker") / name).read_text() for name in ("Dockerfile", "install.py", "layer.py")]
     if recipe.is_patched:
         installers += [(asset_dir("docker") / "overlay.py").read_text(), tool_version()]
     return content_key(recipe.without_locations(), backend.builder.system_of(recipe), installers)
@@ -83,7 +86,8 @@ def missing_keys(recipe: Recipe | None, backend: Backend) -> list[str]:
     built = [*compiled_sources(recipe, backend), *(library_key(recipe, own, system) for own in _sources(recipe))]
     builders = [environment_key(library_builder(recipe, own), backend) for own in _sources(recipe)]
     made = [key for key in builders if not backend.cache.has(key)]
-    return [key, *made, *(key for key in (*downloads, *built) if not wheels.cached_wheel(key))]
+    made += missing_keys(recipe.bare(), backend) if recipe.adds_to_a_torch else []
+    return list(dict.fromkeys([key, *made, *(key for key in (*downloads, *built) if not wheels.cached_wheel(key))]))
 
 
 def _sources(recipe: Recipe) -> list[Library]:
@@ -96,18 +100,34 @@ def _environment(recipe: Recipe, name: str, backend: Backend, log_path: Path) ->
         is_new = not (backend.cache.has(key) or ((shared := backend.shared) and shared.pull_build(key)))
         if is_new:
             (_patch if recipe.is_patched else _install)(key, recipe, name, backend, log_path)
+        if recipe.adds_to_a_torch and backend.cache.has(bare_key := environment_key(recipe.bare(), backend)):
+            lineage.note_use(backend.cache.use(bare_key).key, key)
         return replace(backend.cache.use(key), is_new=is_new)
 
 
 def _install(key: str, recipe: Recipe, name: str, backend: Backend, log_path: Path) -> None:
-    torch, vision = (_installable(p, recipe, name, backend, log_path) for p in (recipe.torch, recipe.torchvision))
+    backend.builder.prepare_parent(recipe)
+    bare = _environment(recipe.bare(), name, backend, log_path) if recipe.adds_to_a_torch else None
+    packages = None if bare else recipe.torch, recipe.torchvision
+    torch, vision = (_installable(package, recipe, name, backend, log_path) for package in packages)
     libraries = [_library_wheel(library, recipe, name, backend, log_path) for library in recipe.libraries]
     for library, wheel in zip(recipe.libraries, libraries, strict=True):
         check_wheel(library, wheels.metadata(wheel), recipe)
-    backend.builder.prepare_parent(recipe)
-    with scratch_dir() as steps, build_log(log_path, f"Installing {name}", "install", backend.name) as log:
+    title, kind = (f"Adding {_additions(recipe)} to {name}", "extend") if bare else (f"Installing {name}", "install")
+    with scratch_dir() as steps, build_log(log_path, title, kind, backend.name) as log:
         write_steps(steps, recipe, torch, vision, libraries, backend.runtime.machine().architecture)
-        backend.builder.install(key, recipe, _summary(recipe), steps, log)
+        if bare:
+            backend.builder.extend(key, bare, recipe, _summary(recipe), steps, log)
+        else:
+            backend.builder.install(key, recipe, _summary(recipe), steps, log)
+
+
+def _additions(recipe: Recipe) -> str:
+    """The less usual ones first, since those say why a build that was cached would not do."""
+    names = sorted((Requirement(text).name for text in recipe.packages), key=("numpy", "pillow", "setuptools").count)
+    special = ["a compiler"] * (recipe.toolchain and not recipe.bare().toolchain)
+    special += ["torchvision"] * bool(recipe.torchvision) + [library.name for library in recipe.libraries]
+    return listing([*special, *names], 6)
 
 
 def _patch(key: str, recipe: Recipe, name: str, backend: Backend, log_path: Path) -> None:
@@ -204,6 +224,7 @@ def _summary(recipe: Recipe) -> str:
 
     parts = [short(package) for package in (recipe.torch or "builder", recipe.torchvision) if package]
     parts += [library.label for library in recipe.libraries] + ["builder"] * recipe.builds_libraries
+    parts += ["without packages"] * (recipe.torch is not None and recipe == recipe.bare())
     if recipe.overlay:
         parts.append(f"overlay {recipe.overlay.commit[:10]}")
     if recipe.recompiled:

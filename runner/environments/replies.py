@@ -25,6 +25,11 @@ class Done(Frozen):
     pass
 
 
+class Started(Frozen):
+    # The CPU time of its imports, which a cold disk or a busy CPU does not change.
+    load_seconds: Seconds
+
+
 class Leaf(Frozen):
     path: Short
     kind: Short
@@ -99,6 +104,16 @@ class Calibration(Frozen):
 class Timing(Frozen):
     nanoseconds: Nanoseconds
     has_grown_heap: bool = False
+
+
+class TurnsTaken(Frozen):
+    timings: list[Timing]
+    # The next block has begun, and its outcome follows as a reply of its own.
+    is_busy: bool
+
+
+class ForkEnded(Frozen):
+    is_clean: bool
 
 
 class Piece(Frozen):

@@ -9,11 +9,11 @@ from typing import Any
 from runner.builds import wheels
 from runner.builds.libraries.needs import needs_of, project_of_wheel
 from runner.builds.lock import overrides
-from runner.model.build import Recipe, Source
+from runner.model.build import Recipe
 from runner.scratch import link_or_copy
 from runner.settings import asset_dir
 
-# Each is a layer of the image. The first holds what is slow to install and common to many builds.
+# Each is a layer of the image. The first holds what many torches have in common.
 STEPS = ("shared", "packages")
 # A requirement, or a wheel on this machine.
 Installable = str | Path | None
@@ -22,7 +22,7 @@ Installable = str | Path | None
 def write_steps(
     folder: Path, recipe: Recipe, torch: Installable, vision: Installable, libraries: Sequence[Path], architecture: str
 ) -> None:
-    """`libraries` has the wheel of each of the recipe's."""
+    """`libraries` has the wheel of each of the recipe's. `torch` is None also where it is installed already."""
     for step in ("tools", *STEPS):
         (folder / step).mkdir()
     shutil.copy(asset_dir("docker") / "install.py", folder / "tools")
@@ -30,7 +30,7 @@ def write_steps(
     simd = [package for package in recipe.packages if package.lower().startswith("pillow-simd")]
     plain = [package for package in dict.fromkeys((*recipe.packages, *recipe.locked)) if package not in simd]
     # A builder's requirements are named by a stranger's commit, and a source package runs code.
-    installs: list[dict[str, Any]] = [{"packages": plain, "wheels_only": recipe.torch is None}]
+    installs: list[dict[str, Any]] = [{"packages": plain, "wheels_only": recipe.torch is None}] if plain else []
     projects = [project_of_wheel(wheels.metadata(wheel)) for wheel in libraries]
     if libraries or recipe.builds_libraries:
         (folder / "packages/overrides.txt").write_text(overrides(project.name for project in projects))
@@ -48,15 +48,11 @@ def write_steps(
     for wheel, project in zip(libraries, projects, strict=True):
         staged = _staged(wheel, folder / "packages")
         installs.append({"packages": [staged], "dependencies": False, "replaces": project.name})
-    shared: dict[str, Any] = {"python": recipe.python}
-    packages: dict[str, Any] = {"installs": installs}
-    if torch and not isinstance(recipe.torch, Source):
-        shared["installs"] = [{"packages": [_staged(torch, folder / "shared")]}]
-        packages["toolchain"] = recipe.toolchain
-    else:  # every commit is another torch, but all of them and their builders have one compiler
-        shared["toolchain"] = recipe.toolchain
-        if torch:
-            installs.insert(0, {"packages": [_staged(torch, folder / "packages")]})
+    if torch:
+        installs.insert(0, {"packages": [_staged(torch, folder / "packages")]})
+    # Every commit is another torch, but all of them and their builders have one compiler.
+    shared = {"python": recipe.python, "toolchain": recipe.toolchain}
+    packages = {"installs": installs, "toolchain": recipe.toolchain and not recipe.bare().toolchain}
     for step, content in {"shared": shared, "packages": packages}.items():
         (folder / step / "step.json").write_text(json.dumps(content, sort_keys=True))
 

@@ -1,9 +1,11 @@
 """The host's end of one worker process."""
 
 import contextlib
+import re
 import signal
 import time
 from pathlib import Path
+from threading import Event
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -11,13 +13,15 @@ from pydantic import BaseModel, ValidationError
 from runner.environments.base import CHANNEL, Process, Sandbox
 from runner.environments.replies import Envelope
 from runner.text import duration, one_line
+from runner.worker.lines import own_line
 from runner.worker.packing import WORKER_PACKAGE
-from runner.worker.requests import Request
+from runner.worker.requests import Load, Request
 from runner.worker.wire import HEADER, MAX_MESSAGE_BYTES, announced_size, frame
 
 Reply = TypeVar("Reply", bound=BaseModel)
 _MAX_LOG_BYTES = 4 << 20
-_TAIL_BYTES = 2000
+_TAIL_BYTES = 8000
+_SECONDS_BETWEEN_LOOKS = 0.25
 
 
 class WorkerFailure(Exception):
@@ -26,6 +30,10 @@ class WorkerFailure(Exception):
     def __init__(self, cause: str, is_healthy: bool = False, has_died: bool = False) -> None:
         super().__init__(cause)
         self.cause, self.is_healthy, self.has_died = cause, is_healthy, has_died
+
+
+class Cancelled(Exception):
+    """The run is ending, so one of its lanes is to stop too."""
 
 
 class WorkerLog:
@@ -43,14 +51,16 @@ class WorkerLog:
 
 class Worker:
     def __init__(
-        self, sandbox: Sandbox, folder: str, env: dict[str, str], supervisor_cpus: list[int], log: WorkerLog
+        self, sandbox: Sandbox, folder: str, env: dict[str, str], load: Load, log: WorkerLog, cancelled: Event
     ) -> None:
         launch = (
             f"import sys; sys.path.append({sandbox.root!r}); "
-            f"from {WORKER_PACKAGE} import supervisor; supervisor.main({supervisor_cpus})"
+            f"from {WORKER_PACKAGE} import supervisor; supervisor.main({vars(load)!r})"
         )
+        self.pipe, self._cancelled = load.pipe, cancelled
         self._process: Process | None = sandbox.spawn(launch, f"{sandbox.root}/{folder}", env)
         self._log, self._tail, self._requests = log, b"", 0
+        self._unread = bytearray()
 
     def ask(self, request: Request, reply: type[Reply], timeout: float) -> Reply:
         self.send(request)
@@ -68,7 +78,7 @@ class Worker:
             if envelope.id != self._requests:
                 raise WorkerFailure("the worker sent a message out of turn")
             if envelope.status == "error":
-                raise WorkerFailure(one_line(envelope.error, 600), is_healthy=envelope.healthy)
+                raise WorkerFailure(one_line(envelope.error, 700), is_healthy=envelope.healthy)
             return reply.model_validate(envelope.result)
         except ValidationError:
             raise WorkerFailure("the worker sent a malformed message") from None
@@ -78,6 +88,15 @@ class Worker:
         lines = self._tail.decode(errors="replace").partition("Traceback (most")[0].strip().splitlines()
         return one_line(next((line for line in lines if "error" in line.lower()), "".join(lines[-1:])), 300)
 
+    def note(self, text: str) -> None:
+        """For whoever reads the log."""
+        self._log.write(f"\n[{one_line(text, 1000)}]\n\n".encode())
+
+    def hang_up(self) -> None:
+        """Lets it begin to end, so that several can do so at once."""
+        if self._process:
+            self._process.hang_up()
+
     def close(self) -> int | None:
         process, self._process = self._process, None
         return process.close() if process else None
@@ -85,17 +104,19 @@ class Worker:
     def _read_message(self, timeout: float) -> bytes:
         assert self._process
         deadline = time.monotonic() + timeout
-        message = bytearray()
+        message = self._unread
         while (size := announced_size(message)) is None or len(message) < size:
             if size is not None and size > MAX_MESSAGE_BYTES:
                 raise WorkerFailure("the worker sent an oversized or malformed message")
-            try:
-                if (left := deadline - time.monotonic()) <= 0:
-                    raise TimeoutError
-                piece = self._process.read(left)
-            except TimeoutError:
+            if self._cancelled.is_set():
+                raise Cancelled
+            if (left := deadline - time.monotonic()) <= 0:
                 limit = f"{timeout:g} s" if timeout < 90 else duration(timeout)
-                raise WorkerFailure(f"timed out: no answer within {limit} (--timeout)") from None
+                raise WorkerFailure(f"timed out: no answer within {limit} (--timeout)")
+            try:
+                piece = self._process.read(min(left, _SECONDS_BETWEEN_LOOKS))
+            except TimeoutError:
+                continue
             if piece is None:
                 raise WorkerFailure(self._cause_of_death(), has_died=True)
             if piece[0] == CHANNEL:
@@ -103,7 +124,8 @@ class Worker:
             else:
                 self._log.write(piece[1])
                 self._tail = (self._tail + piece[1])[-_TAIL_BYTES:]
-        return bytes(message[HEADER.size :])
+        self._unread = message[size:]
+        return bytes(message[HEADER.size : size])
 
     def _cause_of_death(self) -> str:
         code = self.close()
@@ -114,5 +136,7 @@ class Worker:
         else:
             cause = "the process was lost" if code is None else f"the process exited with code {code}"
         # What faulthandler adds is in the log; the lines before it say more.
-        last_words = self._tail.decode(errors="replace").partition("Fatal Python error")[0].strip().splitlines()
-        return f"{cause}: {one_line(last_words[-1], 200)}" if last_words else cause
+        before, _, stack = self._tail.decode(errors="replace").partition("Fatal Python error")
+        last_words = [f": {one_line(line, 200)}" for line in before.strip().splitlines()[-1:]]
+        frames = ((file, int(line), "") for file, line in re.findall(r'File "(.{1,300}?)", line (\d{1,9}) in', stack))
+        return "".join([cause, *last_words, one_line(own_line(frames)).replace("(", " (", 1)])

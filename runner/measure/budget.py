@@ -8,6 +8,7 @@ import bisect
 import itertools
 from collections.abc import Sequence
 
+from runner.analysis.verdict import FIRST_LOOK
 from runner.measure.plan import plan_visit, setup_seconds
 from runner.model.experiment import Experiment
 from runner.model.matrix import Case
@@ -17,15 +18,17 @@ _SHORT_ROUNDS = 6
 LEAST_EFFORT = 0.3
 # Of the default budget.
 _SECONDS_PER_GROUP = 15
-_SECONDS_PER_CELL = 0.48
-_CALLS_TO_AFFORD = 200
+_SECONDS_PER_CELL = 0.24
+_CALLS_TO_AFFORD = 100
 _MOST_SECONDS_PER_CELL = 3.0
 ROUNDS_TO_AFFORD = 12
 _SLOW_VISITS_TO_AFFORD = 9
 # A small matrix can be given more for each case, and still be quick.
-_SMALL_RUN_FACTOR, _SMALL_RUN_SECONDS = 4, 115
+_SMALL_RUN_FACTOR, _SMALL_RUN_SECONDS = 8, 75
 # A report that is largely inconclusive would only be run again, so a noisy machine gets more time.
-UNDECIDED_SHARE_TO_EXTEND, UNDECIDED_SHARE_TO_END = 0.25, 0.1
+_UNDECIDED_SHARE_TO_ACCEPT = 0.1
+# A row or two may lie on the threshold, where no time would decide them.
+_UNDECIDED_ROWS_TO_ACCEPT, _MOST_UNDECIDED_SHARE = 2, 0.25
 EXTENSION_FACTOR, LONGEST_EXTENDED_RUN_SECONDS = 2, 330
 # The visits of `once` are little but process starts, so those do count after this many rounds of a sitting.
 ROUNDS_WITH_FREE_STARTS = 16
@@ -49,6 +52,12 @@ def case_allowance(case: Case, probes: Sequence[CellProbe]) -> float:
 def default_budget(case_seconds: float, groups: int) -> float:
     least = groups * _SECONDS_PER_GROUP
     return max(least + case_seconds, min(least + _SMALL_RUN_FACTOR * case_seconds, _SMALL_RUN_SECONDS))
+
+
+def are_too_many_undecided(undecided: float, rows: int) -> bool:
+    return undecided > max(
+        _UNDECIDED_SHARE_TO_ACCEPT * rows, min(_UNDECIDED_ROWS_TO_ACCEPT, _MOST_UNDECIDED_SHARE * rows)
+    )
 
 
 def expected_measuring_seconds(cases: Sequence[Case], builds: int, budget_seconds: float | None) -> float:
@@ -75,15 +84,21 @@ def affordable(costs: Sequence[float], is_untimed: Sequence[bool], seconds_left:
     return untimed if any(untimed) and sum(itertools.compress(costs, fits)) > seconds_left else fits
 
 
-def round_effort(number: int, seconds_left: float, startup_seconds: float, plain_seconds: float) -> float:
+def round_effort(
+    number: int, seconds_left: float, startup_seconds: float, hidden_seconds: float, plain_seconds: float
+) -> float:
     """How many plain visits each open case gets in a round.
 
     Enough that starting the processes is the smaller part of a round, but not so many that the
     budget ends before the rounds that a verdict needs. The first rounds stay short for the clear cases.
+    Where processes start beside the timing, in `hidden_seconds`, a longer round would save nothing.
     """
     # A thin round has a noisy value, so the end of the budget goes into few whole rounds.
     whole_rounds = min(seconds_left // plain_seconds, 3)
     share = 0.95 * seconds_left / max(ROUNDS_TO_AFFORD + 1 - number, whole_rounds, 1)
     startups, most = (2, 4) if number <= _SHORT_ROUNDS else (4, 20)
-    wanted = max(plain_seconds, startups * startup_seconds)
+    if hidden_seconds and startup_seconds < hidden_seconds:
+        wanted, most = max(plain_seconds, hidden_seconds), 2 if number <= FIRST_LOOK else most
+    else:
+        wanted = max(plain_seconds, startups * startup_seconds)
     return max(LEAST_EFFORT, min(min(wanted, share) / plain_seconds, most))

@@ -1,25 +1,36 @@
 """What the scheduler runs its steps on: live workers, or in tests a simulation of them."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from runner.analysis.samples import Samples
 from runner.environments.replies import Prepared, Timing
 from runner.measure.first_pass import probe_case
-from runner.measure.launcher import Group, SandboxRestarted, WorkerLauncher
+from runner.measure.jobs import may_share_the_machine
+from runner.measure.launcher import Group, WorkerLauncher
 from runner.measure.plan import Block
-from runner.measure.workers import CellFailure, WorkerSet
+from runner.measure.workers import WorkerSet
 from runner.model.matrix import Case
-from runner.model.records import Cell, FailureRecord, ProbeRecord, Record
+from runner.model.records import Cell, ProbeRecord
 
 Probe = Callable[[Case, list[Cell]], ProbeRecord]
 # A cache hit would skip the very files that are wanted.
 _KEEP_CODE = {"TORCH_COMPILE_DEBUG": "1", "TORCHINDUCTOR_FX_GRAPH_CACHE": "0", "TORCHINDUCTOR_AUTOGRAD_CACHE": "0"}
+
+
+class Upcoming(NamedTuple):
+    """A case of the round that will probably come next. Its processes can be started meanwhile."""
+
+    case: Case
+    cells: Sequence[Cell]
+    footprints: Mapping[Cell, str]
 
 
 class Workers(Protocol):
@@ -35,44 +46,98 @@ class Workers(Protocol):
 
     def time(self, cell: Cell, block: Block) -> Timing: ...
 
+    def take_turns(self, turns: Sequence[tuple[Cell, Block]]) -> list[Timing]:
+        """As `time` for each, but cheaper. It is for short blocks."""
+
     def time_once(self, case: Case, cell: Cell, padding: Sequence[int]) -> Timing: ...
 
 
 class Executor(Protocol):
+    # How many sets of workers can time at once.
+    lanes: int
+
     def now(self) -> float: ...
 
-    def probing(self, group: Group) -> AbstractContextManager[Probe]: ...
+    def probing_lanes(self, group: Group) -> int: ...
 
-    def timing(self, group: Group) -> AbstractContextManager[Workers]: ...
+    def hidden_starting_seconds(self, group: Group) -> float:
+        """How long a round must last for the next one's processes to be ready. 0 if those cannot start beside it."""
+
+    def side_by_side(self, tasks: Sequence[Callable[[], None]]) -> None: ...
+
+    def probing(self, group: Group, lane: int, upcoming: Upcoming | None) -> AbstractContextManager[Probe]: ...
+
+    def timing(self, group: Group, lane: int, upcoming: Upcoming | None) -> AbstractContextManager[Workers]: ...
 
 
 class LiveExecutor:
     def __init__(self, launcher: WorkerLauncher, samples: Samples, code_folder: Path) -> None:
         self._launcher, self._code_folder = launcher, code_folder if launcher.options.collect_code else None
+        self.lanes = len(launcher.reservation.lanes)
+        # Sets whose processes have imported torch and run nothing, the readiest first.
+        self._waiting: list[WorkerSet] = []
+        self._lock = threading.Lock()
         launcher.records.update({(record.build, record.threads): record for record in samples.builds})
         launcher.on_first_start = samples.add
+
+    def close(self) -> None:
+        while self._waiting:
+            self._waiting.pop().close()
 
     def now(self) -> float:
         return time.monotonic()
 
+    def probing_lanes(self, group: Group) -> int:
+        """The first pass times nothing that counts, so the spare core can take part."""
+        if self._code_folder:
+            return 1
+        jobs = self._launcher.options.jobs
+        is_allowed = jobs > 1 if jobs else may_share_the_machine(self._launcher.experiment)
+        return self.lanes + bool(is_allowed and self._starts_ahead(group) and not self._launcher.options.cpus)
+
+    def hidden_starting_seconds(self, group: Group) -> float:
+        return sum(self._launcher.load_seconds) * self._starts_ahead(group)
+
+    def side_by_side(self, tasks: Sequence[Callable[[], None]]) -> None:
+        if len(tasks) == 1:
+            return tasks[0]()
+        with ThreadPoolExecutor(len(tasks)) as pool:
+            try:
+                for finished in as_completed([pool.submit(task) for task in tasks]):
+                    finished.result()
+            except BaseException:
+                self._launcher.cancelled.set()
+                raise
+
     @contextlib.contextmanager
-    def probing(self, group: Group) -> Iterator[Probe]:
+    def probing(self, group: Group, lane: int, upcoming: Upcoming | None) -> Iterator[Probe]:
         """In processes that time nothing, so that no check or profiler leaves a trace in a timing."""
-        with contextlib.closing(WorkerSet(self._launcher, group, _KEEP_CODE if self._code_folder else {})) as workers:
+        is_fork = group.threads == 1 and self._launcher.options.device == "cpu" and not self._code_folder
+        workers = WorkerSet(self._launcher, group, _KEEP_CODE if self._code_folder else {}, is_fork)
+        with contextlib.closing(workers):
+            workers.lane = lane
+            workers.after_first_start = partial(self._start_ahead, upcoming)
             yield partial(probe_case, workers, code_folder=self._code_folder)
+            if is_fork and len(self._waiting) <= self.lanes:
+                self._waiting.insert(0, workers.without_its_forks())
 
-    def timing(self, group: Group) -> AbstractContextManager[Workers]:
-        return contextlib.closing(WorkerSet(self._launcher, group))
+    def timing(self, group: Group, lane: int, upcoming: Upcoming | None) -> AbstractContextManager[Workers]:
+        with self._lock:
+            ready = next((at for at, waiting in enumerate(self._waiting) if waiting.group == group), None)
+            workers = WorkerSet(self._launcher, group) if ready is None else self._waiting.pop(ready)
+        workers.lane, workers.after_first_start = lane, partial(self._start_ahead, upcoming)
+        return contextlib.closing(workers)
 
+    def _starts_ahead(self, group: Group) -> bool:
+        """OpenMP looks at its CPUs as it loads, so one that is to have several threads must not load on the spare."""
+        return self._launcher.reservation.has_spare_core and group.threads == 1
 
-def despite_failures(
-    step: Callable[[Case, list[Cell]], Record], case: Case, cells: list[Cell], samples: Samples
-) -> Record | None:
-    """Leaves out each cell that fails, until the rest get through."""
-    while working := [cell for cell in cells if cell not in samples[case].failures]:
-        try:
-            with contextlib.suppress(SandboxRestarted):
-                return step(case, working)
-        except CellFailure as failure:
-            samples.add(FailureRecord(case=case.position, case_id=case.id, cell=failure.cell, cause=failure.cause))
-    return None
+    def _start_ahead(self, upcoming: Upcoming | None) -> None:
+        if not (upcoming and self._starts_ahead(group := Group.of(upcoming.case))):
+            return
+        with self._lock:
+            if sum(waiting.group == group for waiting in self._waiting) < self.lanes:
+                if len(self._waiting) > self.lanes:
+                    self._waiting.pop(0).close()
+                self._waiting.append(WorkerSet(self._launcher, group))
+                self._waiting[-1].launch_ahead(*upcoming)

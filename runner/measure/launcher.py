@@ -1,11 +1,16 @@
 """The builds of a run, kept alive side by side, and the starting of their workers."""
 
 import contextlib
+import itertools
 import random
 import re
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,14 +18,14 @@ from runner.console import notice
 from runner.environments.backends import Backends
 from runner.environments.base import Environment, Sandbox
 from runner.environments.choice import timing_runtime
-from runner.environments.replies import Done
+from runner.environments.replies import Started
 from runner.environments.verify import expected_hashes, verify, verify_one_compiler
 from runner.environments.worker import Worker, WorkerFailure, WorkerLog
 from runner.errors import BuildError, EngineError, InputError
 from runner.measure.cpus import Reservation, reserve
-from runner.model.experiment import STEADY_ALLOCATOR, Experiment
+from runner.model.experiment import STEADY_ALLOCATOR, Experiment, worker_log_name
 from runner.model.facts import BuildFacts
-from runner.model.matrix import Case
+from runner.model.matrix import Case, Matrix
 from runner.model.records import BuildRecord
 from runner.worker import requests
 from runner.worker.packing import worker_files
@@ -51,6 +56,8 @@ class Launch(NamedTuple):
     cache: str = ""
     # It is to find nothing compiled, and nothing imported but torch.
     is_cold: bool = False
+    # It runs everything in a fork, and stays clean itself.
+    in_a_fork: bool = False
 
 
 class SandboxRestarted(Exception):
@@ -66,44 +73,56 @@ class WorkerLauncher:
         # What each build said of itself, by thread count. Every later process must say the same.
         self.records: dict[tuple[int, int], BuildRecord] = {}
         self.on_first_start: Callable[[BuildRecord], None] = lambda record: None
-        self._reservation, self._revivals = reservation, 0
+        self.reservation, self._revivals = reservation, 0
+        self.cancelled, self._lock = threading.Event(), threading.Lock()
+        # Counts the series in which no turn got from one worker to the next.
+        self.failed_relays = 0
+        self.load_seconds = [0.0] * len(self.builds)
         # For warming up and watching, which make many calls in one request and must not run into the timeout.
         self.patience_seconds = min(_MOST_PATIENCE_SECONDS, self.options.timeout_seconds / 4)
         self._uses_vision = {c.matrix.name for c in experiment.cases for v in c.variants if "torchvision" in v.requires}
-        self._logs = [WorkerLog(logs / f"{role}-worker.log") for role in experiment.roles]
+        self._logs = [WorkerLog(logs / worker_log_name(role)) for role in experiment.roles]
 
-    def start_workers(self, group: Group, wanted: Sequence[Launch]) -> list[Worker]:
-        """They import torch at the same time, while nothing is being timed."""
+    def start_workers(
+        self, group: Group, wanted: Sequence[Launch], lane: int = 0, launched: Mapping[int, Worker] | None = None
+    ) -> list[Worker]:
+        """They import torch at the same time. `launched` has those that have begun to, by their positions."""
         while True:
             with contextlib.suppress(SandboxRestarted):
-                return self._start(group, wanted)
+                return self._start(group, wanted, lane, launched or {})
+            launched = None
 
     def blame_sandbox(self, build: int) -> None:
         """Raises SandboxRestarted if the build's container has died."""
-        if self.sandboxes[build].revive():
-            self._revivals, name = self._revivals + 1, self.builds[build].name
-            if self._revivals > _MOST_REVIVALS:
-                cause = f"Containers have died {self._revivals} times in this run, last that of {name}."
-                raise EngineError(cause, "Find what stops them: `docker events` and the engine's log may tell.")
-            notice(f"The container of {name} died and has been started again.")
-            raise SandboxRestarted
+        with self._lock:
+            if not self.sandboxes[build].revive():
+                return
+        self._revivals, name = self._revivals + 1, self.builds[build].name
+        if self._revivals > _MOST_REVIVALS:
+            cause = f"Containers have died {self._revivals} times in this run, last that of {name}."
+            raise EngineError(cause, "Find what stops them: `docker events` and the engine's log may tell.")
+        notice(f"The container of {name} died and has been started again.")
+        raise SandboxRestarted
 
-    def _start(self, group: Group, wanted: Sequence[Launch]) -> list[Worker]:
-        started = time.monotonic()
-        workers: dict[int, Worker] = {}
+    def _start(self, group: Group, wanted: Sequence[Launch], lane: int, launched: Mapping[int, Worker]) -> list[Worker]:
+        started, workers = time.monotonic(), dict(launched)
         with contextlib.ExitStack() as cleanup:
+            cleanup.callback(close_all, workers.values())
             try:
                 for position in random.sample(range(len(wanted)), len(wanted)):
                     build = wanted[position].build  # on a failure, this says whose it was
-                    workers[position] = self._launch(group, wanted[position])
-                    cleanup.callback(workers[position].close)
+                    if position not in workers:
+                        workers[position] = self.launch(group, wanted[position], self.reservation.for_importing(lane))
+                    workers[position].send(self._start_request(group, wanted[position], lane))
                 for position, worker in workers.items():
                     build = wanted[position].build
-                    worker.receive(Done, _SECONDS_TO_START)
+                    self.load_seconds[build] = worker.receive(Started, _SECONDS_TO_START).load_seconds
                 for position, worker in workers.items():
-                    self._check(group, build := wanted[position].build, worker, time.monotonic() - started)
+                    self._check(group, build := wanted[position].build, lane, worker, time.monotonic() - started)
             except (WorkerFailure, EngineError) as failure:
                 self.blame_sandbox(build)
+                if launched:  # anything may have ended it while it waited
+                    raise SandboxRestarted from None
                 if isinstance(failure, EngineError):
                     raise
                 remedy = f"It needs Python 3.8 or later, torch and numpy. Its output: {self._logs[build].path}"
@@ -111,11 +130,10 @@ class WorkerLauncher:
             cleanup.pop_all()
         return [workers[position] for position in range(len(wanted))]
 
-    def _launch(self, group: Group, launch: Launch) -> Worker:
-        build = launch.build
-        position, matrix = next((p, m) for p, m in enumerate(self.experiment.matrices) if m.name == group.matrix)
-        sandbox, options, cpus = self.sandboxes[build], self.options, self._reservation.for_threads(group.threads)
-        caches = f"{sandbox.scratch}/compiled/{launch.cache}"
+    def launch(self, group: Group, launch: Launch, cpus: Sequence[int]) -> Worker:
+        """It imports torch on these CPUs, and then waits."""
+        build, (position, matrix) = launch.build, self._matrix_of(group)
+        sandbox, options, caches = self.sandboxes[build], self.options, self._caches(launch)
         variables = {
             **(STEADY_ALLOCATOR if options.allocator == "steady" else {}),
             "PYTHONDONTWRITEBYTECODE": "1",
@@ -131,43 +149,60 @@ class WorkerLauncher:
             **dict.fromkeys(_THREAD_VARIABLES, str(group.threads)),
             **dict.fromkeys(("OMP_DYNAMIC", "MKL_DYNAMIC"), "FALSE"),
         }
-        worker = Worker(sandbox, f"matrix{position}", variables, cpus, self._logs[build])
         preload = ["torchvision"] if group.matrix in self._uses_vision and not launch.is_cold else []
-        start = requests.Start(
-            bytecode_dir=sandbox.bytecode_dir,
-            import_cpus=self._reservation.all,
-            cpus=cpus,
-            device=options.device,
-            threads=group.threads,
-            cold_l2=options.cold_l2,
-            preload=preload,
-            patience_seconds=self.patience_seconds,
-            cold_folder=caches if launch.is_cold else "",
-            program=matrix.program.model_dump(exclude={"notes"}) if matrix.program else None,
-            program_folder=f"{sandbox.scratch}/programs",
-        )
-        worker.send(start)
-        return worker
+        pipe = sandbox.meeting_dir and f"{sandbox.meeting_dir}/{uuid.uuid4().hex}"
+        load = requests.Load([*cpus], sandbox.bytecode_dir, preload, pipe)
+        return Worker(sandbox, f"matrix{position}", variables, load, self._logs[build], self.cancelled)
 
-    def _check(self, group: Group, index: int, worker: Worker, seconds: float) -> None:
+    def _matrix_of(self, group: Group) -> tuple[int, Matrix]:
+        return next((at, matrix) for at, matrix in enumerate(self.experiment.matrices) if matrix.name == group.matrix)
+
+    def _caches(self, launch: Launch) -> str:
+        return f"{self.sandboxes[launch.build].scratch}/compiled/{launch.cache}"
+
+    def _start_request(self, group: Group, launch: Launch, lane: int) -> requests.Start:
+        program = self._matrix_of(group)[1].program
+        return requests.Start(
+            import_cpus=self.reservation.for_importing(lane),
+            cpus=self.reservation.for_threads(group.threads, lane),
+            device=self.options.device,
+            threads=group.threads,
+            cold_l2=self.options.cold_l2,
+            patience_seconds=self.patience_seconds,
+            cold_folder=self._caches(launch) if launch.is_cold else "",
+            program=program.model_dump(exclude={"notes"}) if program else None,
+            program_folder=f"{self.sandboxes[launch.build].scratch}/programs",
+            in_a_fork=launch.in_a_fork,
+        )
+
+    def _check(self, group: Group, index: int, lane: int, worker: Worker, seconds: float) -> None:
         build, environment, threads = self.builds[index], self._environments[index], group.threads
-        is_first = all(known != index for known, _ in self.records) and self.experiment.is_listed
+        is_first = all(known != index for known, _ in [*self.records]) and self.experiment.is_listed
         lists_files = is_first and len(self.builds) > 1 and all(own.can_change for own in self._environments)
         packages = _imported_packages(self.experiment) if lists_files else []
         question = requests.Describe(list(expected_hashes(build)), environment.can_change, packages)
         verify(build, environment, facts := worker.ask(question, BuildFacts, _SECONDS_TO_START))
-        cpus = self._reservation.for_threads(threads)
+        cpus = self.reservation.for_threads(threads, lane)
         if set(facts.threads.values()) != {threads} or facts.cpus not in ([], cpus):
             cause = f"{build.name} should have {threads} threads on the CPUs {cpus}, but reports {facts.threads}"
             remedy = "Remove the OMP_, GOMP_, KMP_ and MKL_ variables that override them."
             raise BuildError(f"{cause} on {facts.cpus}.", remedy)
+        timing = (self.reservation.for_threads(threads, own) for own in range(len(self.reservation.lanes)))
+        facts = facts.replace(cpus=sorted(itertools.chain(*timing))) if facts.cpus else facts
         shard = self.experiment.shard.index if self.experiment.shard else 0
         record = BuildRecord(build=index, threads=threads, shard=shard, startup_seconds=seconds, facts=facts)
         if (first := self.records.setdefault((index, threads), record)) is record:
-            verify_one_compiler(self.builds, self.records.values())
+            verify_one_compiler(self.builds, [*self.records.values()])
             self.on_first_start(record)
         elif not first.facts.is_same_build(facts):
             raise InputError(f"{build.name} has changed since this run began.", "Start a new run.")
+
+
+def close_all(workers: Iterable[Worker]) -> None:
+    for worker in (workers := list(workers)):
+        worker.hang_up()
+    for worker in workers:
+        worker.close()
 
 
 def _imported_packages(experiment: Experiment) -> list[str]:
@@ -186,7 +221,7 @@ def refuse_thread_variables(env: dict[str, str], where: str) -> None:
 
 @contextlib.contextmanager
 def open_launcher(
-    experiment: Experiment, environments: Sequence[Environment], backends: Backends, logs: Path
+    experiment: Experiment, environments: Sequence[Environment], backends: Backends, logs: Path, jobs: int = 1
 ) -> Iterator[WorkerLauncher]:
     files, options = worker_files(), experiment.options
     for position, matrix in enumerate(experiment.matrices):
@@ -194,11 +229,29 @@ def open_launcher(
     threads = max((case.threads for case in experiment.cases), default=1)
     runtime = timing_runtime(backends, experiment.builds)
     logs.mkdir(parents=True, exist_ok=True)
-    with reserve(runtime, threads, options.cpus, options.device) as reservation, contextlib.ExitStack() as stack:
-        if len(reservation.measuring) < threads:
-            notice(f"Warning: {threads} threads will share {len(reservation.measuring)} CPUs.")
-        made = []
-        for build, environment in zip(experiment.builds, environments, strict=True):
-            sandbox = backends[build.backend].runtime.sandbox(environment, files, reservation.all, options.device)
-            made.append((environment, stack.enter_context(sandbox)))
-        yield WorkerLauncher(experiment, made, reservation, logs)
+    with contextlib.ExitStack() as stack:
+        reservation = stack.enter_context(reserve(runtime, threads, options.cpus, options.device, jobs))
+        if len(reservation.lanes[0]) < threads:
+            notice(f"Warning: {threads} threads will share {len(reservation.lanes[0])} CPUs.")
+        runtimes = [backends[build.backend].runtime for build in experiment.builds]
+        is_one_backend = len({build.backend for build in experiment.builds}) == 1
+        meeting = stack.enter_context(runtimes[0].meeting_place()) if is_one_backend else ""
+        closed = (
+            own.sandbox(environment, files, reservation.all, options.device, meeting)
+            for own, environment in zip(runtimes, environments, strict=True)
+        )
+        sandboxes = stack.enter_context(_all_at_once(list(closed)))
+        yield WorkerLauncher(experiment, list(zip(environments, sandboxes, strict=True)), reservation, logs)
+
+
+@contextlib.contextmanager
+def _all_at_once(closed: Sequence[AbstractContextManager[Sandbox]]) -> Iterator[list[Sandbox]]:
+    """A container takes half a second to start and to stop, nearly all of it waiting."""
+    stacks = [contextlib.ExitStack() for _ in closed]
+    try:
+        with ThreadPoolExecutor() as pool:
+            sandboxes = list(pool.map(contextlib.ExitStack.enter_context, stacks, closed))
+        yield sandboxes
+    finally:
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(contextlib.ExitStack.close, stacks))

@@ -1,18 +1,21 @@
 """The order of a run: the first pass over every case, then rounds until all is settled or the budget ends."""
 
+import contextlib
 import itertools
 import math
 import random
-from collections import defaultdict
-from collections.abc import Callable
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 from runner.analysis.samples import Samples
-from runner.measure import budget
-from runner.measure.executor import Executor, despite_failures
+from runner.analysis.verdict import FIRST_LOOK
+from runner.measure import budget, jobs
+from runner.measure.attempts import NeedsTheMachine, despite_failures
+from runner.measure.executor import Executor, Upcoming
 from runner.measure.launcher import Group
-from runner.measure.stopping import OpenCases, open_cases, undecided_share
+from runner.measure.stopping import OpenCases, open_cases, undecided_rows
 from runner.measure.visit import Visitor
 from runner.model.experiment import Experiment
 from runner.model.matrix import Case
@@ -20,6 +23,7 @@ from runner.model.records import Cell, EndRecord, FailureRecord, ProbeRecord, Re
 
 # What is left of the budget then is not worth another start of the processes.
 _NEGLIGIBLE_SHARE = 0.1
+_SHORT_ROUND_SECONDS = 1
 
 
 class Position(NamedTuple):
@@ -38,6 +42,8 @@ class Scheduler:
         self._budget = samples.granted_seconds or experiment.options.budget_seconds or math.inf
         self._earlier_rounds, self._spent_earlier = samples.last_round, samples.spent_seconds
         self._startup_seconds: dict[Group, float] = defaultdict(float)
+        # The ids of the cases that are measured with no other beside them.
+        self._alone: set[str] = set()
         self.on_progress: Callable[[Position], None] = lambda position: None
 
     def run(self) -> None:
@@ -50,9 +56,9 @@ class Scheduler:
             self._make_up_for_lost_visits()
             samples.add(ResumeRecord(replaced_lines=lost))
         left = self._rounds(lambda: True)
-        if left and is_default and self._may_extend(budget.UNDECIDED_SHARE_TO_EXTEND):
+        if left and is_default and self._may_extend():
             self._budget *= budget.EXTENSION_FACTOR
-            left = self._rounds(lambda: self._may_extend(budget.UNDECIDED_SHARE_TO_END))
+            left = self._rounds(self._may_extend)
         wanted = round(sum(self._seconds_wanted(*entry) for entry in left), 3) if left else None
         samples.add(
             EndRecord(reason="budget" if left else "settled", budget_seconds=self._budget, wanted_seconds=wanted)
@@ -64,9 +70,9 @@ class Scheduler:
     def _seconds_left(self) -> float:
         return self._budget - self._samples.spent_seconds
 
-    def _may_extend(self, undecided: float) -> bool:
+    def _may_extend(self) -> bool:
         has_time = self._elapsed() < budget.LONGEST_EXTENDED_RUN_SECONDS
-        return has_time and undecided_share(self._experiment, self._samples) > undecided
+        return has_time and budget.are_too_many_undecided(*undecided_rows(self._experiment, self._samples))
 
     def _rounds_of(self, case: Case, cells: list[Cell]) -> int:
         return min(map(self._samples[case].rounds, cells))
@@ -79,17 +85,39 @@ class Scheduler:
     def _first_pass(self) -> None:
         cases = [(case, self._experiment.cells(case)) for case in self._experiment.cases]
         waiting = [(case, cells) for case, cells in cases if not self._samples[case].is_probed(cells)]
-        done, began = 0, self._elapsed()
-        for group, members in _by_group(waiting).items():
-            with self._executor.probing(group) as probe:
-                for case, cells in members:
-                    left = len(waiting) - done
-                    self.on_progress(Position(0, left, (self._elapsed() - began) * left / done if done else None))
+        groups, done, began = _by_group(waiting), itertools.count(), self._elapsed()
+
+        def take_shift(group: Group, queue: deque[tuple[Case, list[Cell]]], lane: int, is_alone: bool) -> None:
+            # With one lane the spare CPU is idle, and can start the processes of a round.
+            upcoming = self._upcoming(waiting) if is_alone and group == Group.of(waiting[-1][0]) else None
+            with self._executor.probing(group, lane, upcoming) as probe:
+                while entry := _next_of(queue):
+                    (case, cells), ahead = entry, min(next(done), len(waiting) - 1)
+                    left = len(waiting) - ahead
+                    self.on_progress(Position(0, left, (self._elapsed() - began) * left / ahead if ahead else None))
                     self._note_known_failures(case, cells)
-                    record = despite_failures(probe, case, cells, self._samples)
-                    record = record or ProbeRecord(case=case.position, case_id=case.id, cells=())
-                    self._samples.add(record.replace(at=round(self._elapsed(), 3)))
-                    done += 1
+                    with self._noting_who_needs_the_machine(case):
+                        record = despite_failures(probe, case, cells, self._samples, is_alone)
+                        record = record or ProbeRecord(case=case.position, case_id=case.id, cells=())
+                        self._samples.add(record.replace(at=round(self._elapsed(), 3)))
+
+        for group, members in groups.items():
+            lanes = max(1, min(self._executor.probing_lanes(group), len(members) // jobs.CASES_PER_LANE))
+            queue = deque(members)
+            self._executor.side_by_side([partial(take_shift, group, queue, lane, lanes == 1) for lane in range(lanes)])
+            if queue := deque(entry for entry in members if entry[0].id in self._alone):
+                take_shift(group, queue, 0, True)
+
+    @contextlib.contextmanager
+    def _noting_who_needs_the_machine(self, case: Case) -> Iterator[None]:
+        try:
+            yield
+        except NeedsTheMachine:
+            self._alone.add(case.id)
+
+    def _upcoming(self, cases: OpenCases) -> Upcoming:
+        case, cells = cases[0]
+        return Upcoming(case, cells, {probe.cell: probe.footprint for probe in self._visitor.probes(case, cells)})
 
     def _note_known_failures(self, case: Case, cells: list[Cell]) -> None:
         """Those that the listing of a program has met."""
@@ -100,16 +128,20 @@ class Scheduler:
     def _make_up_for_lost_visits(self) -> None:
         """A damaged line does not say whose it was, so every case gets another round, whatever the budget."""
         working = [(case, self._samples[case].working_cells) for case in self._experiment.cases]
-        self._round([entry for entry in working if entry[1]], lambda: math.inf, 1)
+        self._round([entry for entry in working if entry[1]], lambda: math.inf, 1, 1)
 
     def _rounds(self, is_wanted: Callable[[], bool]) -> OpenCases:
         """Returns the cases that are left open."""
         left = open_cases(self._experiment, self._samples, self._experiment.cases)
         while left and is_wanted() and (cases := self._affordable(left)):
-            startup = sum(self._startup_seconds[group] for group in _by_group(cases))
+            groups, executor, seconds_left = _by_group(cases), self._executor, self._seconds_left()
             plain = sum(itertools.starmap(self._visitor.seconds, cases))
-            effort = budget.round_effort(self._samples.last_round + 1, self._seconds_left(), startup, plain)
-            if not self._round(cases, self._seconds_left, effort):
+            rounds = jobs.rounds_at_a_time(len(cases), executor.lanes) if seconds_left > 2 * plain else 1
+            lanes = min(executor.lanes / rounds, len(cases))
+            waited = lanes * sum(self._startup_seconds[group] for group in groups)
+            hidden = lanes * sum(map(executor.hidden_starting_seconds, groups))
+            effort = budget.round_effort(self._samples.last_round + 1, seconds_left, waited, hidden, plain)
+            if not self._round(cases, self._seconds_left, min(effort, max(seconds_left / plain / rounds, 1)), rounds):
                 break
             left = open_cases(self._experiment, self._samples, (case for case, _ in left))
         return left
@@ -124,29 +156,61 @@ class Scheduler:
             chosen = [fits and has_no_time for fits, has_no_time in zip(chosen, is_untimed, strict=True)]
         return list(itertools.compress(cases, chosen))
 
-    def _round(self, cases: OpenCases, seconds_left: Callable[[], float], effort: float) -> bool:
-        """False if no visit fitted into it."""
-        number, visitor, has_visited = self._samples.last_round + 1, self._visitor, False
-        are_starts_free = number - self._earlier_rounds <= budget.ROUNDS_WITH_FREE_STARTS
-        for group, members in _by_group(cases).items():
-            visits = [(case, cells, share) for case, cells in members for share in visitor.split(case, cells, effort)]
-            self._random.shuffle(visits)  # so that no case always follows the same one
-            visits.sort(key=lambda visit: [probe.footprint for probe in visitor.probes(visit[0]) if probe.footprint])
-            if members[0][0].matrix.keeps_its_order:
-                visits.sort(key=lambda visit: visit[0].position)
-            with self._executor.timing(group) as workers:
-                for case, cells, share in visits:
-                    self.on_progress(Position(number, len(cases), self._seconds_left()))
-                    fitting = (
-                        e for e in (share, budget.LEAST_EFFORT) if visitor.seconds(case, cells, e) <= seconds_left()
-                    )
-                    if (share := next(fitting, 0)) == 0:
+    def _round(self, cases: OpenCases, seconds_left: Callable[[], float], effort: float, rounds: int) -> bool:
+        """Or several at once. False if no visit fitted in."""
+        first, groups, visited = self._samples.last_round + 1, list(_by_group(cases).values()), list[Case]()
+        seconds = sum(itertools.starmap(self._visitor.seconds, cases))
+        # Processes for a round that never comes would hold up a short run.
+        may_be_the_last = first + rounds - 1 == FIRST_LOOK and seconds < _SHORT_ROUND_SECONDS
+
+        def take_shift(members: OpenCases, number: int, lane: int, lanes: int, upcoming: Upcoming | None) -> None:
+            group = Group.of(members[0][0])
+            are_starts_free = number - self._earlier_rounds <= budget.ROUNDS_WITH_FREE_STARTS
+            with self._executor.timing(group, lane, upcoming) as workers:
+                for case, cells, share in self._in_order(members, effort):
+                    self.on_progress(Position(first + rounds - 1, len(cases), self._seconds_left() / lanes))
+                    efforts = (share, budget.LEAST_EFFORT)
+                    share = next((e for e in efforts if self._visitor.seconds(case, cells, e) <= seconds_left()), 0)
+                    if not share or (lanes > 1 and case.id in self._alone):
                         continue
-                    has_visited, visit = True, partial(visitor.visit, workers, number, share, are_starts_free)
-                    if record := despite_failures(visit, case, cells, self._samples):
-                        self._samples.add(record)
+                    visited.append(case)
+                    visit = partial(self._visitor.visit, workers, number, share, are_starts_free)
+                    with self._noting_who_needs_the_machine(case):
+                        if record := despite_failures(visit, case, cells, self._samples, lanes == 1):
+                            self._samples.add(record.replace(jobs=lanes) if lanes > 1 else record)
                 self._startup_seconds[group] = workers.starting_seconds
-        return has_visited
+
+        for members, following in zip(groups, [*groups[1:], None if may_be_the_last else groups[0]], strict=True):
+            lengths = list(itertools.starmap(self._visitor.seconds, members))
+            shifts = jobs.shifts_for(lengths, self._executor.lanes, rounds)
+            upcoming = self._upcoming(following) if following else None
+            self._executor.side_by_side(
+                [
+                    partial(take_shift, [members[at] for at in own], first + later, lane, len(shifts), upcoming)
+                    for lane, (later, own) in enumerate(shifts)
+                ]
+            )
+            if len(shifts) > 1 and (alone := [entry for entry in members if entry[0].id in self._alone]):
+                for number in range(first, first + rounds):
+                    take_shift(alone, number, 0, 1, None)
+        return bool(visited)
+
+    def _in_order(self, members: OpenCases, effort: float) -> list[tuple[Case, list[Cell], float]]:
+        """The visits of one shift, each with its effort."""
+        visitor = self._visitor
+        visits = [(case, cells, share) for case, cells in members for share in visitor.split(case, cells, effort)]
+        self._random.shuffle(visits)  # so that no case always follows the same one
+        visits.sort(key=lambda visit: [probe.footprint for probe in visitor.probes(visit[0]) if probe.footprint])
+        if members[0][0].matrix.keeps_its_order:
+            visits.sort(key=lambda visit: visit[0].position)
+        return visits
+
+
+def _next_of(queue: deque[tuple[Case, list[Cell]]]) -> tuple[Case, list[Cell]] | None:
+    """In one step, since other lanes take from it too."""
+    with contextlib.suppress(IndexError):
+        return queue.popleft()
+    return None
 
 
 def _by_group(cases: OpenCases) -> dict[Group, OpenCases]:

@@ -9,6 +9,8 @@ from runner.model.matrix import Case
 from runner.model.records import Cell
 
 OpenCases = list[tuple[Case, list[Cell]]]
+# One whose interval leaves out 1 tells its reader something, and often lies so near the threshold that time is wasted.
+_WEIGHT_OF_A_LEANING_ROW = 2 / 3
 
 
 def open_cases(experiment: Experiment, samples: Samples, cases: Iterable[Case]) -> OpenCases:
@@ -25,10 +27,11 @@ def open_cases(experiment: Experiment, samples: Samples, cases: Iterable[Case]) 
     return found
 
 
-def undecided_share(experiment: Experiment, samples: Samples) -> float:
-    """Of the rows that the run was started for."""
+def undecided_rows(experiment: Experiment, samples: Samples) -> tuple[float, int]:
+    """How many, and of how many. Only the rows that the run was started for count."""
     threshold, in_doubt = experiment.options.threshold_percent, samples.comparisons_in_doubt(experiment)
     pairs_of = experiment.pairs_across_builds if len(experiment.builds) > 1 else experiment.pairs_within_builds
     rows = ((samples[case], pair) for case in experiment.cases for pair in pairs_of(case))
-    verdicts = [entry.judge(pair, threshold, in_doubt).verdict for entry, pair in rows if entry.round_values(*pair)]
-    return verdicts.count("inconclusive") / max(len(verdicts), 1)
+    judged = [entry.judge(pair, threshold, in_doubt) for entry, pair in rows if entry.round_values(*pair)]
+    leans = [not (j.low or 1) <= 1 <= (j.high or 1) for j in judged if j.verdict == "inconclusive"]
+    return len(leans) - sum(leans) * (1 - _WEIGHT_OF_A_LEANING_ROW), len(judged)

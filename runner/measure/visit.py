@@ -1,5 +1,6 @@
 """A visit: one setup of a case in each build, and then its blocks in turns."""
 
+import itertools
 import random
 import statistics
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ _LARGEST_PADDINGS = (512, 8192, 1 << 18)
 _CHANCE_OF_A_SHIFT = 1 / 3
 _SHARE_OF_A_CACHED_COMPILE = 0.2
 _MOST_REPEATS_OF_A_CYCLE = 2
+_LONGEST_RELAYED_CYCLE_SECONDS = 0.1
 
 
 class Visitor:
@@ -106,23 +108,28 @@ class Visitor:
     def _take_turns(
         self, workers: Workers, cells: list[Cell], sizes: plan.VisitPlan, cycles: int, seed: int
     ) -> list[Blocks]:
-        times: dict[Cell, list[int]] = {cell: [] for cell in cells}
-        for cycle in range(cycles):
-            shift = self._random.random() < _CHANCE_OF_A_SHIFT
-            blocks = {cell: sizes.peers[cell].block for cell in cells}
-            for cell, block in blocks.items():
-                lead_in = block.lead_in and block.lead_in + shift
-                blocks[cell] = block._replace(lead_in=lead_in, seed=seed + cycle * block.calls)
+        planned, timed = [self._cycle(cells, sizes, seed, cycle) for cycle in range(cycles)], []
+        may_repeat = [sizes.peers[cell].may_repeat_blocks for cell in cells]
+        for repeats_left in reversed(range(1 + _MOST_REPEATS_OF_A_CYCLE)):
+            turns = list(itertools.chain(*planned))
+            is_short = sizes.cycle_seconds < _LONGEST_RELAYED_CYCLE_SECONDS
+            timings = iter(workers.take_turns(turns) if is_short else [*itertools.starmap(workers.time, turns)])
+            done, planned = [(cycle, [next(timings) for _ in cycle]) for cycle in planned], []
             # The steady allocator pays for a page once. All sides repeat such a cycle, so that their calls stay equal.
-            for _ in range(1 + _MOST_REPEATS_OF_A_CYCLE):
-                timings = {cell: workers.time(cell, blocks[cell]) for cell in cells}
-                if not any(timings[cell].has_grown_heap and sizes.peers[cell].may_repeat_blocks for cell in cells):
-                    break
-            for cell in cells:
-                times[cell].append(timings[cell].nanoseconds)
-        return [
-            Blocks(cell=cell, calls=sizes.peers[cell].block.calls, nanoseconds=tuple(times[cell])) for cell in cells
-        ]
+            for cycle, own in done:
+                if repeats_left and any(timing.has_grown_heap for timing in itertools.compress(own, may_repeat)):
+                    planned.append(cycle)
+                else:
+                    timed.append([timing.nanoseconds for timing in own])
+            if not planned:
+                break
+        by_cell = zip(cells, zip(*timed, strict=True), strict=True)
+        return [Blocks(cell=cell, calls=sizes.peers[cell].block.calls, nanoseconds=times) for cell, times in by_cell]
+
+    def _cycle(self, cells: list[Cell], sizes: plan.VisitPlan, seed: int, number: int) -> list[tuple[Cell, plan.Block]]:
+        shift, blocks = self._random.random() < _CHANCE_OF_A_SHIFT, (sizes.peers[cell].block for cell in cells)
+        own = (b._replace(lead_in=b.lead_in and b.lead_in + shift, seed=seed + number * b.calls) for b in blocks)
+        return list(zip(cells, own, strict=True))
 
     def _setup_cost(self, case: Case, cells: list[Cell]) -> float:
         return self._setup_seconds.get(case.id) or plan.setup_seconds(self.probes(case, cells))

@@ -1,26 +1,33 @@
 """The workers of one round, and which cell runs in which. A worker that fails is replaced by a clean one."""
 
 import base64
+import contextlib
+import itertools
 import random
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from runner.environments.replies import Piece, Prepared, Timing
+from runner.environments.replies import ForkEnded, Piece, Prepared, Timing
 from runner.environments.worker import Reply, Worker, WorkerFailure
-from runner.measure.launcher import Group, Launch, SandboxRestarted, WorkerLauncher
+from runner.errors import EngineError
+from runner.measure.launcher import Group, Launch, SandboxRestarted, WorkerLauncher, close_all
 from runner.measure.plan import Block
+from runner.measure.relay import Turn, relay
 from runner.model.frozen import content_key
 from runner.model.matrix import Case
 from runner.model.records import Cell
-from runner.worker.requests import Prepare, Request, TakeFilePiece, TimeBlock, TimeOnce
+from runner.worker.requests import EndFork, Prepare, Request, TakeFilePiece, TimeBlock, TimeOnce
 
 _MAX_FILE_BYTES = 512 << 20
 # Each costs a process for each build. Past this, only a footprint sets a variant apart.
 _MOST_SETUPS_KEPT_APART = 8
+# Each holds the memory of an imported torch while it waits.
+_MOST_LAUNCHED_AHEAD = 6
+_MOST_FAILED_RELAYS, _SECONDS_TO_END_A_FORK = 3, 30
 
 
 class CellFailure(Exception):
@@ -47,8 +54,14 @@ class _Process:
 
 
 class WorkerSet:
-    def __init__(self, launcher: WorkerLauncher, group: Group, env: dict[str, str] | None = None) -> None:
-        self.launcher, self._group = launcher, group
+    def __init__(
+        self, launcher: WorkerLauncher, group: Group, env: dict[str, str] | None = None, in_forks: bool = False
+    ) -> None:
+        self.launcher, self.group, self.lane, self._in_forks = launcher, group, 0, in_forks
+        self.after_first_start: Callable[[], None] = lambda: None
+        # They have imported torch, or are doing so, and have run nothing.
+        self._waiting: dict[_Slot, Worker] = {}
+        self._label = ""
         # One hash seed for all, so that sets are in one order and no side has luckier dicts.
         self._env = {"PYTHONHASHSEED": str(random.randrange(1, 2**32)), **(env or {})}
         self._processes: dict[_Slot, _Process] = {}
@@ -61,15 +74,32 @@ class WorkerSet:
 
     def begin(self, case: Case, cells: Sequence[Cell], footprints: Mapping[Cell, str]) -> None:
         """Sees to a fit process for each cell. The footprints are those that are known."""
-        self._footprints = footprints
-        self._variants_with_footprints.update(cell.variant for cell, footprint in footprints.items() if footprint)
-        self._slots = {cell: self._slot_for(case, cell) for cell in cells}
+        self._assign(case, cells, footprints)
         for cell, slot in self._slots.items():
             if (process := self._processes.get(slot)) and not process.is_fresh:
                 process.holds_this_case = False
                 if slot.is_for_one_call or process.footprint != footprints.get(cell, process.footprint):
                     self._close(slot)
         self._start_missing(self._slots.values())
+
+    def launch_ahead(self, case: Case, cells: Sequence[Cell], footprints: Mapping[Cell, str]) -> None:
+        """On the spare CPU."""
+        self._assign(case, cells, footprints)
+        slots = [slot for slot in dict.fromkeys(self._slots.values()) if not slot.is_for_one_call]
+        with contextlib.suppress(EngineError):  # it comes up again when the process is needed
+            for slot in random.sample(slots, min(len(slots), _MOST_LAUNCHED_AHEAD)):
+                self._waiting[slot] = self.launcher.launch(
+                    self.group, self._launch(slot), self.launcher.reservation.spare
+                )
+
+    def without_its_forks(self) -> "WorkerSet":
+        """Its processes as they were before they ran anything. This set has them no longer."""
+        clean = WorkerSet(self.launcher, self.group, self._env)
+        for slot in [slot for slot in self._processes if not slot.is_for_one_call][:_MOST_LAUNCHED_AHEAD]:
+            with contextlib.suppress(WorkerFailure):
+                if self._processes[slot].worker.ask(EndFork(), ForkEnded, _SECONDS_TO_END_A_FORK).is_clean:
+                    clean._waiting[slot] = self._processes.pop(slot).worker
+        return clean
 
     def has_run_cleanly(self, cell: Cell, footprint: str) -> bool:
         """Given what the cell has just changed in its process. If not, the case has to begin again."""
@@ -84,8 +114,10 @@ class WorkerSet:
         return False
 
     def close(self) -> None:
-        for slot in list(self._processes):
-            self._close(slot)
+        started, workers = time.monotonic(), [*(p.worker for p in self._processes.values()), *self._waiting.values()]
+        self._processes, self._waiting = {}, {}
+        close_all(workers)
+        self.starting_seconds += time.monotonic() - started
 
     def prepare(self, case: Case, cell: Cell, padding: Sequence[int] = (), warm_up: int = 0) -> Prepared:
         prepared = self._prepare(case, cell, [*padding], warm_up, False)
@@ -103,18 +135,25 @@ class WorkerSet:
         self._prepare(case, cell, [], 0, True, seed, fills_empty)
 
     def time(self, cell: Cell, block: Block) -> Timing:
-        calls, lead_in, generators, seed, seeds_each_call = block
-        return self.ask(cell, TimeBlock(cell.variant, calls, lead_in, [*generators], seed, seeds_each_call), Timing)
+        return self.ask(cell, _request_for(cell, block), Timing)
+
+    def take_turns(self, turns: Sequence[tuple[Cell, Block]]) -> list[Timing]:
+        launcher, done = self.launcher, []
+        workers = {cell: self._worker_of(cell) for cell, _ in turns}
+        can_meet = all(worker.pipe for worker in workers.values()) and launcher.failed_relays < _MOST_FAILED_RELAYS
+        if can_meet or len(set(workers.values())) == 1:
+            series = [Turn(workers[cell], _request_for(cell, block)) for cell, block in turns]
+            done = relay(series, launcher.options.timeout_seconds, lambda at, error: self._failed(turns[at][0], error))
+            launcher.failed_relays = 0 if done else launcher.failed_relays + 1
+        return [*done, *itertools.starmap(self.time, turns[len(done) :])]
 
     def time_once(self, case: Case, cell: Cell, padding: Sequence[int]) -> Timing:
         self._processes[self._slots[cell]].is_fresh = False
         return self.ask(cell, TimeOnce(*self._code_of(case, cell), [*padding], _timing_of(case)), Timing)
 
     def ask(self, cell: Cell, request: Request, reply: type[Reply]) -> Reply:
-        if (process := self._processes.get(self._slots[cell])) is None:
-            raise CellFailure(cell, "its process was lost")
         try:
-            return process.worker.ask(request, reply, self.launcher.options.timeout_seconds)
+            return self._worker_of(cell).ask(request, reply, self.launcher.options.timeout_seconds)
         except WorkerFailure as failure:
             raise self._failed(cell, failure) from None
 
@@ -125,6 +164,21 @@ class WorkerSet:
                 stream.write(base64.b64decode(data))
                 if stream.tell() > _MAX_FILE_BYTES:
                     raise self._failed(cell, WorkerFailure(f"{target.name} is larger than the limit of 512 MiB"))
+
+    def _worker_of(self, cell: Cell) -> Worker:
+        if (process := self._processes.get(self._slots[cell])) is None:
+            raise CellFailure(cell, "its process was lost")
+        return process.worker
+
+    def _assign(self, case: Case, cells: Sequence[Cell], footprints: Mapping[Cell, str]) -> None:
+        self._footprints, self._label = footprints, case.label
+        self._variants_with_footprints.update(cell.variant for cell, footprint in footprints.items() if footprint)
+        self._slots = {cell: self._slot_for(case, cell) for cell in cells}
+
+    def _launch(self, slot: _Slot) -> Launch:
+        if slot.is_for_one_call:  # it empties its cache, which another lane must not be using
+            return Launch(slot.build, self._env, f"{slot.name}-{self.lane}", is_cold=True)
+        return Launch(slot.build, self._env, slot.name, in_a_fork=self._in_forks)
 
     def _slot_for(self, case: Case, cell: Cell) -> _Slot:
         """A setup can change anything in its process, so variants share one only if their setups are the same."""
@@ -137,9 +191,11 @@ class WorkerSet:
     def _start_missing(self, slots: Iterable[_Slot]) -> None:
         if missing := [slot for slot in dict.fromkeys(slots) if slot not in self._processes]:
             started = time.monotonic()
-            wanted = [Launch(slot.build, self._env, slot.name, slot.is_for_one_call) for slot in missing]
-            workers = self.launcher.start_workers(self._group, wanted)
+            launched = {at: self._waiting.pop(slot) for at, slot in enumerate(missing) if slot in self._waiting}
+            workers = self.launcher.start_workers(self.group, list(map(self._launch, missing)), self.lane, launched)
             self._processes.update(zip(missing, map(_Process, workers), strict=True))
+            follow_up, self.after_first_start = self.after_first_start, lambda: None
+            follow_up()
             self.starting_seconds += time.monotonic() - started
 
     def _close(self, slot: _Slot) -> None:
@@ -185,7 +241,9 @@ class WorkerSet:
         # An operator that the base lacks raises the same error in a hundred cases, and a new
         # process for each would take minutes. A repeated error that left torch working keeps its process.
         signature = cell.build, re.sub(r"\d+", "", failure.cause)[:60]
-        if not (failure.is_healthy and signature in self._known_errors):
+        if process := self._processes.get(self._slots[cell]):
+            process.worker.note(f"{self._label} [{cell.variant}] failed: {failure.cause}")
+        if process and not (failure.is_healthy and signature in self._known_errors):
             self._close(self._slots[cell])
         self._known_errors.add(signature)
         if failure.has_died:
@@ -195,6 +253,10 @@ class WorkerSet:
                 self.close()  # the build's other workers have died with it
                 raise
         return CellFailure(cell, failure.cause)
+
+
+def _request_for(cell: Cell, block: Block) -> TimeBlock:
+    return TimeBlock(cell.variant, block.calls, block.lead_in, [*block.generators], block.seed, block.seeds_each_call)
 
 
 def _timing_of(case: Case) -> dict[str, Any] | None:

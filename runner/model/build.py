@@ -147,6 +147,16 @@ class Recipe(Frozen):
     def is_patched(self) -> bool:
         return bool(self.overlay or self.recompiled)
 
+    def bare(self) -> "Recipe":
+        """Its torch alone, which is slow to install, and which all builds of that torch share."""
+        has_toolchain = self.toolchain and (self.torch is None or isinstance(self.torch, Source))
+        shared = {name: getattr(self, name) for name in ("python", "torch", "index", "cuda_toolkit")}
+        return Recipe(**shared, toolchain=has_toolchain)
+
+    @property
+    def adds_to_a_torch(self) -> bool:
+        return self.torch is not None and self.unpatched() != self.bare()
+
     def unpatched(self) -> "Recipe":
         """The wheel's own environment, which all its patches share."""
         return self.replace(overlay=None, recompiled=None)

@@ -28,6 +28,8 @@ class Options(Frozen):
     allocator: Literal["steady", "system"] = "steady"
     cold_l2: bool = False
     cpus: tuple[int, ...] = ()
+    # 0 leaves it to the machine's size.
+    jobs: int = 0
     budget_seconds: float | None = None
     timeout_seconds: float = 600.0
     # For a bisection's second look at an unclear build.
@@ -42,7 +44,7 @@ class Metric(Frozen):
 
     name: str
     title: str
-    unit: Literal["bytes", "seconds", "count"]
+    unit: Literal["bytes", "seconds", "count", "rate"]
 
 
 FORMAT_1_METRICS = (
@@ -143,6 +145,10 @@ class Experiment(Frozen):
 def role_names(builds: int) -> list[str]:
     """base, head, head2, …: the names of the pickles and logs."""
     return ["base", "head", *(f"head{number}" for number in range(2, builds))][:builds]
+
+
+def worker_log_name(role: str) -> str:
+    return f"{role}-worker.log"
 
 
 def shard_of(position: int, count: int) -> int:

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -16,6 +16,8 @@ MAX_CASES = 100_000
 SOLE_VARIANT = "torch"
 # In `requires`, this stands for a C++ compiler and the Python headers, not for a package.
 COMPILER = "compiler"
+# The keys that say how much work one call does.
+AMOUNTS = ("bytes", "flops")
 # Each choice of an axis sets one name, or several together.
 Axes = dict[str, list[dict[str, Any]]]
 
@@ -51,6 +53,8 @@ class ListedCase(Frozen):
     # Code that turns values into what plain data cannot hold, such as tuples.
     prelude: str = ""
     timing: Timing | None = None
+    # By variant, and then by the key of `AMOUNTS`.
+    amounts: dict[str, dict[str, float]] = {}
 
 
 class Matrix(Frozen):
@@ -102,6 +106,7 @@ class Case:
     variants: tuple[Variant, ...]
     prelude: str = ""
     timing: Timing | None = None
+    amounts: dict[str, dict[str, float]] = field(default_factory=dict)
 
     @property
     def pairs(self) -> list[VariantPair]:
@@ -115,7 +120,7 @@ class Case:
 def cases_of(matrices: Iterable[Matrix]) -> list[Case]:
     listed = ((m, c, tuple(v for v in m.variants if v.name in c.variants)) for m in matrices for c in m.cases)
     return [
-        Case(c.id, position, m, c.values, c.threads, c.label, variants, c.prelude, c.timing)
+        Case(c.id, position, m, c.values, c.threads, c.label, variants, c.prelude, c.timing, c.amounts)
         for position, (m, c, variants) in enumerate(listed)
     ]
 

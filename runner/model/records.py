@@ -110,6 +110,8 @@ class VisitRecord(CaseRecord):
     blocks: tuple[Blocks, ...]
     # What it took of the budget.
     seconds: float | None = None
+    # How many cases were being measured at the time.
+    jobs: int = 1
 
 
 class EndRecord(Frozen):

@@ -41,6 +41,7 @@ def render_json(comparison: Comparison) -> str:
         "warnings": comparison.warnings,
         "machines": comparison.machines,
         "command": comparison.command,
+        "code": [{name: value for name, value in asdict(own).items() if name != "files"} for own in comparison.code],
     }
     lists: dict[str, Sequence[Row | Time | BuildSummary]] = {
         "builds": comparison.builds,

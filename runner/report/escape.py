@@ -79,7 +79,7 @@ def prose(text: str, most: int = 600) -> str:
     return " ".join(code(t) if _ACTIVE_IN_PROSE.search(t) and not is_own_code(t) else t for t in tokens)
 
 
-def code_block(text: str, most: int = 6000) -> str:
-    content = without_paths(printable(text)).strip()[:most]
+def code_block(text: str, language: str = "") -> str:
+    content = without_paths(printable(text)).strip("\n").rstrip()
     fence = "`" * max(3, 1 + max(map(len, re.findall(r"`+", content)), default=0))
-    return f"{fence}\n{content}\n{fence}"
+    return f"{fence}{language}\n{content}\n{fence}"

@@ -22,6 +22,11 @@ class Problem(NamedTuple):
     kind: str
     where: str
     cause: str
+    log: str = ""
+
+    @property
+    def pointer(self) -> str:
+        return f" (see {self.log})" if self.log else ""
 
 
 class Pattern(NamedTuple):
@@ -56,8 +61,15 @@ class Namer:
             *([self._shown(item.variant)] if (self.shows_variant or is_reference) and not is_within else []),
             *([count(item.threads, "thread")] if self.shows_threads else []),
         ]
-        prefix = f"{self._shown(item.matrix)}: " if self.shows_matrix and with_matrix else ""
+        prefix = (
+            f"{self._shown(item.matrix)}: " if self.shows_matrix and with_matrix and not _names_its_matrix(item) else ""
+        )
         return prefix + self._shown(item.label) + (f" [{', '.join(details)}]" if details else "")
+
+
+def _names_its_matrix(item: Row | Time) -> bool:
+    """As the label of a matrix without axes does."""
+    return item.label == item.matrix or item.label.startswith((f"{item.matrix} ", f"{item.matrix}:"))
 
 
 def ratio(value: float | None) -> str:
@@ -111,8 +123,12 @@ def tally(rows: list[Row]) -> str:
     parts = [f"{counts[verdict]:,} {verdict}" for verdict in get_args(Verdict)]
     parts += [f"{counts[kind]:,} {kind}" for kind in (NOT_MEASURED, "failed") if counts[kind]]
     text = ", ".join(parts) if counts else f"{count(len(rows), 'row')}, no verdicts"
-    mean = geometric_mean(rows)
-    return text + (f"; geometric mean {ratio(mean)}×" if mean else "")
+    mean, low, high = geometric_mean(rows)
+    if not mean or sum(row.verdict != "reference" for row in rows) == 1:
+        return text
+    interval = f" ({ratio(low)}–{ratio(high)})" if low else ""
+    remark = ", in which gains and losses offset each other" if counts["faster"] and counts["slower"] else ""
+    return f"{text}; geometric mean {ratio(mean)}×{interval}{remark}"
 
 
 def flaws(row: Row) -> list[str]:
@@ -153,7 +169,7 @@ def problems(comparison: Comparison, shown: Callable[[str], str] = str) -> list[
     return [
         *(Problem("outputs differ", where(row), row.check.note) for row in differing if row.check),
         *(Problem("check failed", name(t), f"{t.build}: {t.check_failure}") for t in times if t.check_failure),
-        *(Problem("failed", name(time), f"{time.build}: {time.error}") for time in times if time.error),
+        *(Problem("failed", name(time), f"{time.build}: {time.error}", time.log) for time in times if time.error),
         *_by_cause(
             NOT_MEASURED,
             [(place, "it did not fit into the budget") for place in unmeasured if not comparison.is_partial],
@@ -193,6 +209,22 @@ def _patterns_of(scope: str, rows: list[Row]) -> Iterable[Pattern]:
             ends = dict.fromkeys((ratio(min(speedups)), ratio(max(speedups))))
             conditions = tuple(f"{name}={value}" for name, value in rule.conditions)
             yield Pattern(verdict, scope, "–".join(ends) + "×", conditions, len(rule.hits), rule.total)
+
+
+def references(comparison: Comparison, rows: Sequence[Row]) -> dict[str, list[Time | None]]:
+    """The times of the rows' cases that are shown for scale, by the heading of their column."""
+    matrices, columns = {row.matrix for row in rows if row.build is None}, dict[str, dict[object, Time]]()
+    for time in comparison.times:
+        if time.is_reference and time.matrix in matrices:
+            columns.setdefault(time.column, {}).setdefault(time.case_key, time)
+    return {heading: [column.get(row.case_key) for row in rows] for heading, column in columns.items()}
+
+
+def table_rows(comparison: Comparison) -> list[Row]:
+    """A reference is a column of its case's row, where the case has one."""
+    subjects = {row.case_key for row in comparison.rows if row.verdict != "reference"}
+    rows = [row for row in comparison.rows if row.verdict != "reference" or row.case_key not in subjects]
+    return [*rows, *comparison.variant_rows]
 
 
 def axis_values(row: Row) -> dict[str, str]:

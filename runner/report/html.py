@@ -9,24 +9,34 @@ from runner.analysis import patches
 from runner.analysis.comparison import Comparison, Row, by_pairing
 from runner.model.experiment import Metric
 from runner.report import findings
+from runner.report.conclusion import conclude
+from runner.report.grid import most_telling_pair
 from runner.text import call_time
+
+_MOST_FILE_CHARACTERS = 100_000
 
 
 def render(comparison: Comparison) -> str:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
-    template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("report.html")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    environment.policies["json.dumps_kwargs"] = {}  # unsorted, so that the axes keep their order
+    template = environment.get_template("report.html")
     name, threshold = findings.Namer(comparison), comparison.threshold_percent or 0
-    pairings = by_pairing([*comparison.rows, *comparison.variant_rows])
+    pairings = by_pairing(findings.table_rows(comparison))
     titles = {pairing: findings.pairing_title(*pairing, comparison) for pairing in pairings}
     metrics = findings.measured(comparison, [*comparison.rows, *comparison.variant_rows])
     tables = [
-        {"title": titles[key], "base": key[0], "head": key[1], "rows": [_row(row, name, metrics) for row in rows]}
+        {"title": titles[key], "base": key[0], "head": key[1], **_table(comparison, rows, name, metrics)}
         for key, rows in pairings.items()
     ]
     return template.render(
         comparison=comparison,
         title=next(iter(titles.values()), comparison.builds[0].name),
-        headlines=[(titles[key], findings.tally(rows)) for key, rows in by_pairing(comparison.main_rows).items()],
+        headlines=[
+            (titles[key], conclude(comparison, rows), findings.tally(rows))
+            for key, rows in by_pairing(comparison.main_rows).items()
+        ],
+        most_file_characters=_MOST_FILE_CHARACTERS,
         carried=[(b.name, patches.carried_remark(comparison, b.name)) for b in comparison.builds if b.carried_onto],
         recompiled=patches.recompiled_summary(comparison),
         outputs=findings.outputs_summary(comparison),
@@ -35,6 +45,14 @@ def render(comparison: Comparison) -> str:
         times=[] if pairings else findings.times_table(comparison, comparison.times),
         data={"threshold": threshold, "metrics": [metric.title for metric in metrics], "pairings": tables},
     )
+
+
+def _table(comparison: Comparison, rows: list[Row], name: findings.Namer, metrics: list[Metric]) -> dict[str, Any]:
+    references, entries = findings.references(comparison, rows), [_row(row, name, metrics) for row in rows]
+    for times in references.values():
+        for entry, time in zip(entries, times, strict=True):
+            entry["texts"].append(call_time(time.seconds) if time else "")
+    return {"references": [*references], "mapAxes": most_telling_pair(rows), "rows": entries}
 
 
 def _row(row: Row, name: findings.Namer, metrics: list[Metric]) -> dict[str, Any]:

@@ -1,20 +1,26 @@
 """`speedup.md`, which is also the PR comment."""
 
 import bisect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from runner.analysis import patches
-from runner.analysis.comparison import BuildSummary, Comparison, LibrarySummary, Row, Time, by_pairing, change_size
+from runner.analysis.comparison import BuildSummary, Comparison, LibrarySummary, Row, by_pairing, change_size
 from runner.analysis.verdict import CHANGED
 from runner.environments.backends import BACKENDS
 from runner.report import findings
+from runner.report.conclusion import conclude
 from runner.report.escape import Distinct, anonymous, code, code_block, prose
+from runner.report.grid import grid_of
+from runner.report.markdown_code import code_parts
+from runner.report.markup import folded, table
 from runner.text import call_time, count
 
 _SIGNS = {"faster": "▲ faster", "slower": "▼ **slower**", "failed": "✖ **failed**", "same": "= same", None: "–"}
 _UNFOLDED_ROWS = 10
-_MOST_PATTERNS = 12
+_MOST_PATTERNS, _MOST_GRIDS = 12, 4
+_MARKS = {"faster": "▲ {}", "slower": "▼ **{}**", "inconclusive": "{}?", "same": "="}
+_MOST_CODE_CHARACTERS = 500_000
 
 
 class _Room(NamedTuple):
@@ -26,10 +32,10 @@ class _Room(NamedTuple):
 
 
 def render(comparison: Comparison, most_characters: int | None = None) -> str:
-    page = _Page(comparison)
-    whole = page.render(_Room())
+    whole = _Page(comparison, _MOST_CODE_CHARACTERS).render(_Room())
     if most_characters is None or _size(whole) <= most_characters:
         return whole
+    page = _Page(comparison, most_characters // 2)
 
     def most_that_fit(total: int, room: Callable[[int], _Room]) -> int:
         """-1 if not even none does."""
@@ -51,13 +57,15 @@ def _size(text: str) -> int:
     return len(text.encode("utf-16-le")) // 2
 
 
-def _table(header: Sequence[str], alignment: str, lines: Iterable[Sequence[str]]) -> str:
-    rule = ["---:" if side == "r" else "---" for side in alignment]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *lines))
-
-
 def _verdict(row: Row) -> str:
     return _SIGNS.get(row.shown_verdict, str(row.shown_verdict)) + "".join(f", **{f}**" for f in findings.flaws(row))
+
+
+def _mark(row: Row | None) -> str:
+    if row is None or row.verdict == "failed":
+        return "✖" if row else ""
+    speed = _MARKS.get(row.verdict or "", "{}").format(findings.ratio(row.speedup)) if row.speedup else "–"
+    return "✖ " * bool(findings.flaws(row)) + speed
 
 
 def _library(library: LibrarySummary) -> str:
@@ -65,12 +73,8 @@ def _library(library: LibrarySummary) -> str:
     return f"- {f'[{name}]({library.commit_url})' if library.commit_url else name} from {prose(library.origin)}"
 
 
-def _folded(summary: str, *parts: str) -> str:
-    return "\n\n".join([f"<details><summary>{summary}</summary>", *parts, "</details>"])
-
-
 class _Page:
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, comparison: Comparison, most_code_characters: int) -> None:
         self._comparison = comparison
         names = (name for time in comparison.times for name in (time.label, time.matrix, time.variant, time.build))
         values = (
@@ -82,9 +86,11 @@ class _Page:
         self.changed = sorted(findings.changed_rows(comparison.main_rows), key=change_size, reverse=True)
         # These are the same whatever the room, and fitting a comment renders the rest many times.
         self._headline, self._patterns, self._appendix = self._headlines(), self._where(), self._details()
+        self._code = code_parts(comparison, self._shown, most_code_characters)
 
     def render(self, room: _Room) -> str:
-        parts = [self._headline, *self._problems(room.problems), *self._patterns, *self._changed(room.changed)]
+        parts = [self._headline, *self._problems(room.problems), *self._patterns, *self._code]
+        parts += self._changed(room.changed)
         parts += self._full_tables() if room.full_tables else [self._left_out(room)]
         return "\n\n".join([*parts, self._appendix]) + "\n"
 
@@ -110,20 +116,22 @@ class _Page:
     def _headlines(self) -> str:
         comparison = self._comparison
         partial = " (partial)" if comparison.is_partial else ""
-        lines = [
-            f"**{self._pairing(*pairing)}{self._carried(pairing[1])}{partial}: {findings.tally(rows)}**"
-            for pairing, rows in by_pairing(comparison.main_rows).items()
-        ]
+        lines = []
+        for pairing, rows in by_pairing(comparison.main_rows).items():
+            title, found, _ = conclude(comparison, rows)
+            sides = f"{self._pairing(*pairing)}{self._carried(pairing[1])}{partial}"
+            lines += [f"**{title}: {found}** — {sides}", f"{findings.tally(rows)}."]
         times = f"**{self._build(comparison.builds[0].name)}{partial}: {count(len(comparison.times), 'time')}**"
         return "\n\n".join(lines) or times
 
     def _problems(self, most: int | None) -> list[str]:
         lines = [
-            f"- **{p.kind}**: {code(p.where, 1000)}: {code(anonymous(p.cause), 500)}" for p in self.problems[:most]
+            f"- **{p.kind}**: {code(p.where, 1000)}: {code(anonymous(p.cause), 700)}{p.pointer}"
+            for p in self.problems[:most]
         ]
         parts = [findings.outputs_summary(self._comparison), "\n".join(lines[:_UNFOLDED_ROWS])]
         if rest := lines[_UNFOLDED_ROWS:]:
-            parts.append(_folded(f"{len(rest):,} more", "\n".join(rest)))
+            parts.append(folded(f"{len(rest):,} more", "\n".join(rest)))
         parts += [prose(line, 2000) for line in patches.recompiled_summary(self._comparison)]
         parts.append("\n".join(f"- ⚠ {prose(warning)}" for warning in self._comparison.warnings))
         return [part for part in parts if part]
@@ -136,7 +144,32 @@ class _Page:
             where = code(self._shown.within(", ".join(pattern.conditions))) or findings.EVERYWHERE
             share = f"{pattern.hits} of {pattern.total}"
             lines.append(f"- {scope}{_SIGNS[pattern.verdict]} {pattern.speedups}: {where} ({share})")
-        return ["### Where it changed", "\n".join(lines)] if lines else []
+        parts = [*filter(None, ["\n".join(lines)]), *self._grids()]
+        return ["### Where it changed", *parts] if parts else []
+
+    def _grids(self) -> list[str]:
+        groups: dict[tuple[str, str], list[Row]] = {}
+        for pairing, rows in by_pairing(self._comparison.main_rows).items():
+            for row in (row for row in rows if row.verdict != "reference"):
+                groups.setdefault((row.matrix, self._pairing(*pairing)), []).append(row)
+        changed = ((key, rows) for key, rows in groups.items() if any(row.verdict in CHANGED for row in rows))
+        grids = [(key, grid) for key, rows in changed if (grid := grid_of(rows))][:_MOST_GRIDS]
+        parts = []
+        for (matrix, title), grid in grids:
+            parts += [f"**{prose(self._shown(matrix), 200)}**: {title}"] * (len(groups) > 1)
+            heads = ["<br>".join(map(self._value, grid.across, column)) for column in grid.columns]
+            lines = (
+                [*map(self._value, [""] * len(line), line), *(_mark(grid.cells.get((line, c))) for c in grid.columns)]
+                for line in grid.lines
+            )
+            parts.append(table([*map(code, grid.down), *heads], "l" * len(grid.down) + "r" * len(heads), lines))
+        legend = "Each cell is one row's speed-up: ▲ faster, ▼ slower, = same, ? inconclusive, ✖ failed or wrong."
+        return [*parts, legend] if parts else []
+
+    def _value(self, name: str, value: str) -> str:
+        """With its axis, unless it speaks for itself."""
+        is_word = value[:1].isalpha() and value not in ("true", "false", "null") and len(value) > 4
+        return code(self._shown.within(value if is_word or not name else f"{name}={value}"), 200)
 
     def _changed(self, most: int | None) -> list[str]:
         comparison, parts = self._comparison, []
@@ -145,7 +178,7 @@ class _Page:
             if rows := [row for row in shown if row.verdict == verdict]:
                 parts += [f"### {verdict.capitalize()}", self._rows(rows[:_UNFOLDED_ROWS])]
                 if rest := rows[_UNFOLDED_ROWS:]:
-                    parts.append(_folded(f"{len(rest):,} more {verdict}", self._rows(rest)))
+                    parts.append(folded(f"{len(rest):,} more {verdict}", self._rows(rest)))
         if comparison.variant_rows and not comparison.is_one_build:
             pairings = by_pairing(comparison.variant_rows).items()
             lines = [f"- {self._pairing(*pairing)}: {findings.tally(rows)}" for pairing, rows in pairings]
@@ -160,8 +193,7 @@ class _Page:
         if len(pairings) > 1:
             titles = [code(findings.pairing_title(row.base, row.head, row.build, comparison)) for row in rows]
             columns.append(("Compared", "l", titles))
-        for heading, column in ({} if with_matrix else self._references(rows)).items():
-            times = (column.get((row.label, row.threads)) for row in rows)
+        for heading, times in ({} if with_matrix else findings.references(comparison, rows)).items():
             columns.append((prose(heading, 80), "r", [call_time(time.seconds) if time else "" for time in times]))
         columns.append((base, "r", [call_time(row.base_seconds) for row in rows]))
         columns.append((head, "r", [call_time(row.head_seconds) for row in rows]))
@@ -174,26 +206,15 @@ class _Page:
         if any(row.machine for row in rows):
             columns.append(("Machine", "l", [row.machine or "" for row in rows]))
         headings, sides, cells = zip(*columns, strict=True)
-        return _table(headings, "".join(sides), zip(*cells, strict=True))
-
-    def _references(self, rows: list[Row]) -> dict[str, dict[tuple[str, int], Time]]:
-        columns: dict[str, dict[tuple[str, int], Time]] = {}
-        if rows[0].build is None:
-            for time in self._comparison.times:
-                if time.is_reference and time.matrix == rows[0].matrix:
-                    columns.setdefault(time.column, {}).setdefault((time.label, time.threads), time)
-        return columns
+        return table(headings, "".join(sides), zip(*cells, strict=True))
 
     def _full_tables(self) -> list[str]:
         comparison = self._comparison
         tables: dict[tuple[str, str], list[Row]] = {}
-        subjects = {row.case_key for row in comparison.rows if row.verdict != "reference"}
-        for pairing, rows in by_pairing([*comparison.rows, *comparison.variant_rows]).items():
+        for pairing, rows in by_pairing(findings.table_rows(comparison)).items():
             title = self._pairing(*pairing)
             for row in rows:
-                # A reference is a column of its case's row, where the case has one.
-                if row.verdict != "reference" or row.case_key not in subjects:
-                    tables.setdefault((row.matrix, title), []).append(row)
+                tables.setdefault((row.matrix, title), []).append(row)
         parts = []
         for (matrix, title), rows in tables.items():
             parts += [
@@ -203,7 +224,11 @@ class _Page:
         plain = self._plain_times()
         if not parts or not comparison.threshold_percent:
             return [*parts, *plain]
-        return [*plain, _folded(f"All {count(sum(map(len, tables.values())), 'row')}", *parts)]
+        judged = count(sum(row.verdict != "reference" for row in comparison.main_rows), "row")
+        within = f", and {len(comparison.variant_rows):,} within the builds" * bool(
+            comparison.rows and comparison.variant_rows
+        )
+        return [*plain, folded(f"All {judged}{within}", *parts)]
 
     def _plain_times(self) -> list[str]:
         """Of a run with one build: the times that are in no ratio."""
@@ -213,7 +238,7 @@ class _Page:
         if not times or comparison.rows:
             return []
         header, *lines = findings.times_table(comparison, times, self._shown)
-        return [_table(header, "l".ljust(len(header), "r"), ([code(name, 700), *rest] for name, *rest in lines))]
+        return [table(header, "l".ljust(len(header), "r"), ([code(name, 700), *rest] for name, *rest in lines))]
 
     def _left_out(self, room: _Room) -> str:
         comparison = self._comparison
@@ -231,9 +256,7 @@ class _Page:
         parts += [f"**Packages that differ**: {code(line, 8000)}" for line in comparison.package_differences]
         parts += [f"**Machine**: {prose(machine)}" for machine in comparison.machines[:20]]
         parts.append("**Method**: " + "\n".join(comparison.method))
-        if comparison.command:
-            parts += ["**To repeat**:", code_block(comparison.command)]
-        return _folded("Builds, machine and method", *parts)
+        return folded("Builds, machine and method", *parts)
 
     def _configuration(self, build: BuildSummary) -> list[str]:
         facts = [
@@ -250,5 +273,5 @@ class _Page:
         return [
             line,
             *filter(None, [libraries]),
-            *([code_block(anonymous(build.config), 4000)] if build.config else []),
+            *([code_block(anonymous(build.config).strip()[:4000])] if build.config else []),
         ]

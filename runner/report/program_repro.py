@@ -27,7 +27,18 @@ from {package}.programs.replay import replay
 
 replay(PROGRAM, TIMING, str(_tools / "run"), once={once})
 '''
-_NOT_NEEDED = ("supervisor", "server", "session", "facts", "profiles", "results", "attributes", "metrics")
+_NOT_NEEDED = (
+    "supervisor",
+    "baton",
+    "branch",
+    "server",
+    "session",
+    "facts",
+    "profiles",
+    "results",
+    "attributes",
+    "metrics",
+)
 
 
 def replay_code(case: Case, once: bool) -> str:

@@ -8,6 +8,7 @@ from runner.analysis import patches
 from runner.analysis.comparison import Comparison, Row, by_pairing
 from runner.analysis.verdict import CHANGED
 from runner.report import findings
+from runner.report.conclusion import conclude
 from runner.text import aligned, call_time, one_line
 
 WIDTH = 100
@@ -22,14 +23,15 @@ def render(comparison: Comparison) -> str:
     carried = [f"{name}: {remark}." for name, remark in remarks.items() if remark]
     blocks = [_wrapped([*carried, *patches.recompiled_summary(comparison)])]
     for pairing, rows in by_pairing(comparison.main_rows).items():
-        blocks.append(_pairing_table(pairing, [row for row in rows if row.verdict != "reference"] or rows, name))
+        judged = [row for row in rows if row.verdict != "reference"] or rows
+        blocks.append(_pairing_table(comparison, pairing, judged, name))
     if not comparison.main_rows:
         lines = findings.times_table(comparison, comparison.times)
         blocks.append([*_fitted(lines[:101]), *_more(len(lines) - 101)])
     remarks_on_rows: list[str] = []
     # So many of each kind, or failures would hide why other rows are unchecked.
     for _, alike in itertools.groupby(findings.problems(comparison), lambda problem: problem.kind):
-        listed = [f"{problem.kind}: {problem.where}: {problem.cause}" for problem in alike]
+        listed = [f"{problem.kind}: {problem.where}: {problem.cause}{problem.pointer}" for problem in alike]
         remarks_on_rows += [*_wrapped(listed[:_MOST_PROBLEMS]), *_more(len(listed) - _MOST_PROBLEMS)]
     blocks.append(remarks_on_rows)
     blocks.append(_wrapped([f"Warning: {warning}" for warning in comparison.warnings]))
@@ -37,46 +39,59 @@ def render(comparison: Comparison) -> str:
     pairings = by_pairing([*comparison.variant_rows, *comparison.rows]).items()
     headlines = [f"{findings.pairing_title(*key, comparison)}: {findings.tally(rows)}" for key, rows in pairings]
     blocks.append(_wrapped([findings.outputs_summary(comparison), *headlines]))
+    # Last, where the eye rests in a terminal.
+    main = by_pairing(comparison.main_rows)
+    for pairing, rows in main.items():
+        title, found, _ = conclude(comparison, rows)
+        sides = f" ({findings.pairing_title(*pairing, comparison)})" * (len(main) > 1)
+        blocks.append(_wrapped([f"{title}{sides}: {found}"]))
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
 def _wrapped(paragraphs: Sequence[str]) -> list[str]:
-    return [line for text in paragraphs for line in textwrap.wrap(one_line(text, 700), WIDTH, subsequent_indent="  ")]
+    return [line for text in paragraphs for line in textwrap.wrap(one_line(text, 1200), WIDTH, subsequent_indent="  ")]
 
 
-def _fitted(lines: Sequence[Sequence[str]]) -> list[str]:
-    """The first column is text, and gets the room that the figures leave."""
+def _fitted(lines: Sequence[Sequence[str]], remarks: Sequence[str] = ()) -> list[str]:
+    """The first column is text, and gets the room that the figures leave. A longer one stands above them."""
     room = WIDTH - len(aligned([["", *line[1:]] for line in lines], ">")[0])
-    return [line.rstrip() for line in aligned([[_shortened(line[0], room), *line[1:]] for line in lines], "<>")]
+    labels = [one_line(line[0], 3 * WIDTH) for line in lines]
+    beside = [label if len(label) <= room else " " * room for label in labels]
+    figures = aligned([[label, *line[1:]] for label, line in zip(beside, lines, strict=True)], "<>")
+    shown = []
+    for label, line, remark in itertools.zip_longest(labels, figures, remarks, fillvalue=""):
+        shown += [*_wrapped([label] * (len(label) > room)), line.rstrip()]
+        shown += textwrap.wrap(remark, WIDTH, initial_indent="    ", subsequent_indent="    ")
+    return shown
 
 
-def _shortened(text: str, room: int) -> str:
-    text = one_line(text, 1000)
-    return text if len(text) <= room else f"{text[: room // 3]}…{text[room // 3 + 1 - room :]}"
-
-
-def _pairing_table(pairing: tuple[str, str, str | None], rows: list[Row], name: findings.Namer) -> list[str]:
+def _pairing_table(
+    comparison: Comparison, pairing: tuple[str, str, str | None], rows: list[Row], name: findings.Namer
+) -> list[str]:
     shown = rows
     if len(rows) > _ALL_ROWS_UP_TO:
         changed = ([row for row in findings.changed_rows(rows) if row.verdict == verdict] for verdict in CHANGED)
         shown = [row for direction in changed for row in direction[:_ROWS_PER_DIRECTION]]
     if not shown:
         return []
-    labels = _without_common_words([name(row) for row in shown])
-    header = ("", one_line(pairing[0], 14), one_line(pairing[1], 14), "speed-up", "interval", "")
-    lines = [header]
-    for label, row in zip(labels, shown, strict=True):
+    common = _common_words([name(row) for row in rows])
+    lines, remarks = [("", one_line(pairing[0], 14), one_line(pairing[1], 14), "speed-up", "interval", "")], [""]
+    for row in shown:
+        label = " ".join(word for word in name(row).split() if word not in common) or name(row)
         times = call_time(row.base_seconds), call_time(row.head_seconds)
         lines.append((label, *times, findings.speedup_text(row), findings.interval_text(row), row.shown_verdict or ""))
-    return [*_fitted(lines), *_more(len(rows) - len(shown))]
+        metrics = (metric for metric in findings.measured(comparison, [row]) if metric.unit != "bytes")
+        remarks.append(", ".join(f"{metric.title}: {findings.metric_text(metric, row)}" for metric in metrics))
+    in_all = _wrapped([f"Every label also has: {' '.join(common)}"] * bool(common))
+    return [*_fitted(lines, remarks), *_more(len(rows) - len(shown)), *in_all]
 
 
-def _without_common_words(labels: list[str]) -> list[str]:
-    """Long labels give up first what all of them say."""
+def _common_words(labels: list[str]) -> list[str]:
+    """Long labels give up what all of them say once, those that are not shown included."""
     if len(labels) < 2 or max(map(len, labels)) < WIDTH // 2:
-        return labels
-    common = set.intersection(*({word for word in label.split() if word[0].isalpha()} for label in labels))
-    return [" ".join(word for word in label.split() if word not in common) for label in labels]
+        return []
+    words = [label.split() for label in labels]
+    return [word for word in words[0] if word[0].isalpha() and all(own.count(word) == 1 for own in words)]
 
 
 def _more(number: int) -> list[str]:

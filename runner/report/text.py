@@ -1,5 +1,7 @@
 """The `text` format: the layout of `torch.utils.benchmark.Compare`, with a last column of speed-ups."""
 
+from textwrap import indent
+
 from runner.analysis.comparison import Comparison, Row, Time
 from runner.report import findings
 from runner.text import aligned, one_line, printable
@@ -17,8 +19,14 @@ def render(comparison: Comparison) -> str:
     for matrix in dict.fromkeys(time.matrix for time in comparison.times):
         rows = [row for row in (*comparison.rows, *comparison.variant_rows) if row.matrix == matrix]
         lines += _table(comparison, matrix, [time for time in comparison.times if time.matrix == matrix], rows)
-    lines += [f"{p.kind}: {one_line(p.where)}: {p.cause}" for p in findings.problems(comparison)]
-    return printable("\n".join([*lines, *comparison.warnings]).rstrip() + "\n")
+    lines += [f"{p.kind}: {one_line(p.where)}: {p.cause}{p.pointer}" for p in findings.problems(comparison)]
+    lines += comparison.warnings
+    for own in comparison.code:
+        parts = {"Setup": own.setups_text(), "Timed": own.statements_text()}
+        lines += [
+            f"\n{name} in {one_line(own.matrix)}:\n{indent(text, _INDENT)}" for name, text in parts.items() if text
+        ]
+    return printable("\n".join(lines).rstrip() + "\n")
 
 
 def _table(comparison: Comparison, title: str, times: list[Time], rows: list[Row]) -> list[str]:

@@ -15,7 +15,7 @@ from runner.store import journal
 from runner.store.folder import RunFolder
 
 # These may differ between machines without changing what is measured.
-_LOCAL_OPTIONS = {"cpus", "budget_seconds", "timeout_seconds", "collect_code"}
+_LOCAL_OPTIONS = {"cpus", "jobs", "budget_seconds", "timeout_seconds", "collect_code"}
 
 
 def check_shards(folders: Sequence[RunFolder]) -> list[RunFolder]:

@@ -6,11 +6,13 @@ import contextlib
 import gc
 import math
 import os
+import resource
 import time
-from typing import Iterator, Sequence
+from typing import Iterator, NamedTuple, Sequence
 
 import torch
 
+from .company import has_children, has_one_thread
 from .heap import Heap, Mark
 from .requests import SINGLE_CALLS, Watch
 from .state import seed_generators
@@ -24,6 +26,23 @@ LONG_CALL_NS = 200_000_000
 _BATCH_NS = 50_000
 _MOST_BATCHES = 50_000
 _MOST_BYTES_TO_GROW = 1 << 30
+
+
+class _Usage(NamedTuple):
+    cpu_nanoseconds: int
+    waits: int
+    preemptions: int
+
+    @classmethod
+    def now(cls) -> _Usage:
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        return cls(time.thread_time_ns(), usage.ru_nvcsw, usage.ru_nivcsw)
+
+    def without_preemption(self, nanoseconds: int) -> int:
+        """Of the time since this moment. A call that has slept keeps all of it, since that may be its own doing."""
+        now = _Usage.now()
+        is_preempted = now.preemptions > self.preemptions and now.waits == self.waits
+        return max(1, min(nanoseconds, now.cpu_nanoseconds - self.cpu_nanoseconds)) if is_preempted else nanoseconds
 
 
 class Clock:
@@ -77,6 +96,7 @@ class Clock:
         """The size of a batch, and the times. Every batch has the same draws, so that chance makes none slower."""
         batch, calls, most_bytes = request.batch, 0, math.inf
         times: list[int] = []
+        is_alone = has_one_thread() and not has_children()
         with self.undisturbed(), contextlib.suppress(Exception):  # it may have fewer calls in it than a watch asks for
             statement.repeater(request.skipped_calls)()
             started = time.monotonic()
@@ -89,7 +109,9 @@ class Clock:
                 if len(times) % 4 == 0 and self.heap.mark().resident_bytes > most_bytes:
                     break
                 size = batch if len(times) >= SINGLE_CALLS else 1
-                times.append(self.nanoseconds(statement, size, request.generators, 0, False))
+                before = _Usage.now() if is_alone else None
+                nanoseconds = self.nanoseconds(statement, size, request.generators, 0, False)
+                times.append(before.without_preemption(nanoseconds) if before else nanoseconds)
                 calls += size
                 if gc.get_count()[0] > gc.get_threshold()[0]:
                     gc.collect(0)

@@ -79,7 +79,7 @@ def _portable_name(file: str, function: str) -> str:
         # Tensor's base class lost its underscore in torch 2.2.
         return re.sub(r" at 0x[0-9a-f]+", "", function).replace("._TensorBase", ".TensorBase")
     if file.startswith("<"):
-        return "<stmt>" if function == "_ab_loop" else re.sub(r" \d+ of .*>", ">", file) + f":{function}"
+        return "<stmt>" if function == "_ab_loop" else re.sub(r" of .*>", ">", file) + f":{function}"
     torch_root = os.path.dirname(os.path.dirname(torch.__file__))
     roots = [os.path.join(os.path.abspath(root), "") for root in (torch_root, *sys.path)]
     root = max((root for root in roots if file.startswith(root)), key=len, default="")

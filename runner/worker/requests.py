@@ -14,14 +14,23 @@ class Request:
 
 
 @dataclass
-class Start(Request):
+class Load:
+    """What a worker is launched with. It imports torch at once, and may then wait long for its `Start`."""
+
+    cpus: list[int]
     bytecode_dir: str
+    preload: list[str]
+    # The named pipe through which other workers give it the turn. Empty if the builds share no folder.
+    pipe: str
+
+
+@dataclass
+class Start(Request):
     import_cpus: list[int]
     cpus: list[int]
     device: str
     threads: int
     cold_l2: bool
-    preload: list[str]
     # The most time that one request may spend on calls that nobody has asked for by number.
     patience_seconds: float
     # Emptied first, so that nothing is found compiled.
@@ -29,6 +38,13 @@ class Start(Request):
     # The fields of `Program`, if the cases come from one, and a folder for it to run in.
     program: dict[str, Any] | None = None
     program_folder: str = ""
+    # Whether all requests up to `EndFork` are for a fork, after which the worker can be started again.
+    in_a_fork: bool = False
+
+
+@dataclass
+class EndFork(Request):
+    pass
 
 
 @dataclass
@@ -140,6 +156,16 @@ class TimeBlock(Request):
     generators: list[str]
     seed: int
     seeds_each_call: bool
+
+
+@dataclass
+class TakeTurns(Request):
+    """For the supervisor, which asks its worker for the blocks."""
+
+    series: int
+    # Each has its number in the series, whether it waits for the turn, the fields of a `TimeBlock` if it has one,
+    # and the pipe of the worker that gets the turn next.
+    steps: list[tuple[int, bool, dict[str, Any] | None, str]]
 
 
 @dataclass

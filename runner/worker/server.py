@@ -11,22 +11,25 @@ import os
 import re
 import shutil
 import sys
+import time
 import traceback
 import types
 from typing import Any, BinaryIO
 
+from .branch import Branch
 from .errands import Errand, Handler
-from .requests import Request, Start
+from .lines import line_of
+from .requests import EndFork, Load, Request, Start
 from .wire import HEADER, MAX_MESSAGE_BYTES, frame
 
-_LONGEST_ERROR = 2000
+_LONGEST_ERROR = 450
 _OPERATIONS = {k.__name__: (k, re.sub(r"\B(?=[A-Z])", "_", k.__name__).lower()) for k in Request.__subclasses__()}
 
 
-def serve(requests_fd: int, replies_fd: int) -> None:
+def serve(requests_fd: int, replies_fd: int, launch: dict[str, Any]) -> None:
     faulthandler.enable(os.dup(2))  # its own descriptor, since timing silences the usual two
     with open(requests_fd, "rb") as requests, open(replies_fd, "wb") as replies:
-        server = _Server(requests, replies)
+        server = _Server(requests, replies, _load(Load(**launch)))
         errand = server.answer_until_an_errand()
         server.session.stage.run(errand, server.resume)
 
@@ -34,7 +37,9 @@ def serve(requests_fd: int, replies_fd: int) -> None:
 class _Server:
     """While a program runs, this loop runs inside it, under whatever contexts it has entered."""
 
-    def __init__(self, requests: BinaryIO, replies: BinaryIO) -> None:
+    def __init__(self, requests: BinaryIO, replies: BinaryIO, import_error: BaseException | None) -> None:
+        self._import_error, self._branch = import_error, Branch()
+        self._load_seconds = time.process_time()
         self._requests, self._replies, self._own_pid = requests, replies, os.getpid()
         self.session: Any = None
         self._waiting: tuple[int, Handler] | None = None
@@ -42,7 +47,15 @@ class _Server:
     def answer_until_an_errand(self) -> Errand:
         while header := self._requests.read(HEADER.size):
             fields = json.loads(self._requests.read(HEADER.unpack(header)[0]))
-            if errand := self._advance(fields.pop("id"), self._handle(fields.pop("op"), fields), None):
+            number, operation = fields.pop("id"), fields.pop("op")
+            if operation == "EndFork" and self._branch.can_end:
+                self._branch.end(frame({"id": number, "status": "ok", "result": {"is_clean": True}}))
+            if fields.get("in_a_fork") and not self._import_error:
+                if last_reply := self._branch.fork():
+                    self._send(last_reply)
+                    continue
+                self._own_pid = os.getpid()
+            if errand := self._advance(number, self._handle(operation, fields), None):
                 return errand
         os._exit(1)
 
@@ -53,9 +66,13 @@ class _Server:
 
     def _handle(self, operation: str, fields: dict[str, Any]) -> Handler:
         kind, method = _OPERATIONS[operation]
+        if kind is EndFork:
+            return {"is_clean": False}
         if kind is Start:
+            if self._import_error:
+                raise self._import_error
             self.session = _start(Start(**fields))
-            return {}
+            return {"load_seconds": self._load_seconds}
         try:
             owner = self.session if hasattr(self.session, method) else self.session.results
             result = getattr(owner, method)(kind(**fields))
@@ -82,27 +99,42 @@ class _Server:
             healthy = self.session is not None and self.session.is_healthy()
             stage = self.session and self.session.stage
             place = stage.place_of(error) if stage and type(error).__name__ != "CaseError" else ""
-            reply = frame({"id": number, "status": "error", "error": place + _describe(error), "healthy": healthy})
+            text = place + _describe(error) if stage else _describe(error) + line_of(error)
+            reply = frame({"id": number, "status": "error", "error": text, "healthy": healthy})
+        self._send(reply)
+        return None
+
+    def _send(self, reply: bytes) -> None:
         if os.getpid() != self._own_pid:
             os._exit(0)  # a process that the case forked
         self._replies.write(reply)
         self._replies.flush()
-        return None
 
 
 class _UsedUp(Exception):
     pass
 
 
-def _start(request: Start) -> Any:
-    if request.import_cpus and hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, request.import_cpus)
-    _choose_bytecode_cache(request.bytecode_dir)
-    if request.cold_folder:
-        shutil.rmtree(request.cold_folder, ignore_errors=True)
+def _load(launch: Load) -> BaseException | None:
+    """An error is kept for the first request."""
     gc.disable()  # the imports make little garbage, and looking for it takes a fifth of their time
+    try:
+        _choose_bytecode_cache(launch.bytecode_dir)
+        importlib.import_module(".session", __package__)
+    except BaseException as error:
+        return error
+    for module in launch.preload:
+        with contextlib.suppress(Exception):  # the case that needs it will say what is wrong
+            importlib.import_module(module)
+    gc.freeze()
+    return None
+
+
+def _start(request: Start) -> Any:
     from .session import Session
 
+    if request.cold_folder:
+        shutil.rmtree(request.cold_folder, ignore_errors=True)
     session = Session(request)
     gc.freeze()
     gc.enable()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import gc
-import importlib
 import os
 import sys
 import time
@@ -20,6 +19,7 @@ from .dynamo import DynamoWatch
 from .errands import Errand, Handler, Reach, Stop, Survey
 from .footprint import Footprint
 from .imports import ImportWatch
+from .lines import line_of
 from .metrics import METRICS
 from .metrics.call import Call
 from .results import Results
@@ -55,9 +55,6 @@ class _Prepared:
 class Session:
     def __init__(self, request: requests.Start) -> None:
         torch.set_num_threads(request.threads)
-        for module in request.preload:
-            with contextlib.suppress(Exception):  # the case that needs it will say what is wrong
-                importlib.import_module(module)
         if request.device == "cuda":
             if not torch.cuda.is_available():
                 reason = "it sees no GPU" if torch.version.cuda else "it was built without CUDA"
@@ -86,9 +83,9 @@ class Session:
             return False
 
     def prepare(self, request: requests.Prepare) -> Handler:
-        self._put_aside()
         if request.new_case:
             self._forget_case()
+        self._put_aside()
         is_plain = not (request.seed or request.fills_empty)
         if not (self.stage and request.timing and is_plain and self.stage.can_go_on_to(request.timing["key"])):
             if self.stage:
@@ -146,11 +143,11 @@ class Session:
         # What a program changes is meant to hold for its later timings.
         footprint, assigned = "" if self.stage else self._footprint.digest(), statement.last_assigned_name()
         if request.output:
-            value = statement.evaluate(request.output, "<output>")
+            value = statement.evaluate(request.output, f"<output of {request.variant}>")
         return {
             **changes,
             **self.results.keep_output(request.keep_as, value),
-            "check_failure": _run_check(statement, request.check, value),
+            "check_failure": _run_check(statement, request, value),
             "unread_name": "" if request.output or assigned in before.digests else assigned,
             "draws": draws,
             "has_unwritten": prepared.may_read_unwritten,
@@ -274,6 +271,7 @@ class Session:
         for prepared in self._variants.values():
             prepared.statement.close()
         self._variants.clear()
+        self._selected = None
         self._padding.clear()
         gc.collect()
         if len(sys.modules) != self._modules_at_freeze:
@@ -298,15 +296,15 @@ def _statement_for(
     return statement
 
 
-def _run_check(statement: Statement, check: str, value: Any) -> str:
-    if not check:
+def _run_check(statement: Statement, request: requests.FirstCall, value: Any) -> str:
+    if not request.check:
         return ""
     shadowed = {"output": statement.namespace["output"]} if "output" in statement.namespace else {}
     statement.namespace["output"] = value
     try:
-        statement.execute(check, "<check>")
+        statement.execute(request.check, f"<check of {request.variant}>")
     except Exception as error:
-        return f"{type(error).__name__}: {error}".rstrip(": ")[:1000]
+        return f"{type(error).__name__}: {error}".rstrip(": ")[:450] + line_of(error)
     finally:
         statement.namespace.update(shadowed)
     return ""

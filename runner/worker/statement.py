@@ -13,6 +13,8 @@ from typing import Any, Callable
 
 import torch
 
+from .lines import setup_file, stmt_file
+
 # Repeating the body keeps the loop's own cost near 1 ns a call.
 UNROLL = 10
 MODULE_PREFIX = "_case_"
@@ -79,8 +81,8 @@ class Statement:
         self.namespace = vars(self._module)
         self.namespace.update({"torch": torch, **variables})
         for position, setup in enumerate(setups):
-            self.execute(setup, f"<setup {position} of {name}>")
-        self._take_on(stmt, f"<stmt of {name}>")
+            self.execute(setup, setup_file(name, len(setups) - position))
+        self._take_on(stmt, stmt_file(name))
 
     def _take_on(self, stmt: str, file: str) -> None:
         self._file, self.code, self.stmt = file, _compile(stmt, file), stmt

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from runner.console import notice
+from runner.environments import lineage
 from runner.environments.backends import BACKENDS, Backends
 from runner.environments.base import Cache, CacheEntry
 from runner.environments.host import folder_bytes
@@ -41,10 +42,19 @@ def prune(keys: Sequence[str], unused_seconds: float | None, dry_run: bool) -> I
     entries = cache_entries()
     for key in set(keys) - {entry.key for entry in entries}:
         raise InputError(f"The cache has no entry '{key}'.", suggest(key, (entry.key for entry in entries)))
-    for entry, remove in entries.items():
+    left, removed = {entry.key: entry for entry in entries}, list[str]()
+
+    def remove(key: str) -> Iterator[CacheEntry]:
+        if _removed(key, (lambda: None) if dry_run else entries[left[key]]):
+            removed.append(key)
+            yield left.pop(key)
+
+    for entry in entries:
         is_old = not unused_seconds or time.time() - entry.last_used > unused_seconds
-        if (entry.key in keys or not keys) and is_old and _removed(entry.key, (lambda: None) if dry_run else remove):
-            yield entry
+        if (entry.key in keys or not keys) and is_old:
+            yield from remove(entry.key)
+    for key in lineage.left_behind(removed, left):
+        yield from remove(key)
 
 
 def remove_builds(keys: Collection[str], cache: Cache) -> set[str]:

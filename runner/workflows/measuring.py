@@ -1,12 +1,17 @@
 """Carries a run folder to its end on this machine: builds what is missing, then measures what is missing."""
 
+import contextlib
+import threading
+
 from runner.analysis.samples import Samples
+from runner.analysis.verdict import FIRST_LOOK, INTERVAL_LEVEL, t_quantile
 from runner.console import Progress, notice
 from runner.environments.backends import Backends
 from runner.environments.choice import timing_runtime
 from runner.environments.provision import as_made, provision_all
 from runner.errors import InputError
 from runner.measure.executor import LiveExecutor
+from runner.measure.jobs import jobs_for
 from runner.measure.launcher import open_launcher
 from runner.measure.schedule import Position, Scheduler
 from runner.model.records import EndRecord, ResumeRecord
@@ -41,11 +46,15 @@ def measure(folder: RunFolder, backends: Backends, more_seconds: float | None = 
             return
         if more_seconds or samples.end:
             samples.add(ResumeRecord(budget_seconds=more_seconds and samples.spent_seconds + more_seconds))
+        jobs = jobs_for(folder.experiment, machine)
         with (
-            open_launcher(folder.experiment, environments, backends, folder.logs) as launcher,
-            Progress(f"Measuring {count(cases, 'case')}") as progress,
+            open_launcher(folder.experiment, environments, backends, folder.logs, jobs) as launcher,
+            contextlib.closing(LiveExecutor(launcher, samples, folder.path / "code")) as executor,
+            Progress(f"Measuring {count(cases, 'case')}" + f", {jobs} at a time" * (jobs > 1)) as progress,
         ):
-            scheduler = Scheduler(folder.experiment, LiveExecutor(launcher, samples, folder.path / "code"), samples)
+            # Its library takes half a second to load, which can pass while torch does.
+            threading.Thread(target=t_quantile, args=(INTERVAL_LEVEL, FIRST_LOOK)).start()
+            scheduler = Scheduler(folder.experiment, executor, samples)
             scheduler.on_progress = lambda at: progress.update(_in_words(at, cases), at.seconds_left)
             scheduler.run()
 

@@ -57,7 +57,8 @@ def check_machine(request: RunRequest, backend: Backend) -> None:
     """Before any download."""
     if request.device == "cuda":
         backend.runtime.require_gpu()
-    check_cpus(request.cpus, backend.runtime.machine())
+    threads = max((case.threads for case in request.cases), default=1) if request.jobs > 1 else 1
+    check_cpus(request.cpus, backend.runtime.machine(), request.jobs, threads)
 
 
 def _backend_for(request: RunRequest, backends: Backends) -> Backend:

@@ -87,12 +87,13 @@ def _build_seconds(builds: Sequence[Build], backend: Backend | None) -> list[flo
         recipe, time = build.recipe, 0.0
         if recipe and not is_ready(recipe):
             if not is_ready(recipe.unpatched()):
-                time += expected_seconds("install", name)
+                time += expected_seconds("install", name) * (not is_ready(recipe.bare()))
+                time += expected_seconds("extend", name)
                 time += sum(expected_seconds(source.project, name) for source in _to_compile(recipe, backend))
                 time += sum(expected_seconds(build_kind(library), name) for library in _to_build(recipe, backend))
             if recipe.is_patched:
                 time += expected_seconds("overlay", name) + _patch_seconds(build, recipe, backend)
-            installed += [recipe, recipe.unpatched()]
+            installed += [recipe, recipe.unpatched(), recipe.bare()]
         seconds.append(time)
     return seconds
 

@@ -67,6 +67,10 @@ class RunRequest(Options, extra="forbid"):
         request = cls.model_validate({**fields, "sources": sources, "build_flags": flags})
         if request.device != "cuda" and (request.cold_l2 or request.cuda):
             raise InputError(f"{'--cold-l2' if request.cold_l2 else '--cuda'} is for the GPU.", "Add --device cuda.")
+        if request.device == "cuda" and request.jobs > 1:
+            raise InputError(
+                "With --jobs, the cases would slow each other down on the one GPU.", "Use --shard instead."
+            )
         return request
 
     def check(self) -> None:

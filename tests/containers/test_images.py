@@ -18,7 +18,7 @@ from runner.builds.index import Index
 from runner.environments.docker.cache import REPOSITORY
 from runner.services import network
 from support import needs, relay
-from support.command import runner, wait_for, write
+from support.command import runner, steps_begun, wait_for, write
 from support.index import WheelIndex
 from support.miniature import Upstream, kernel
 from support.server import free_port
@@ -150,3 +150,16 @@ def test_a_pruned_image_is_pulled_again_and_an_error_inside_the_pull_is_an_error
             blob.write_bytes(bytes(blob.stat().st_size))
     assert "Docker failed while pulling" in runner("build", f"image:{name}", code=3).err
     assert "Check the name" in runner("build", f"image:{registry}/gone", code=3).err
+
+
+def test_a_package_is_one_small_layer_on_the_torch_that_is_there(api, upstream):
+    upstream.nightly("2026-12-01")
+    first, second = (runner("build", "nightly", "--json", f"--with={name}") for name in ("six", "iniconfig"))
+    assert (steps_begun(second.err, "Installing"), len(steps_begun(second.err, "Adding iniconfig"))) == ([], 1)
+    images = [json.loads(own.out)["environment"] for own in (first, second)]
+    layers = [api.inspect_image(image)["RootFS"]["Layers"] for image in images]
+    assert (layers[0][:-1] == layers[1][:-1], layers[0][-1] == layers[1][-1]) == (True, False)
+    setup = "--setup=import iniconfig, importlib.util; assert not importlib.util.find_spec('six')"
+    runner("run", f"--build=image:{images[1]}", setup, "--stmt=torch.work()", "--budget=1")
+    removed = [runner("cache", "prune", image.rpartition(":")[2]).out for image in images]
+    assert ["without packages" in text for text in removed] == [False, True]

@@ -28,9 +28,11 @@ def test_the_markdown_answers_first_and_folds_the_rest(resize_run):
     text = (resize_run / "speedup.md").read_text()
     headline = text.splitlines()[0]
     assert f"[`2.1.0`](https://github.com/pytorch/pytorch/commit/{'1' * 40}) against [`2.0.1`]" in headline
-    assert "6 faster, 12 slower, 6 same, 0 inconclusive; geometric mean 1.28×" in headline
-    parts = ["Outputs match in all 24 rows", "### Where it changed", "### Slower", "### Faster", "<summary>All "]
-    positions = [text.index(part) for part in (*parts, "<summary>Builds, machine and method", "runner ab --base")]
+    assert headline.startswith("**Regression: slower in 12 of 24 rows")
+    assert "6 faster, 12 slower, 6 same, 0 inconclusive; geometric mean 1.28× (" in text.splitlines()[2]
+    parts = ["Outputs match in all 24 rows", "### Where it changed", "### What was timed", "runner ab --base"]
+    parts += ["### Slower", "### Faster", "<summary>All 24 rows", "<summary>Builds, machine and method"]
+    positions = [text.index(part) for part in parts]
     assert positions == sorted(positions)
     assert re.search(r"▲ faster [12]\.\d\d–[67]\.\d\d×: `layout=last, channels=3` \(6 of 6\)", text)
     assert re.search(r"▼ \*\*slower\*\* \S+: `layout=first` \(12 of 12\)", text)

@@ -38,8 +38,8 @@ def test_the_default_budget_is_extended_only_while_many_rows_are_undecided():
     cases = numbered_cases(40)
     one_on_the_threshold, _ = simulate(cases, lambda case, cell: 1e-4 / (1 if case.position else 1.029) ** cell.build)
     undecided, noisy = simulate(cases, lambda case, cell: 1e-4, Noise(offset=0.3))
-    assert one_on_the_threshold.end.budget_seconds == 115 >= one_on_the_threshold.spent_seconds
-    assert 210 < undecided.spent_seconds <= undecided.end.budget_seconds + 1 == 231
+    assert one_on_the_threshold.end.budget_seconds == 75 >= one_on_the_threshold.spent_seconds
+    assert 136 < undecided.spent_seconds <= undecided.end.budget_seconds + 1 == 151
     assert noisy.clock < 330
 
 

@@ -134,7 +134,7 @@ def test_the_first_pass_sizes_the_calls_and_finds_draws_and_failed_checks(start)
     assert (record.case_id, record.cells[1].seconds >= 0.01) == (case.id, True)
     assert [(p.generators, p.check_failure) for p in record.cells] == [
         ((), ""),
-        (("python",), "AssertionError: planted"),
+        (("python",), "AssertionError: planted (line 1 of the check: assert not head, 'planted')"),
     ]
 
 
@@ -145,3 +145,96 @@ def test_a_package_with_unreadable_metadata_does_not_stop_a_build(start, miniatu
     monkeypatch.setitem(miniature, "PYTHONPATH", f"{miniature['PYTHONPATH']}:{tmp_path / 'site'}")
     found = start("x")[0].launcher.records[0, 1].facts.distributions
     assert (found["sound"], found["bare"]) == ("2", "unknown")
+
+
+def turns_of(cycles):
+    return [(BASE, Block(1, 0)), (HEAD, Block(1, 0))] * cycles
+
+
+@pytest.fixture
+def noting(start, tmp_path):
+    """Workers whose calls write down whose they are. The head's third call runs the given code first."""
+
+    def prepared(third_call="None"):
+        setup = f"diary = open({str(tmp_path / 'diary')!r}, 'a', buffering=1); import ctypes"
+        stmt = f"calls.append(1); head and len(calls) == 3 and {third_call}; print(head, file=diary)"
+        workers, case = start(stmt, setup)
+        for cell in (BASE, HEAD):
+            workers.prepare(case, cell)
+        return workers, lambda: "".join((tmp_path / "diary").read_text().split())
+
+    return prepared
+
+
+def test_the_workers_pass_the_turn_without_the_host(noting, monkeypatch):
+    workers, diary = noting()
+    monkeypatch.setattr(workers, "time", lambda cell, block: pytest.fail("the host gave a turn"))
+    assert (len(workers.take_turns(turns_of(50))), diary()) == (100, "01" * 50)
+
+
+def test_a_slow_block_is_kept_and_no_turn_is_lost_or_taken_twice(noting):
+    workers, diary = noting("time.sleep(2.5)")
+    slow = [at for at, timing in enumerate(workers.take_turns(turns_of(5))) if timing.nanoseconds >= 2.5e9]
+    assert (slow, diary()) == ([5], "01" * 5)
+    assert (len(workers.take_turns(turns_of(5))), diary()) == (10, "01" * 10)
+
+
+def test_the_host_gives_the_turns_where_the_pipes_do_not_work(noting, empty_cache):
+    workers, diary = noting()
+    pipes = [path for path in empty_cache.glob("scratch/*/*") if path.is_fifo()]
+    for pipe in pipes:
+        pipe.unlink()
+    assert (len(pipes), len(workers.take_turns(turns_of(5))), diary()) == (2, 10, "01" * 5)
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("1 / 0", r"ZeroDivisionError: division by zero \(line 1 of the stmt: calls"),
+        ("ctypes.string_at(0)", r"crashed with SIGSEGV.* \(line 1 of the stmt\)"),
+        ("os._exit(0)", "exited with code 0"),
+    ],
+)
+def test_a_failure_in_a_series_is_laid_on_its_own_cell(noting, code, cause):
+    workers, diary = noting(code)
+    with pytest.raises(CellFailure, match=cause) as failure:
+        workers.take_turns(turns_of(5))
+    assert (failure.value.cell, diary()) == (HEAD, "01010")
+    assert workers.time(BASE, Block(1, 0)).nanoseconds
+
+
+def test_a_waiting_workers_threads_rest_during_a_series(start):
+    spin = "import itertools, threading; threading.Thread(target=lambda: sum(1 for _ in itertools.count())).start()"
+    workers, case = start(
+        "time.sleep(0.1) if not head else calls.append(time.process_time())", f"{spin} if head else 0"
+    )
+    for cell in (BASE, HEAD):
+        workers.prepare(case, cell)
+    workers.take_turns(turns_of(6))
+    check = "assert calls[5] - calls[0] < 0.25, calls"  # unfrozen, it would have had half a second
+    assert workers.ask(HEAD, requests.FirstCall("torch", check=check), replies.FirstOutput).check_failure == ""
+
+
+def test_a_failure_names_its_line_and_the_log_names_its_case(start, tmp_path):
+    workers, case = start("x", setup="y = x.no_such_thing")
+    with pytest.raises(CellFailure, match=r"AttributeError: .* \(line 2 of the setup: y = x.no_such_thing\)$"):
+        workers.prepare(case, BASE)
+    assert "[test [torch] failed: AttributeError" in (tmp_path / "base-worker.log").read_text()
+
+
+@pytest.mark.parametrize("leaves_a_process", [False, True])
+def test_what_the_first_pass_does_in_a_fork_leaves_no_trace(start, leaves_a_process):
+    leave = "import subprocess; subprocess.Popen(['sleep', '60'])" * leaves_a_process
+    plain, case = start(
+        "(str(os.getpid()), str(os.getppid()))", f"assert not hasattr(time, 'mark'); time.mark = 1; {leave}"
+    )
+
+    def process_of(workers):
+        workers.begin(case, [BASE], {})
+        workers.prepare(case, BASE)
+        return [leaf.text for leaf in workers.ask(BASE, requests.FirstCall("torch"), replies.FirstOutput).leaves]
+
+    with contextlib.closing(WorkerSet(plain.launcher, plain.group, in_forks=True)) as forks:
+        _, parent = process_of(forks)
+        with contextlib.closing(forks.without_its_forks()) as clean:
+            assert (process_of(clean)[0] == parent) != leaves_a_process

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from threading import Event
 
 import pytest
 
@@ -9,14 +10,14 @@ from runner.environments.base import Environment
 from runner.environments.replies import Timing
 from runner.environments.venv.runtime import HostRuntime
 from runner.environments.worker import Worker, WorkerFailure, WorkerLog
-from runner.worker.requests import TimeBlock
+from runner.worker.requests import Load, TimeBlock
 
 SUPERVISOR = """
 import json, os, struct, sys
 def send(body):
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
     os.write(1, struct.pack(">I", len(body)) + body)
-def main(cpus):
+def main(launch):
     os.read(0, 1000)
     {action}
     sys.stdin.read()
@@ -27,7 +28,9 @@ def ask(tmp_path, action, timeout=60):
     files = {"torch_ab_worker/supervisor.py": SUPERVISOR.format(action=action).encode()}
     with (
         HostRuntime().sandbox(Environment(sys.executable), files, [], "cpu") as sandbox,
-        contextlib.closing(Worker(sandbox, ".", {}, [], WorkerLog(tmp_path / "log"))) as worker,
+        contextlib.closing(
+            Worker(sandbox, ".", {}, Load([], "", [], ""), WorkerLog(tmp_path / "log"), Event())
+        ) as worker,
     ):
         return worker.ask(TimeBlock("torch", 1, 0, [], 0, False), Timing, timeout)
 

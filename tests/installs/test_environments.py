@@ -1,13 +1,15 @@
 import json
 import os
+import re
 import resource
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from support import needs
-from support.command import finish, report_of, runner, start, wait_for, write
+from support.command import finish, processes_with, report_of, runner, start, steps_begun, visits_in, wait_for, write
 from support.miniature import costing, kernel
 
 
@@ -124,7 +126,40 @@ def test_a_failed_install_a_broken_download_and_a_full_disk_leave_nothing_half_m
     assert "The disk is full" in full.err
     assert leftovers() + list(empty_cache.glob("wheels/*")) == []
     assert "The whole log:" in runner("build", "nightly", "--with=numpy==0.0.0.1", code=3).err
-    assert leftovers() == []
+    (bare,) = leftovers()
+    assert cached()[bare.name]["description"].endswith("without packages")
+
+
+def test_a_package_is_added_to_the_torch_that_is_there_and_to_no_other_build(upstream):
+    upstream.nightly("2026-12-01")
+    first, second = (runner("build", "nightly", "--json", f"--with={name}") for name in ("six", "iniconfig"))
+    assert (len(steps_begun(first.err, "Installing")), steps_begun(second.err, "Installing")) == (1, [])
+    assert steps_begun(second.err, "Adding")[0].startswith("Adding iniconfig, ")
+    sites = [next(Path(json.loads(own.out)["environment"]).parents[1].glob("lib/*/site*")) for own in (first, second)]
+    assert [[name for name in ("six.py", "iniconfig") if (site / name).exists()] for site in sites] == [
+        ["six.py"],
+        ["iniconfig"],
+    ]
+    assert (sites[0] / "torch/cost.py").samefile(sites[1] / "torch/cost.py")
+
+
+def test_jobs_measure_side_by_side_and_stop_together(upstream, tmp_path):
+    upstream.release("2.8.0")
+    upstream.commit(costing(300))
+    upstream.release("2.9.0")
+    matrix = f"axes: {{n: {[*range(24)]}}}\nsetup: import os; print('on', os.sched_getaffinity(0))\nstmt: torch.work()"
+    words = "ab", "--base=2.8.0", "--head=2.9.0", "--matrix", write(tmp_path / "m.yaml", matrix), "--jobs=2"
+    process = start(*words, "--out=run", f"--env=MARK={tmp_path}")
+    wait_for(lambda: visits_in("run") or process.poll() is not None)
+    process.send_signal(signal.SIGINT)
+    finish(process, 130)
+    assert processes_with(f"MARK={tmp_path}") == []
+    runner("resume", "run")
+    report = report_of("run")
+    assert {row["verdict"] for row in report["rows"]} == {"slower"}
+    assert any(warning.startswith("2 cases were measured at a time") for warning in report["warnings"])
+    assert len(set(re.findall(r"on \{\d+\}", (tmp_path / "run/logs/head-worker.log").read_text()))) >= 2
+    assert "physical cores" in runner(*words[:-1], "--jobs=4000", code=2).err
 
 
 def test_a_commit_is_compiled_on_the_host_with_the_users_flags(upstream):

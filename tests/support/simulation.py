@@ -64,7 +64,8 @@ class Failure:
 class SimulatedMachine:
     """`truth(case, cell)` gives a call's seconds, a Work, a Failure, or the text of one."""
 
-    def __init__(self, truth, noise, seed, differing=lambda case: ""):
+    def __init__(self, truth, noise, seed, differing=lambda case: "", lanes=1):
+        self.lanes, self.busy_lanes = lanes, 1
         self.clock = self.starting_seconds = 0.0
         self.blocks, self.calls_by_visit, self.timed_calls = [], [], []
         self._truth, self._noise, self._differing, self._random = truth, noise, differing, random.Random(seed)
@@ -75,12 +76,26 @@ class SimulatedMachine:
         return self.clock
 
     @contextlib.contextmanager
-    def timing(self, group):
+    def timing(self, group, lane=0, upcoming=None):
         self._running, self._offsets, self.starting_seconds = set(), {}, 0.0
         yield self
 
+    def probing_lanes(self, group):
+        return self.lanes
+
+    def hidden_starting_seconds(self, group):
+        return 0
+
+    def side_by_side(self, tasks):
+        began, ends, self.busy_lanes = self.clock, [], len(tasks)
+        for task in tasks:
+            self.clock = began
+            task()
+            ends.append(self.clock)
+        self.clock, self.busy_lanes = max(ends), 1
+
     @contextlib.contextmanager
-    def probing(self, group):
+    def probing(self, group, lane, upcoming):
         with self.timing(group):
             yield self._probe
 
@@ -110,6 +125,9 @@ class SimulatedMachine:
         self.blocks.append((self._case.position, cell, block.calls, block.seed))
         cold = seconds / block.calls * noise.cold_start / (1 + 2 * block.lead_in)
         return Timing(nanoseconds=max(1, round((seconds + cold) * factor * 1e9)))
+
+    def take_turns(self, turns):
+        return [self.time(cell, block) for cell, block in turns]
 
     def time_once(self, case, cell, padding):
         self.prepare(case, cell)
@@ -206,7 +224,10 @@ def numbered_cases(count, **options):
 
 
 def simulate(experiment, truth, noise=None, seed=0, samples=None):
-    simulated, samples = SimulatedMachine(truth, noise or Noise(), seed), samples or Samples()
+    simulated, samples = (
+        SimulatedMachine(truth, noise or Noise(), seed, lanes=experiment.options.jobs or 1),
+        samples or Samples(),
+    )
     Scheduler(experiment, simulated, samples, seed).run()
     return samples, simulated
 

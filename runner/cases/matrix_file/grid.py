@@ -5,17 +5,17 @@ import re
 from collections.abc import Callable
 from pathlib import PurePath, PurePosixPath
 
-from runner.cases.expand import Grid
+from runner.cases.expand import Amounts, Grid
 from runner.cases.matrix_file import document
 from runner.cases.matrix_file.axes import read_axes, read_exclusion
-from runner.cases.matrix_file.condition import read_condition
 from runner.cases.matrix_file.document import Mapping, Scalar
+from runner.cases.matrix_file.expression import read_amount, read_expression
 from runner.cases.matrix_file.fields import items, mapping, scalar
 from runner.cases.matrix_file.keys import DTYPES, MatrixKeys, VariantKeys
 from runner.cases.matrix_file.label_template import read_label
 from runner.cases.matrix_file.objects import read_objects
 from runner.errors import suggest
-from runner.model.matrix import COMPILER, SOLE_VARIANT, Matrix, Variant, VariantPair, values_by_name
+from runner.model.matrix import AMOUNTS, COMPILER, SOLE_VARIANT, Matrix, Variant, VariantPair, values_by_name
 
 FileReader = Callable[[Scalar], bytes]
 
@@ -50,8 +50,15 @@ def read_grid(text: str, file: str, arguments: list[str], typed: str = "", read_
     )
     rules = [read_exclusion(rule, axes) for rule in keys.exclude]
     label = read_label(keys.label, names) if keys.label else None
-    conditions = {name: read_condition(own.when, names) for name, own in keys.variants.items() if own.when}
-    return Grid(matrix, lambda variables: any(rule(variables) for rule in rules), label, conditions)
+    conditions = {name: read_expression("when", own.when, names) for name, own in keys.variants.items() if own.when}
+    amounts = {variant.name: _amounts(keys, keys.variants.get(variant.name), names) for variant in variants}
+    return Grid(matrix, lambda variables: any(rule(variables) for rule in rules), label, conditions, amounts)
+
+
+def _amounts(keys: MatrixKeys, own: VariantKeys | None, names: list[str]) -> Amounts:
+    """A variant's own key counts, also if it is left empty."""
+    sources = {key: getattr(own if own and key in own.model_fields_set else keys, key) for key in AMOUNTS}
+    return {key: read_amount(key, source, names) for key, source in sources.items() if source}
 
 
 def name_inside(entry: Scalar) -> str:
@@ -74,7 +81,7 @@ def _variants(keys: MatrixKeys, root: Mapping, shared_code: str) -> tuple[Varian
     inherited = keys.model_dump(include={"stmt", "check", "output", "compiled", "once"})
     variants = []
     for name, own in (keys.variants or {SOLE_VARIANT: VariantKeys.model_construct()}).items():
-        variant = Variant(name=name, **{**inherited, **own.model_dump(exclude_unset=True, exclude={"when"})})
+        variant = Variant(name=name, **{**inherited, **own.model_dump(exclude_unset=True, exclude={"when", *AMOUNTS})})
         if not variant.stmt:
             node = mapping(root.entries["variants"], "").entries[name] if keys.variants else root
             raise node.error("there is nothing to time.", "Give a `stmt`, or `variants` that each have one.")

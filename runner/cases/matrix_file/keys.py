@@ -33,6 +33,8 @@ class _Statement(_Keys):
     compiled: Flag = Field(False, description="Whether the statement must go through torch.compile.")
     once: Flag = Field(False, description="Whether the statement runs only once in each fresh process.")
     requires: Many[Required] = Field([], description="Packages to install.")
+    bytes: Text = Field(None, description="What one call reads and writes, over the axes. It gives GB/s.")
+    flops: Text = Field(None, description="The operations of one call, over the axes. It gives GFLOP/s.")
 
 
 class VariantKeys(_Statement):

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from runner.environments.docker import engine, patching
 from runner.environments.docker.cache import CCACHE_VOLUME, image_name, mark_used
 from runner.environments.docker.container import CONFINED, ROOT, Container, copy_files_out, tar_of
 from runner.environments.docker.engine import LABEL
+from runner.environments.docker.layers import LAYER, save_with_layer
 from runner.environments.log import BuildLog
 from runner.leases import hold
 from runner.model.build import Recipe
@@ -24,6 +26,7 @@ from runner.settings import asset_dir, setting
 
 # Made by `make base-image`, with this Python.
 _BOOTSTRAPPED_PARENT, _BOOTSTRAPPED_PYTHON = f"{LABEL}/base:latest", "3.11"
+_STEPS, _PYTHON = "/tmp/torch-ab-steps", "/opt/uv/bin/python"
 
 
 @dataclass(frozen=True)
@@ -45,17 +48,14 @@ class ImageBuilder:
             engine.pull(self.api, parent, remedy)
 
     def install(self, key: str, recipe: Recipe, summary: str, steps: Path, log: BuildLog) -> None:
-        if certificates := network.certificates():
-            (steps / "tools/certificates.pem").write_bytes(certificates)
-        secrets = base64.b64encode(json.dumps(network.index_environment(recipe.index)).encode()).decode()
+        variables = _reaching_the_index(recipe, steps)
         newest_layer = ""
         try:
             with engine.engine_errors("building an image"):
                 events = self.api.build(
                     path=str(steps),
                     tag=image_name(key),
-                    # docker/install.py says why FTP_PROXY.
-                    buildargs={"PARENT": self._parent(recipe), **network.proxies(), "FTP_PROXY": secrets},
+                    buildargs={"PARENT": self._parent(recipe), **variables},
                     labels={LABEL: summary},
                     # What the host reaches, a mirror on its loopback included, the build reaches too.
                     network_mode=setting("BUILD_NETWORK", "host"),
@@ -75,6 +75,16 @@ class ImageBuilder:
                 if newest_layer and not self.api.inspect_image(newest_layer)["RepoTags"]:
                     self.api.remove_image(newest_layer)
             raise
+
+    def extend(self, key: str, bare: Environment, recipe: Recipe, summary: str, steps: Path, log: BuildLog) -> None:
+        variables, settings = _reaching_the_index(recipe, steps), {"network_mode": setting("BUILD_NETWORK", "host")}
+        shutil.copy(asset_dir("docker") / "layer.py", steps / "tools")
+        with Container(self.api, bare.reference, ROOT, {}, settings).running() as container:
+            container.copy_folder_in(steps, _STEPS)
+            install = [_PYTHON, "tools/install.py", "--in-image", bare.home, "packages"]
+            if container.run([_PYTHON, "tools/layer.py", LAYER, *install], _STEPS, variables, log.write):
+                raise log.failure(f"Installing {summary}")
+            save_with_layer(self.api, container, bare.reference, _STEPS, key, summary)
 
     def derive(self, key: str, wheel: Environment, summary: str, step: Path, log: BuildLog) -> None:
         patching.derive_image(self.api, key, wheel.reference, summary, step, log)
@@ -104,3 +114,11 @@ class ImageBuilder:
             return setting("CUDA_IMAGE", f"nvidia/cuda:{recipe.cuda_toolkit}.0-cudnn-devel-ubuntu24.04")
         can_stand_in = recipe.python == _BOOTSTRAPPED_PYTHON and engine.inspect_image(self.api, _BOOTSTRAPPED_PARENT)
         return setting("BASE_IMAGE", _BOOTSTRAPPED_PARENT if can_stand_in else f"python:{recipe.python}-slim-bookworm")
+
+
+def _reaching_the_index(recipe: Recipe, steps: Path) -> dict[str, str]:
+    """Puts the certificates among the steps, and returns the variables. docker/install.py says why FTP_PROXY."""
+    if certificates := network.certificates():
+        (steps / "tools/certificates.pem").write_bytes(certificates)
+    secrets = base64.b64encode(json.dumps(network.index_environment(recipe.index)).encode()).decode()
+    return {**network.proxies(), "FTP_PROXY": secrets}

@@ -35,6 +35,23 @@ def remove_abandoned(api: Any) -> None:
         if is_abandoned(container["Labels"][OWNER_LABEL]):
             with contextlib.suppress(docker.errors.APIError):
                 api.remove_container(container["Id"], force=True, v=True)
+    for volume in api.volumes(filters={"label": OWNER_LABEL})["Volumes"] or ():
+        if is_abandoned(volume["Labels"][OWNER_LABEL]):
+            with contextlib.suppress(docker.errors.APIError):
+                api.remove_volume(volume["Name"])
+
+
+@contextlib.contextmanager
+def shared_memory_volume(api: Any) -> Iterator[str]:
+    """Too small for anything but pipes. Its name, or nothing from an engine that makes no such volumes."""
+    name, options = "", {"type": "tmpfs", "device": "tmpfs", "o": "size=64k,nr_inodes=1m,mode=1777,noexec"}
+    with engine_errors("making a volume"), contextlib.suppress(docker.errors.APIError):
+        name = api.create_volume(driver_opts=options, labels={OWNER_LABEL: owner_tag()})["Name"]
+    try:
+        yield name
+    finally:
+        with contextlib.suppress(*_GONE):
+            api.remove_volume(name)
 
 
 def tar_of(files: dict[str, bytes]) -> bytes:
@@ -194,8 +211,11 @@ class ContainerProcess:
                 return None
             self._buffer += received
 
-    def close(self) -> int | None:
+    def hang_up(self) -> None:
         self._stream.close()
+
+    def close(self) -> int | None:
+        self.hang_up()
         deadline = time.monotonic() + _SECONDS_TO_EXIT
         with contextlib.suppress(*_GONE):
             while (state := self._api.exec_inspect(self._execution))["Running"] and time.monotonic() < deadline:

@@ -15,7 +15,7 @@ from runner.environments import host
 from runner.environments.base import Environment, Process, Sandbox
 from runner.environments.docker import engine
 from runner.environments.docker.cache import REPOSITORY
-from runner.environments.docker.container import NOBODY, OFFLINE, PYTHON, Container, tar_of
+from runner.environments.docker.container import NOBODY, OFFLINE, PYTHON, Container, shared_memory_volume, tar_of
 from runner.environments.docker.engine import CPUS_LABEL, OWNER_LABEL
 from runner.errors import EngineError
 from runner.leases import hold
@@ -25,6 +25,7 @@ from runner.scratch import is_from_this_host
 
 # The rest is for the engine and the runner, so that a case that eats memory takes only itself down.
 _SHARE_OF_MEMORY = 0.85
+_MEETING_DIR = "/torch-ab-turns"
 
 
 @dataclass(frozen=True)
@@ -71,26 +72,30 @@ class ContainerRuntime:
                 hold(key)
         return Environment(image.get("Id", target))
 
+    def meeting_place(self) -> contextlib.AbstractContextManager[str]:
+        return shared_memory_volume(self.api)
+
     @contextlib.contextmanager
     def sandbox(
-        self, environment: Environment, files: dict[str, bytes], cpus: Sequence[int], device: str
+        self, environment: Environment, files: dict[str, bytes], cpus: Sequence[int], device: str, meeting: str = ""
     ) -> Iterator[Sandbox]:
         cpu_list, memory = ",".join(map(str, cpus)), int(self.info["MemTotal"] * _SHARE_OF_MEMORY)
         settings = {**OFFLINE, "cpuset_cpus": cpu_list, "mem_limit": memory, "pids_limit": 8192, "shm_size": "2g"}
+        settings["binds"] = [f"{meeting}:{_MEETING_DIR}"] if meeting else []
         if device == "cuda":
             visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0]
             which: dict[str, Any] = {"device_ids": [visible]} if visible else {"count": 1}
             settings["device_requests"] = [DeviceRequest(capabilities=[["gpu"]], **which)]
         container = Container(self.api, environment.reference, NOBODY, {CPUS_LABEL: cpu_list}, settings)
         with container.running():
-            yield _DockerSandbox(container, files)
+            yield _DockerSandbox(container, files, _MEETING_DIR if meeting else "")
 
 
 class _DockerSandbox:
     root, scratch, bytecode_dir = "/torch-ab", "/tmp/torch-ab", "/tmp/torch-ab/bytecode"
 
-    def __init__(self, container: Container, files: dict[str, bytes]) -> None:
-        self._container = container
+    def __init__(self, container: Container, files: dict[str, bytes], meeting_dir: str) -> None:
+        self._container, self.meeting_dir = container, meeting_dir
         self._archive = tar_of({f"{self.root[1:]}/{name}": content for name, content in files.items()})
         container.copy_in("/", self._archive)
 

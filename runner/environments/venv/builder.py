@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,17 +37,17 @@ class VenvBuilder:
             raise BuildError("This build needs a C++ compiler on the host.", "Install g++, or use --backend docker.")
 
     def install(self, key: str, recipe: Recipe, summary: str, steps: Path, log: BuildLog) -> None:
-        with holding("uv"), whole_or_absent(key, summary) as folder:
-            installer = [sys.executable, str(steps / "tools/install.py"), "--uv", find_uv_bin(), str(folder)]
-            for step in STEPS:
-                if _run_logged([*installer, str(steps / step)], steps, network.uv_environment(recipe.index), log):
-                    raise log.failure(f"Installing {summary}")
+        with whole_or_absent(key, summary) as folder:
+            _take_steps(STEPS, folder, recipe, summary, steps, log)
+
+    def extend(self, key: str, bare: Environment, recipe: Recipe, summary: str, steps: Path, log: BuildLog) -> None:
+        with whole_or_absent(key, summary) as folder:
+            _link_copy(Path(bare.home), folder)
+            _take_steps(STEPS[-1:], folder, recipe, summary, steps, log)
 
     def derive(self, key: str, wheel: Environment, summary: str, step: Path, log: BuildLog) -> None:
-        original = Path(wheel.home)
         with whole_or_absent(key, summary) as folder:
-            shutil.copytree(original, folder, True, shutil.ignore_patterns(READY), link_or_copy)
-            _repoint_scripts(original, folder)
+            _link_copy(Path(wheel.home), folder)
             command = [str(folder / "bin/python"), str(step / "overlay.py")]
             if _run_logged(command, step, environment_without_secrets(isolated=True), log):
                 raise log.failure(f"Making {summary}")
@@ -67,8 +68,18 @@ class VenvBuilder:
             return _run_logged(unpacking, work, env, log) or _run_logged(script, work / "source", env, log)
 
 
-def _repoint_scripts(original: Path, folder: Path) -> None:
-    """`torchrun`, `activate` and the like name their environment, and would start the wheel's code."""
+def _take_steps(names: Sequence[str], folder: Path, recipe: Recipe, summary: str, steps: Path, log: BuildLog) -> None:
+    installer = [sys.executable, str(steps / "tools/install.py"), "--uv", find_uv_bin(), str(folder)]
+    with holding("uv"):
+        for name in names:
+            if _run_logged([*installer, str(steps / name)], steps, network.uv_environment(recipe.index), log):
+                raise log.failure(f"Installing {summary}")
+
+
+def _link_copy(original: Path, folder: Path) -> None:
+    # uv's lock must be another file for each environment.
+    shutil.copytree(original, folder, True, shutil.ignore_patterns(READY, ".lock"), link_or_copy)
+    # `torchrun`, `activate` and the like name their environment, and would start the original's code.
     for script in (folder / "bin").iterdir():
         if script.is_file() and not script.is_symlink() and bytes(original) in (text := script.read_bytes()):
             mode = script.stat().st_mode

@@ -11,7 +11,7 @@ from pathlib import Path
 from runner.environments import host
 from runner.environments.base import CHANNEL, LOG, Environment, Process, Sandbox
 from runner.errors import BuildError, InputError
-from runner.leases import hold
+from runner.leases import hold, holding
 from runner.model.frozen import content_key
 from runner.scratch import cache_dir, scratch_dir
 
@@ -38,20 +38,25 @@ class HostRuntime:
         return Environment(target, can_change=True)
 
     @contextlib.contextmanager
-    def sandbox(
-        self, environment: Environment, files: dict[str, bytes], cpus: Sequence[int], device: str
-    ) -> Iterator[Sandbox]:
-        hold("bytecode")
+    def meeting_place(self) -> Iterator[str]:
         with scratch_dir() as folder:
+            yield str(folder)
+
+    @contextlib.contextmanager
+    def sandbox(
+        self, environment: Environment, files: dict[str, bytes], cpus: Sequence[int], device: str, meeting: str = ""
+    ) -> Iterator[Sandbox]:
+        with holding("bytecode"), scratch_dir() as folder:
             for name, content in files.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(content)
             (folder / "scratch").mkdir()
-            yield _LocalSandbox(environment, folder)
+            yield _LocalSandbox(environment, folder, meeting)
 
 
 class _LocalSandbox:
-    def __init__(self, environment: Environment, folder: Path) -> None:
+    def __init__(self, environment: Environment, folder: Path, meeting: str) -> None:
+        self.meeting_dir = meeting
         self._environment, self.root, self.scratch = environment, str(folder), str(folder / "scratch")
         self.bytecode_dir = str(cache_dir("bytecode") / content_key(environment.reference))
 
@@ -95,9 +100,12 @@ class _LocalProcess:
                 return None
         raise TimeoutError
 
-    def close(self) -> int | None:
+    def hang_up(self) -> None:
         for stream in (self._input, *self._outputs):
             stream.close()
+
+    def close(self) -> int | None:
+        self.hang_up()
         try:
             code = self._process.wait(_SECONDS_TO_EXIT)
         except subprocess.TimeoutExpired:

@@ -1,9 +1,8 @@
-"use strict";
 const data = JSON.parse(document.getElementById("data").textContent);
-const PAGE = 300, PLOT_WIDTH = 260, PLOT_HEIGHT = 20, MOST_CHOICES = 200;
+const PAGE = 300, PLOT_WIDTH = 220, PLOT_HEIGHT = 20, MOST_CHOICES = 200, MOST_AXIS_COLUMNS = 8;
 const SIGNS = { slower: "▼ ", faster: "▲ ", same: "= ", failed: "✖ " };
 const VERDICTS = ["failed", "slower", "faster", "not measured", "inconclusive", "same", "reference", "none"];
-const state = { pairing: data.pairings[0], filters: new Map(), column: "Verdict", ascending: true, shown: PAGE };
+const state = { pairing: data.pairings[0], filters: new Map(), column: "Verdict", ascending: true, shown: PAGE, mapAxes: [] };
 
 // Text only ever enters the page as text nodes, never as markup.
 function element(tag, attributes = {}, ...children) {
@@ -44,25 +43,25 @@ function estimatePlot(row, scale) {
   return plot(scale, ...marks);
 }
 
-function samplesRow(row, scale) {
+function samplesRow(row, scale, columns) {
   const dots = row.samples.map((value, round) => element("circle", { cx: scale.x(value), cy: 4 + (round % 4) * 4, r: 1.7 }));
   const rounds = row.samples.length ? `Speed-up in each round: ${row.samples.map((v) => v.toFixed(3)).join(", ")}` : "No rounds.";
   return element("tr", { class: "samples" },
-    element("td", { colspan: 5 }, ...[rounds, ...row.notes].map((text) => element("div", {}, text))),
-    element("td", {}, plot(scale, ...dots)), element("td", { colspan: 1 + data.metrics.length }));
+    element("td", { colspan: columns.length + 4 }, ...[row.label, rounds, ...row.notes].map((text) => element("div", {}, text))),
+    element("td", {}, plot(scale, ...dots)), element("td", { colspan: 1 + data.metrics.length + state.pairing.references.length }));
 }
 
-function tableRow(row, scale) {
+function tableRow(row, scale, columns) {
   const figures = row.texts.map((text) => element("td", { class: "number" }, text));
   const verdict = row.verdict === "none" ? "–" : (SIGNS[row.verdict] ?? "") + row.verdict;
-  const line = element("tr", { class: `row ${row.verdict.replace(" ", "-")}`, tabindex: 0 },
-    element("td", {}, element("code", {}, row.label)), ...figures.slice(0, 4),
+  const line = element("tr", { class: `row ${row.verdict.replace(" ", "-")}`, tabindex: 0, title: row.label },
+    ...columns.map((column) => element("td", { class: column.kind }, element("code", {}, column.text(row)))), ...figures.slice(0, 4),
     element("td", {}, estimatePlot(row, scale)),
     element("td", { class: "verdict" }, [verdict, ...row.flaws].join(", ")), ...figures.slice(4));
   let open = null;
   line.onclick = () => {
     open?.remove();
-    open = open ? null : samplesRow(row, scale);
+    open = open ? null : samplesRow(row, scale, columns);
     if (open) line.after(open);
   };
   line.onkeydown = (event) => event.key === "Enter" && line.onclick();
@@ -70,7 +69,7 @@ function tableRow(row, scale) {
 }
 
 const SORT_KEYS = {
-  Case: (row) => row.position,
+  label: (row) => row.position,
   Base: (row) => row.values[0],
   Head: (row) => row.values[1],
   "Speed-up": (row) => row.values[2],
@@ -78,7 +77,7 @@ const SORT_KEYS = {
   ...Object.fromEntries(data.metrics.map((title, index) => [title, (row) => row.values[3 + index]])),
 };
 
-function heading(column, text = column) {
+function heading(column, text = column, kind = "number") {
   const button = element("button", {}, text);
   button.onclick = () => {
     state.ascending = state.column !== column || !state.ascending;
@@ -86,32 +85,71 @@ function heading(column, text = column) {
     drawRows();
   };
   const sorted = state.column === column ? { "aria-sort": state.ascending ? "ascending" : "descending" } : {};
-  return element("th", { class: ["Case", "Verdict"].includes(column) ? "" : "number", ...sorted }, button);
+  return element("th", { class: kind, ...sorted }, button);
 }
 
 function valueOf(row, name) {
   return name === "verdict" ? row.verdict : row.axes[name];
 }
 
+// In the matrix's order, but numbers by their size.
+function valuesOf(rows, name) {
+  const values = [...new Set(rows.map((row) => valueOf(row, name)))].filter((value) => value !== undefined);
+  return values.every((value) => value.trim() && isFinite(value)) ? values.sort((one, other) => one - other) : values;
+}
+
+function varyingAxes(rows) {
+  const names = [...new Set(rows.flatMap((row) => Object.keys(row.axes)))];
+  return names.filter((name) => rows.some((row) => row.axes[name] !== rows[0].axes[name]));
+}
+
+// Each matrix has axes of its own, so choosing one chooses the columns too.
+function rowsOfOneMatrix() {
+  return state.pairing.rows.filter((row) => row.axes.matrix === (state.filters.get("matrix") ?? row.axes.matrix));
+}
+
+function keptRows(whateverThese = []) {
+  const filters = [...state.filters].filter(([name]) => !whateverThese.includes(name));
+  return state.pairing.rows.filter((row) => filters.every(([name, value]) => valueOf(row, name) === value));
+}
+
+// One for each axis. The label stands in where those are too many, or do not tell the rows apart.
+function caseColumns() {
+  const rows = rowsOfOneMatrix(), names = varyingAxes(rows);
+  const distinct = new Set(rows.map((row) => JSON.stringify(names.map((name) => row.axes[name])))).size;
+  if (!names.length || names.length > MOST_AXIS_COLUMNS || distinct < rows.length) {
+    return [{ id: "label", title: "Case", kind: "label", text: (row) => row.label }];
+  }
+  return names.map((name) => {
+    const order = new Map(valuesOf(rows, name).map((value, at) => [value, at]));
+    return { id: `axis ${name}`, title: name, kind: "axis", text: (row) => row.axes[name] ?? "", key: (row) => order.get(row.axes[name]) ?? null };
+  });
+}
+
 function drawRows() {
-  const { rows, base, head } = state.pairing, key = SORT_KEYS[state.column], sign = state.ascending ? 1 : -1;
+  const { rows, base, head, references } = state.pairing, columns = caseColumns(), sign = state.ascending ? 1 : -1;
+  const key = columns.find((column) => column.id === state.column)?.key ?? SORT_KEYS[state.column] ?? SORT_KEYS.label;
   rows.forEach((row, position) => (row.position = position));
-  const kept = rows.filter((row) => [...state.filters].every(([name, value]) => valueOf(row, name) === value));
+  const kept = keptRows();
   kept.sort((one, other) => (key(one) === null) - (key(other) === null) || sign * (key(one) - key(other)));
   const scale = scaleFor(kept);
   const axis = element("svg", { width: PLOT_WIDTH, height: 14 },
     ...scale.ticks.map((tick) => element("text", { x: scale.x(tick), y: 11 }, `${tick}×`)));
   document.querySelector("#rows thead").replaceChildren(element("tr", {},
-    heading("Case"), heading("Base", base), heading("Head", head), heading("Speed-up"),
-    element("th", { class: "number" }, "95% interval"), element("th", {}, axis), heading("Verdict"), ...data.metrics.map((title) => heading(title))));
-  document.querySelector("#rows tbody").replaceChildren(...kept.slice(0, state.shown).map((row) => tableRow(row, scale)));
+    ...columns.map((column) => heading(column.id, column.title, "")), heading("Base", base), heading("Head", head), heading("Speed-up"),
+    element("th", { class: "number" }, "95% interval"), element("th", {}, axis), heading("Verdict", "Verdict", ""),
+    ...data.metrics.map((title) => heading(title)), ...references.map((title) => element("th", { class: "number" }, title))));
+  document.querySelector("#rows tbody").replaceChildren(...kept.slice(0, state.shown).map((row) => tableRow(row, scale, columns)));
+  const judged = (some) => some.filter((row) => row.verdict !== "reference").length;
+  const share = kept.length < rows.length ? `${judged(kept)} of ` : "";
   document.getElementById("count").textContent =
-    `${kept.length} of ${rows.length} rows. Click a heading to sort, and a row for its samples.`;
+    `${share}${judged(rows)} ${judged(rows) === 1 ? "row" : "rows"}. Click a heading to sort, and a row for its samples.`;
   document.getElementById("more").hidden = kept.length <= state.shown;
 }
 
-function chooser(name, texts, onChoice) {
+function chooser(name, texts, chosen, onChoice) {
   const select = element("select", { name }, ...texts.map((text) => element("option", {}, text)));
+  select.selectedIndex = chosen;
   select.onchange = () => onChoice(select.selectedIndex);
   return element("label", {}, `${name} `, select);
 }
@@ -119,28 +157,32 @@ function chooser(name, texts, onChoice) {
 function drawFilters() {
   const { rows } = state.pairing, choosers = [];
   if (data.pairings.length > 1) {
-    choosers.push(chooser("compared", data.pairings.map((pairing) => pairing.title), (index) => {
+    choosers.push(chooser("compared", data.pairings.map((pairing) => pairing.title), data.pairings.indexOf(state.pairing), (index) => {
       Object.assign(state, { pairing: data.pairings[index], filters: new Map(), shown: PAGE });
-      drawFilters();
-      drawRows();
+      draw();
     }));
-    choosers[0].lastChild.selectedIndex = data.pairings.indexOf(state.pairing);
   }
-  for (const name of new Set(["verdict", ...rows.flatMap((row) => Object.keys(row.axes))])) {
-    const values = [...new Set(rows.map((row) => valueOf(row, name)))].filter((value) => value !== undefined);
-    if (values.length < 2 || values.length > MOST_CHOICES) continue;
-    choosers.push(chooser(name, ["all", ...values], (index) => {
+  for (const name of new Set(["verdict", ...varyingAxes(rows)])) {
+    const values = valuesOf(rows, name);
+    if (!state.filters.has(name) && (values.length < 2 || values.length > MOST_CHOICES)) continue;
+    choosers.push(chooser(name, ["all", ...values], values.indexOf(state.filters.get(name)) + 1, (index) => {
       if (index) state.filters.set(name, values[index - 1]);
       else state.filters.delete(name);
+      drawMap();
       drawRows();
     }));
   }
   document.getElementById("filters").replaceChildren(...choosers);
 }
 
+function draw() {
+  drawFilters();
+  drawMap();
+  drawRows();
+}
+
 document.getElementById("more").onclick = () => {
   state.shown += 5 * PAGE;
   drawRows();
 };
-drawFilters();
-drawRows();
+draw();
