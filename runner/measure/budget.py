@@ -18,14 +18,15 @@ _SHORT_ROUNDS = 6
 LEAST_EFFORT = 0.3
 # Of the default budget.
 _SECONDS_PER_GROUP = 15
-_SECONDS_PER_CELL = 0.24
-_CALLS_TO_AFFORD = 100
+_SECONDS_PER_CELL = 0.48
+_CALLS_TO_AFFORD = 200
 _MOST_SECONDS_PER_CELL = 3.0
 ROUNDS_TO_AFFORD = 12
 _SLOW_VISITS_TO_AFFORD = 9
 # A small matrix can be given more for each case, and still be quick.
-_SMALL_RUN_FACTOR, _SMALL_RUN_SECONDS = 8, 75
-# A report that is largely inconclusive would only be run again, so a noisy machine gets more time.
+_SMALL_RUN_FACTOR, _SMALL_RUN_SECONDS = 4, 115
+# A report that is largely inconclusive would only be run again, so it gets more time, and one that is not gets less.
+LEAST_SHARE_TO_SPEND, LEAST_ROUNDS_TO_GIVE_UP = 0.4, 8
 _UNDECIDED_SHARE_TO_ACCEPT = 0.1
 # A row or two may lie on the threshold, where no time would decide them.
 _UNDECIDED_ROWS_TO_ACCEPT, _MOST_UNDECIDED_SHARE = 2, 0.25

@@ -55,10 +55,10 @@ class Scheduler:
         if lost := tuple(samples.lost_lines):
             self._make_up_for_lost_visits()
             samples.add(ResumeRecord(replaced_lines=lost))
-        left = self._rounds(lambda: True)
+        left = self._rounds(lambda left: not (is_default and self._has_enough(left)))
         if left and is_default and self._may_extend():
             self._budget *= budget.EXTENSION_FACTOR
-            left = self._rounds(self._may_extend)
+            left = self._rounds(lambda left: self._may_extend())
         wanted = round(sum(self._seconds_wanted(*entry) for entry in left), 3) if left else None
         samples.add(
             EndRecord(reason="budget" if left else "settled", budget_seconds=self._budget, wanted_seconds=wanted)
@@ -70,9 +70,18 @@ class Scheduler:
     def _seconds_left(self) -> float:
         return self._budget - self._samples.spent_seconds
 
+    def _has_enough(self, left: OpenCases) -> bool:
+        return (
+            self._samples.spent_seconds >= budget.LEAST_SHARE_TO_SPEND * self._budget
+            and min(itertools.starmap(self._rounds_of, left)) >= budget.LEAST_ROUNDS_TO_GIVE_UP
+            and not self._are_too_many_undecided()
+        )
+
     def _may_extend(self) -> bool:
-        has_time = self._elapsed() < budget.LONGEST_EXTENDED_RUN_SECONDS
-        return has_time and budget.are_too_many_undecided(*undecided_rows(self._experiment, self._samples))
+        return self._elapsed() < budget.LONGEST_EXTENDED_RUN_SECONDS and self._are_too_many_undecided()
+
+    def _are_too_many_undecided(self) -> bool:
+        return budget.are_too_many_undecided(*undecided_rows(self._experiment, self._samples))
 
     def _rounds_of(self, case: Case, cells: list[Cell]) -> int:
         return min(map(self._samples[case].rounds, cells))
@@ -130,10 +139,10 @@ class Scheduler:
         working = [(case, self._samples[case].working_cells) for case in self._experiment.cases]
         self._round([entry for entry in working if entry[1]], lambda: math.inf, 1, 1)
 
-    def _rounds(self, is_wanted: Callable[[], bool]) -> OpenCases:
+    def _rounds(self, is_wanted: Callable[[OpenCases], bool]) -> OpenCases:
         """Returns the cases that are left open."""
         left = open_cases(self._experiment, self._samples, self._experiment.cases)
-        while left and is_wanted() and (cases := self._affordable(left)):
+        while left and is_wanted(left) and (cases := self._affordable(left)):
             groups, executor, seconds_left = _by_group(cases), self._executor, self._seconds_left()
             plain = sum(itertools.starmap(self._visitor.seconds, cases))
             rounds = jobs.rounds_at_a_time(len(cases), executor.lanes) if seconds_left > 2 * plain else 1

@@ -34,12 +34,13 @@ def test_the_budget_is_a_cap_and_what_is_left_is_inconclusive(budget):
     assert set(verdicts(samples, 20)) == {"inconclusive"}
 
 
-def test_the_default_budget_is_extended_only_while_many_rows_are_undecided():
+def test_the_default_budget_is_cut_short_or_extended_by_how_many_rows_are_undecided():
     cases = numbered_cases(40)
-    one_on_the_threshold, _ = simulate(cases, lambda case, cell: 1e-4 / (1 if case.position else 1.029) ** cell.build)
+    one_on_the_threshold, _ = simulate(cases, lambda case, cell: 1e-4 / (1 if case.position else 1.03) ** cell.build)
     undecided, noisy = simulate(cases, lambda case, cell: 1e-4, Noise(offset=0.3))
-    assert one_on_the_threshold.end.budget_seconds == 75 >= one_on_the_threshold.spent_seconds
-    assert 136 < undecided.spent_seconds <= undecided.end.budget_seconds + 1 == 151
+    assert one_on_the_threshold.end.budget_seconds == 115
+    assert 46 <= one_on_the_threshold.spent_seconds < 70
+    assert 210 < undecided.spent_seconds <= undecided.end.budget_seconds + 1 == 231
     assert noisy.clock < 330
 
 
