@@ -12,9 +12,10 @@ import shutil
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 from uv import find_uv_bin
@@ -37,54 +38,83 @@ while True:
 Rows = list[dict[str, Any]]
 
 
+class Run(NamedTuple):
+    rows: Rows
+    # Of the measuring, of its timed blocks, and of the whole command.
+    seconds: float
+    timed_seconds: float
+    command_seconds: float
+
+
 class Calibration:
     def __init__(self, folder: Path, backend: str, repeats: int, host_python: str) -> None:
         self._folder, self._backend, self._repeats, self._host_python = folder, backend, repeats, host_python
         self._repeated = str(workload.write_repeated_matrix(folder))
 
-    def _ab(
-        self, name: str, base: str, head: str, matrix: str, *options: str, only: tuple[str, ...] = ()
-    ) -> tuple[Rows, float]:
-        report = self._folder / name / "report.json"
-        if not report.exists() or json.loads(report.read_text())["partial"]:
-            shutil.rmtree(report.parent, ignore_errors=True)
-            words = [f"--base={base}", f"--head={head}", f"--matrix={matrix}", f"--out={report.parent}"]
-            filters = [f"--only={text}" for text in only]
+    def _ab(self, name: str, base: str, head: str, matrix: str, *options: str, only: tuple[str, ...] = ()) -> Run:
+        folder, duration = self._folder / name, self._folder / f"{name}.seconds"
+        if not duration.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            words = [f"--base={base}", f"--head={head}", f"--matrix={matrix}", f"--out={folder}"]
+            filters, started = [f"--only={text}" for text in only], time.monotonic()
             subprocess.run(
                 [sys.executable, "-m", "runner", "ab", f"--backend={self._backend}", *words, *filters, *options],
                 check=True,
                 stdout=sys.stderr,
             )
-        content = json.loads(report.read_text())
-        return [row for row in content["rows"] if row["verdict"] != "reference"], content["measure_seconds"]
+            duration.write_text(str(time.monotonic() - started))
+        report = json.loads((folder / "report.json").read_text())
+        rows = [row for row in report["rows"] if row["verdict"] != "reference"]
+        return Run(rows, report["measure_seconds"], report["timed_seconds"], float(duration.read_text()))
 
-    def _planted(self, name: str, head_calls: str, only: tuple[str, ...]) -> tuple[Rows, float]:
+    def _planted(self, name: str, head_calls: str, only: tuple[str, ...]) -> Run:
         variable = workload.CALLS_VARIABLE
         env = [f"--base-env={variable}={workload.USUAL_CALLS}", f"--head-env={variable}={head_calls}"]
         return self._ab(name, HEAD, HEAD, self._repeated, *env, only=only)
 
     def speed(self) -> Iterator[tuple[str, ...]]:
-        rows, seconds = self._ab("releases", BASE, HEAD, "interp")
+        run = self._ab("releases", BASE, HEAD, "interp")
         yield (
             f"{BASE} against {HEAD}: time to measure",
-            "15× less than 2,600 s",
-            f"{seconds:.0f} s, {SEQUENTIAL_SECONDS / seconds:.1f}× less",
+            "100 s, 26× less than 2,600 s",
+            f"{run.seconds:.0f} s, {SEQUENTIAL_SECONDS / run.seconds:.1f}× less",
         )
         yield (
             "In that run, rows left inconclusive",
-            "at most 25%",
-            _share(rows, lambda row: row["verdict"] == "inconclusive"),
+            "at most 15%",
+            _share(run.rows, lambda row: row["verdict"] == "inconclusive"),
+        )
+        yield "In that run, time in timed blocks", "55%", f"{run.timed_seconds / run.seconds:.0%}"
+        one = self._ab("one-case", BASE, HEAD, "interp", only=workload.CLEAR_CASE)
+        (row,) = one.rows
+        yield "One clear case, from the command to its end", "12 s", f"{one.command_seconds:.0f} s, {row['verdict']}"
+
+    def jobs(self) -> Iterator[tuple[str, ...]]:
+        """With one budget, so that both take as many samples."""
+        one, two = (self._ab(f"jobs-{n}", HEAD, HEAD, "interp", f"--jobs={n}", "--budget=80") for n in (1, 2))
+        yield (
+            "A/A with `--jobs 2` against `--jobs 1`",
+            "1.5× sooner",
+            f"{one.seconds / two.seconds:.2f}× sooner ({two.seconds:.0f} s against {one.seconds:.0f} s)",
+        )
+        same = [sum(row["verdict"] == "same" for row in run.rows) for run in (two, one)]
+        yield (
+            "In the run with two jobs, false verdicts",
+            "none",
+            f"{sum(map(_is_changed, two.rows))} of {len(two.rows)}; {same[0]} same, against {same[1]} with one job",
         )
 
     def planted(self) -> Iterator[tuple[str, ...]]:
-        rows, _ = self._planted("planted", workload.SLOWED_CALLS, workload.SHORT_CASES)
+        rows = self._planted("planted", workload.SLOWED_CALLS, workload.SHORT_CASES).rows
         yield "A planted 5% slowdown: rows called slower", "90%", _share(rows, lambda row: row["verdict"] == "slower")
 
     def bursts(self) -> Iterator[tuple[str, ...]]:
         cpu = str(usable_cpus()[-1])
         with subprocess.Popen([sys.executable, "-c", BURSTS, cpu]) as loader, contextlib.ExitStack() as stack:
             stack.callback(loader.kill)
-            rows, _ = self._ab("bursts", HEAD, HEAD, "interp", "--cpus", cpu, "--budget=100", only=workload.SHORT_CASES)
+            rows, *_ = self._ab(
+                "bursts", HEAD, HEAD, "interp", "--cpus", cpu, "--budget=100", only=workload.SHORT_CASES
+            )
         unsure = sum(row["verdict"] == "inconclusive" for row in rows)
         yield (
             "A/A beside bursts of load: false verdicts",
@@ -94,7 +124,7 @@ class Calibration:
 
     def container(self) -> Iterator[tuple[str, ...]]:
         if self._backend == "docker":
-            rows, _ = self._ab(
+            rows, *_ = self._ab(
                 "container", f"python:{self._python()}", HEAD, "interp", "--budget=50", only=workload.SHORT_CASES
             )
             ratio = statistics.geometric_mean(1 / row["speedup"] for row in rows)
@@ -105,22 +135,23 @@ class Calibration:
             )
 
     def identical(self) -> Iterator[tuple[str, ...]]:
-        runs = [self._ab(f"identical-{number}", HEAD, HEAD, "interp")[0] for number in range(self._repeats)]
-        rows = [row for run in runs for row in run]
+        runs = [self._ab(f"identical-{number}", HEAD, HEAD, "interp") for number in range(self._repeats)]
+        rows = [row for run in runs for row in run.rows]
         median, tail = numpy.percentile([abs(row["speedup"] - 1) for row in rows], [50, 95])
         yield (
             "A/A: runs with any faster or slower",
             "at most 1 in 10",
-            f"{sum(any(map(_is_changed, run)) for run in runs)} of {len(runs)}",
+            f"{sum(any(map(_is_changed, run.rows)) for run in runs)} of {len(runs)}",
         )
         yield "A/A: distance of the speed-up from 1", "median 0.7%, 95th percentile 2%", f"{median:.2%}, {tail:.2%}"
-        yield "A/A: rows called same", "85%", _share(rows, lambda row: row["verdict"] == "same")
+        yield "A/A: rows called same", "90%", _share(rows, lambda row: row["verdict"] == "same")
+        yield "A/A: time to measure", "", f"median {statistics.median(run.seconds for run in runs):.0f} s"
         yield "A/A: intervals that contain 1.0", "93%", _share(rows, lambda row: row["low"] <= 1 <= row["high"])
 
     def rivals(self) -> Iterator[tuple[str, ...]]:
         own = {}
         for side in ("again", "slowed"):
-            rows, seconds = self._planted(f"shared-{side}", rivals.SIDES[side], workload.SHARED_CASES)
+            rows, seconds, *_ = self._planted(f"shared-{side}", rivals.SIDES[side], workload.SHARED_CASES)
             own[side] = rivals.Outcome(seconds, [row["speedup"] for row in rows], [row["verdict"] for row in rows])
         yield _rival_line("runner", own)
         cases, python = workload.shared_cases(Path(self._repeated)), self._python()
@@ -186,7 +217,7 @@ def _table(header: tuple[str, ...], lines: list[tuple[str, ...]]) -> str:
 
 
 def main() -> None:
-    parts = ("speed", "identical", "planted", "bursts", "container", "rivals")
+    parts = ("speed", "identical", "planted", "jobs", "bursts", "container", "rivals")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/calibration"))
     parser.add_argument("--backend", choices=("docker", "local"), default="docker")

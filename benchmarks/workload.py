@@ -15,6 +15,8 @@ CALLS_VARIABLE, USUAL_CALLS, SLOWED_CALLS = "CALLS", "20", "21"
 SHORT_CASES = ("memory_format=channels_last", "sizes=core", "variant=torch")
 # Few, because pyperf imports torch eleven times for every case and side.
 SHARED_CASES = ("memory_format=channels_last", "size=256", "out=32,224", "channels=3", "variant=torch")
+# 2.1.0 made it several times as fast.
+CLEAR_CASE = ("memory_format=channels_last", "size=712", "out=32", "channels=3", "antialias=false", "variant=torch")
 
 
 def write_repeated_matrix(folder: Path) -> Path:
