@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from support import needs
+from support import command, needs
 from support.github import FakeGitHub
 from support.index import WheelIndex
 from support.miniature import Upstream
@@ -24,6 +24,14 @@ def _without_the_users_settings():
             if name.startswith(("TORCH_AB_", "GITHUB_")) and not is_kept:
                 patch.delenv(name)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _no_run_outlives_its_test():
+    """One that a failed test left behind would hold the CPUs, and fail the next tests too."""
+    yield
+    while command.STARTED:
+        command.STARTED.pop().kill()
 
 
 @pytest.fixture

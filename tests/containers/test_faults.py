@@ -60,7 +60,9 @@ def test_a_case_is_confined_and_running_out_of_memory_takes_only_it(spec, api, c
     process = start("run", "--build", spec, "--matrix", matrix, "--out=run", env={"GITHUB_TOKEN": "a-secret-token"})
     wait_for(lambda: (tmp_path / "run/samples.jsonl").exists() and (tmp_path / "run/samples.jsonl").stat().st_size)
     (container,) = containers()
-    assert api.inspect_container(container)["Mounts"] == []
+    (pipes,) = api.inspect_container(container)["Mounts"]
+    options = api.inspect_volume(pipes["Name"])["Options"]
+    assert (options["type"], options["device"], "size=64k" in options["o"]) == ("tmpfs", "tmpfs", True)
     api.update_container(container, mem_limit="1g", memswap_limit="1g")
     finish(process, 5)
     times = rows_by("check", "run", "times")

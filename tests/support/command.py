@@ -16,6 +16,7 @@ from unittest import mock
 ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "tests/data"
 COMMAND = (sys.executable, "-m", "runner")
+STARTED = []
 
 
 @dataclass
@@ -33,7 +34,8 @@ class Result:
 def start(*words, env=None, **options):
     environment = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([*COMMAND, *map(str, words)], env=environment, text=True, **pipes, **options)
+    STARTED.append(subprocess.Popen([*COMMAND, *map(str, words)], env=environment, text=True, **pipes, **options))
+    return STARTED[-1]
 
 
 def finish(process, code=0):
