@@ -1,4 +1,5 @@
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -20,7 +21,9 @@ def test_after_kill_9_no_worker_goes_on_and_the_next_run_clears_the_leftovers(sp
     setup = f"import subprocess; subprocess.Popen(['sleep', '999']); open('{tmp_path}/began', 'w')"
     process = start("run", "--build", spec, "--setup", setup, "--stmt=while True: pass", f"--env=MARK={tmp_path}")
     wait_for((tmp_path / "began").exists)
-    assert len(processes_with(f"MARK={tmp_path}")) == 3
+    names = [Path(f"/proc/{pid}/comm").read_text().strip() for pid in processes_with(f"MARK={tmp_path}")]
+    assert names.count("sleep") == 1
+    assert names.count("python") >= 3  # the supervisor, the worker and its fork, and perhaps the next round's
     process.kill()
     finish(process, -signal.SIGKILL)
     wait_for(lambda: not processes_with(f"MARK={tmp_path}"), seconds=20)
