@@ -12,7 +12,7 @@ from runner.analysis.rates import RATE_METRICS, rates
 from runner.analysis.repeat import repeat_command
 from runner.analysis.rounds import is_uneven
 from runner.analysis.samples import CaseSamples, Samples
-from runner.analysis.timed_code import timed_code
+from runner.analysis.timed_code import timed_code, with_files_apart
 from runner.analysis.verdict import Judgement, standard_deviation
 from runner.analysis.warnings import package_differences, warnings_for
 from runner.errors import ExitCode
@@ -48,7 +48,7 @@ def compare(experiment: Experiment, samples: Samples) -> Comparison:
         package_differences=package_differences(experiment.builds, all_facts),
         method=description.describe_method(experiment, samples),
         command=repeat_command(experiment),
-        code=[timed_code(matrix) for matrix in experiment.matrices if matrix.cases],
+        code=[timed_code(matrix) for matrix in with_files_apart(experiment.matrices) if matrix.cases],
     )
 
 

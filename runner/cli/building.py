@@ -6,6 +6,7 @@ import time
 import click
 
 from runner.cli import options
+from runner.cli.completion import FOR
 from runner.console import notice
 from runner.errors import ExitCode
 from runner.text import aligned, byte_size, count, duration
@@ -14,8 +15,13 @@ _UNUSED_FOR_SECONDS = 30 * 86400
 
 
 @click.command()
-@click.argument("build", metavar="SPEC")
-@options.repeated("--matrix", metavar="M", help="Install what this matrix needs. Without it, torchvision comes along.")
+@click.argument("build", **options.SPEC)
+@options.repeated(
+    "--matrix",
+    metavar="M",
+    shell_complete=FOR["M"],
+    help="Install what this matrix needs. Without it, torchvision comes along.",
+)
 @click.option("--dry-run", is_flag=True, help="Print the pins and build nothing. Needs no backend.")
 @click.option("--push", metavar="REGISTRY/NAME", help="Push the build, for others to pull through TORCH_AB_REGISTRY.")
 @options.stacked(options.as_json, options.building, options.with_request)

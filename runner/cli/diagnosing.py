@@ -23,8 +23,8 @@ def profile(request: options.Request, profiler: str, axis: str | None, top: int)
 
 
 @click.command()
-@click.option("--good", required=True, metavar="SPEC", help="The older build, from before the change.")
-@click.option("--bad", required=True, metavar="SPEC", help="The newer build, which is slower or faster.")
+@click.option("--good", required=True, **options.SPEC, help="The older build, from before the change.")
+@click.option("--bad", required=True, **options.SPEC, help="The newer build, which is slower or faster.")
 @click.option("--keep-builds", is_flag=True, help="Leave the builds of all steps in the cache.")
 @options.stacked(options.as_json, options.workload, options.building, options.running, options.judging)
 @options.with_request

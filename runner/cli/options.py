@@ -114,25 +114,26 @@ def with_request(command: Callable[..., Any]) -> Callable[..., Any]:
     return parsed
 
 
-_SPEC: dict[str, Any] = {"metavar": "SPEC", "shell_complete": FOR["SPEC"]}
+SPEC: dict[str, Any] = {"metavar": "SPEC", "shell_complete": FOR["SPEC"]}
+_PACKAGE: dict[str, Any] = {"metavar": "PACKAGE", "shell_complete": FOR["PATH"]}
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 two_sides = stacked(
-    click.option("--base", **_SPEC, help="The build to compare against, such as nightly, 2.1.0 or merge-base."),
-    repeated("--head", "heads", **_SPEC, help="The build under test: a SHA, pr:N, worktree… May repeat."),
+    click.option("--base", **SPEC, help="The build to compare against, such as nightly, 2.1.0 or merge-base."),
+    repeated("--head", "heads", **SPEC, help="The build under test: a SHA, pr:N, worktree… May repeat."),
     click.option("--base-name", metavar="TEXT", help="What reports call the base."),
     repeated("--head-name", "head_names", metavar="TEXT", help="What reports call each head."),
     repeated("--base-env", type=ASSIGNMENT, help="An environment variable for the base."),
     repeated("--head-env", type=ASSIGNMENT, help="An environment variable for the heads."),
-    repeated("--base-with", metavar="PACKAGE", help="As --with, for the base."),
-    repeated("--head-with", metavar="PACKAGE", help="As --with, for the heads."),
+    repeated("--base-with", **_PACKAGE, help="As --with, for the base."),
+    repeated("--head-with", **_PACKAGE, help="As --with, for the heads."),
 )
-one_side = click.option("--build", **_SPEC, help="The one build, such as stable or python:PATH.")
+one_side = click.option("--build", **SPEC, help="The one build, such as stable or python:PATH.")
 device = _setting("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where the cases run.")
 building = stacked(
     repeated(
         "--with",
         "extras",
-        metavar="PACKAGE",
+        **_PACKAGE,
         help="For all builds: a requirement, folder, wheel, git URL or torchvision@SHA.",
     ),
     device,

@@ -9,7 +9,10 @@ from runner.measure.cpus import cores_of
 from runner.model.experiment import Experiment, Machine
 from runner.model.matrix import COMPILER
 
-_REACHES_OUTSIDE = re.compile(r"(open|save\w*|dump|write\w*|to_?file|memmap)\(|/tmp|socket|distributed|subprocess")
+_REACHES_OUTSIDE = re.compile(
+    r"(open|save\w*|dump|write\w*|(to|from)_?file|memmap|connect|export)\(|socket|distributed|subprocess|shutil"
+    r"""|["'](\.\.|~)?/|tempfile|expanduser|home\(|shared_memory|download|hub\b"""
+)
 # Unasked, a run leaves three quarters of the cores idle, so that its jobs do not crowd the memory and the last cache.
 _CORES_PER_DEFAULT_JOB, _MOST_DEFAULT_JOBS = 4, 4
 _MEMORY_PER_DEFAULT_JOB = 8 << 30
@@ -43,6 +46,7 @@ def may_share_the_machine(experiment: Experiment) -> bool:
         return False
     code = [text for m in matrices for v in m.variants for text in (m.setup, v.setup, v.stmt, v.check)]
     code += [content.decode(errors="replace") for m in matrices for n, content in m.files.items() if n.endswith(".py")]
+    code += [repr((matrix.axes, matrix.env)) for matrix in matrices]
     is_compiled = any(COMPILER in variant.requires for matrix in matrices for variant in matrix.variants)
     return not (is_compiled or _REACHES_OUTSIDE.search("\n".join(code)))
 

@@ -112,7 +112,8 @@ class WorkerLauncher:
                 for position in random.sample(range(len(wanted)), len(wanted)):
                     build = wanted[position].build  # on a failure, this says whose it was
                     if position not in workers:
-                        workers[position] = self.launch(group, wanted[position], self.reservation.for_importing(lane))
+                        cpus = self.reservation.for_importing(lane)
+                        workers[position] = self.launch(group, wanted[position], cpus, lane)
                     workers[position].send(self._start_request(group, wanted[position], lane))
                 for position, worker in workers.items():
                     build = wanted[position].build
@@ -130,7 +131,7 @@ class WorkerLauncher:
             cleanup.pop_all()
         return [workers[position] for position in range(len(wanted))]
 
-    def launch(self, group: Group, launch: Launch, cpus: Sequence[int]) -> Worker:
+    def launch(self, group: Group, launch: Launch, cpus: Sequence[int], lane: int = 0) -> Worker:
         """It imports torch on these CPUs, and then waits."""
         build, (position, matrix) = launch.build, self._matrix_of(group)
         sandbox, options, caches = self.sandboxes[build], self.options, self._caches(launch)
@@ -152,7 +153,8 @@ class WorkerLauncher:
         preload = ["torchvision"] if group.matrix in self._uses_vision and not launch.is_cold else []
         pipe = sandbox.meeting_dir and f"{sandbox.meeting_dir}/{uuid.uuid4().hex}"
         load = requests.Load([*cpus], sandbox.bytecode_dir, preload, pipe)
-        return Worker(sandbox, f"matrix{position}", variables, load, self._logs[build], self.cancelled)
+        folder = _working_folder(position, matrix, lane)
+        return Worker(sandbox, folder, variables, load, self._logs[build], self.cancelled)
 
     def _matrix_of(self, group: Group) -> tuple[int, Matrix]:
         return next((at, matrix) for at, matrix in enumerate(self.experiment.matrices) if matrix.name == group.matrix)
@@ -198,6 +200,11 @@ class WorkerLauncher:
             raise InputError(f"{build.name} has changed since this run began.", "Start a new run.")
 
 
+def _working_folder(position: int, matrix: Matrix, lane: int) -> str:
+    """Cases that are checked side by side must not meet in a file. Each process of a program makes its own copy."""
+    return f"lane{lane}/" * bool(lane and not matrix.program) + f"matrix{position}"
+
+
 def close_all(workers: Iterable[Worker]) -> None:
     for worker in (workers := list(workers)):
         worker.hang_up()
@@ -224,8 +231,10 @@ def open_launcher(
     experiment: Experiment, environments: Sequence[Environment], backends: Backends, logs: Path, jobs: int = 1
 ) -> Iterator[WorkerLauncher]:
     files, options = worker_files(), experiment.options
-    for position, matrix in enumerate(experiment.matrices):
-        files |= {f"matrix{position}/{name}": content for name, content in {".keep": b"", **matrix.files}.items()}
+    lanes = range(jobs + 1)  # the spare core is one more in the first pass
+    for (position, matrix), lane in itertools.product(enumerate(experiment.matrices), lanes):
+        folder = _working_folder(position, matrix, lane)
+        files |= {f"{folder}/{name}": content for name, content in {".keep": b"", **matrix.files}.items()}
     threads = max((case.threads for case in experiment.cases), default=1)
     runtime = timing_runtime(backends, experiment.builds)
     logs.mkdir(parents=True, exist_ok=True)

@@ -90,6 +90,8 @@ class Experiment(Frozen):
     # The flags that the user gave to source builds.
     build_env: dict[str, str] = {}
     exact: bool = False
+    # Empty if the user left the choice to the runner.
+    python: str = ""
     # None until a machine has taken the run on.
     machine: Machine | None = None
     shard: Shard | None = None

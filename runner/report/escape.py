@@ -6,10 +6,10 @@ import socket
 from collections import Counter
 from collections.abc import Iterable
 
-from runner.text import one_line, printable, without_credentials
+from runner.text import one_line, printable, without_credentials, without_secrets
 
 # An absolute path. A division such as `a / b` or `x/2`, and the path of a URL, are none.
-_PATH = re.compile(r"(?<![\w.)\]/…<])(?<!:(?=//))(?:file://|~)?/(?:[^\s/'\"`,;:()<>|]+/)+([^\s/'\"`,;:()<>|]*)")
+_PATH = re.compile(r"(?<![\w.)\]}/…<])(?<!:(?=//))(?:file://|~)?/(?:[^\s/'\"`,;:()<>|]+/)+([^\s/'\"`,;:()<>|]*)")
 _LONGEST_NAME = 280
 _NEEDS_ENTITIES = re.compile(r"[`|<@#\\&]")
 _ACTIVE_IN_PROSE = re.compile(r"[@#]\w|://|www\.|GH-\d|[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
@@ -38,7 +38,7 @@ class Distinct:
         self._shown: dict[str, str] = {}
         times_seen = Counter[str]()
         for name in unique:
-            times_seen[short := one_line(self.within(name), _LONGEST_NAME)] += 1
+            times_seen[short := one_line(without_secrets(self.within(name)), _LONGEST_NAME)] += 1
             self._shown[name] = short if times_seen[short] == 1 else f"{short} ({times_seen[short]})"
 
     def __call__(self, name: str) -> str:
@@ -61,12 +61,12 @@ def _ends_of(path: str) -> list[str]:
 
 def anonymous(text: str) -> str:
     """For messages from a build, which can name the machine too."""
-    return _host_names().sub("HOST", without_paths(text))
+    return _host_names().sub("HOST", without_secrets(without_paths(text)))
 
 
 def code(text: str, most: int = 300) -> str:
     """Inline code, in which GitHub acts on no mention, reference or markup."""
-    line = one_line(without_paths(text), most)
+    line = one_line(without_secrets(without_paths(text)), most)
     if not _NEEDS_ENTITIES.search(line):
         return f"`{line}`" if line else ""
     return "<code>" + re.sub(r"[!-/:-@\[-`{-~]", lambda sign: f"&#{ord(sign[0])};", line) + "</code>"

@@ -52,7 +52,9 @@ def _table(comparison: Comparison, rows: list[Row], name: findings.Namer, metric
     for times in references.values():
         for entry, time in zip(entries, times, strict=True):
             entry["texts"].append(call_time(time.seconds) if time else "")
-    return {"references": [*references], "mapAxes": most_telling_pair(rows), "rows": entries}
+    matrices = dict.fromkeys(row.matrix for row in rows)
+    map_axes = [(matrix, most_telling_pair([row for row in rows if row.matrix == matrix])) for matrix in matrices]
+    return {"references": [*references], "mapAxes": map_axes, "rows": entries}
 
 
 def _row(row: Row, name: findings.Namer, metrics: list[Metric]) -> dict[str, Any]:

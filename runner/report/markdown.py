@@ -157,19 +157,17 @@ class _Page:
         parts = []
         for (matrix, title), grid in grids:
             parts += [f"**{prose(self._shown(matrix), 200)}**: {title}"] * (len(groups) > 1)
-            heads = ["<br>".join(map(self._value, grid.across, column)) for column in grid.columns]
+            heads = ["<br>".join(map(self._value, map("{}={}".format, grid.across, own))) for own in grid.columns]
             lines = (
-                [*map(self._value, [""] * len(line), line), *(_mark(grid.cells.get((line, c))) for c in grid.columns)]
+                [*map(self._value, line), *(_mark(grid.cells.get((line, c))) for c in grid.columns)]
                 for line in grid.lines
             )
             parts.append(table([*map(code, grid.down), *heads], "l" * len(grid.down) + "r" * len(heads), lines))
         legend = "Each cell is one row's speed-up: ▲ faster, ▼ slower, = same, ? inconclusive, ✖ failed or wrong."
         return [*parts, legend] if parts else []
 
-    def _value(self, name: str, value: str) -> str:
-        """With its axis, unless it speaks for itself."""
-        is_word = value[:1].isalpha() and value not in ("true", "false", "null") and len(value) > 4
-        return code(self._shown.within(value if is_word or not name else f"{name}={value}"), 200)
+    def _value(self, text: str) -> str:
+        return code(self._shown.within(text), 200)
 
     def _changed(self, most: int | None) -> list[str]:
         comparison, parts = self._comparison, []

@@ -1,5 +1,6 @@
 """The part of the markdown that says what was timed, and how to run it again."""
 
+import re
 from collections.abc import Callable
 from pathlib import PurePosixPath
 
@@ -9,6 +10,7 @@ from runner.report.escape import code, code_block, without_paths
 from runner.report.markup import folded
 
 _UNFOLDED_LINES = 12
+_MASK = re.compile(r"""["'=]\*{3}(?!\*)""")
 _LANGUAGES = {".py": "python", ".yaml": "yaml", ".yml": "yaml", ".json": "json"}
 
 
@@ -42,6 +44,8 @@ def code_parts(comparison: Comparison, shown: Callable[[str], str], most_charact
             setups += content
     remarks = [f"Not shown, being data or too long: {code(listing(left_out, 12), 600)}."] * bool(left_out)
     remarks += ["Paths and URLs are cut short here. The run's `run.json` has them whole."] * has_paths
+    is_masked = any(map(_MASK.search, (*timed, *setups, *files, *command)))
+    remarks += ["`***` stands for what looked like a token or a password."] * is_masked
     details = [*["Before the statement, untimed:"] * bool(setups), *setups, *files]
     details += [*["To repeat the run:"] * bool(command), *command, *remarks]
     if not (timed or details):

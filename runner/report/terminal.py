@@ -49,7 +49,8 @@ def render(comparison: Comparison) -> str:
 
 
 def _wrapped(paragraphs: Sequence[str]) -> list[str]:
-    return [line for text in paragraphs for line in textwrap.wrap(one_line(text, 1200), WIDTH, subsequent_indent="  ")]
+    wrapper = textwrap.TextWrapper(WIDTH, subsequent_indent="  ", break_on_hyphens=False)  # paths stay whole
+    return [line for text in paragraphs for line in wrapper.wrap(one_line(text, 1200))]
 
 
 def _fitted(lines: Sequence[Sequence[str]], remarks: Sequence[str] = ()) -> list[str]:

@@ -7,9 +7,13 @@ import subprocess
 
 import pytest
 
+from runner.analysis.compare import compare
+from runner.cases.expand import load_matrices
+from runner.model.experiment import Options
+from runner.report.html import render
 from support import needs
 from support.command import write
-from support.simulation import RESIZE, resize_truth, simulated_run
+from support.simulation import RESIZE, experiment_of, resize_truth, simulate, simulated_run
 
 HELPERS = """
 const rows = () => [...document.querySelectorAll("#rows .row")];
@@ -33,7 +37,7 @@ def page(tmp_path_factory):
 
 @pytest.fixture
 def evaluate(page, tmp_path):
-    def run(script):
+    def run(script, page=page):
         answer = f"<script>{HELPERS}; document.title = JSON.stringify((() => {{ {script} }})());</script>"
         path = write(tmp_path / "report.html", page.replace("</body>", f"{answer}</body>"))
         flags = (
@@ -107,3 +111,16 @@ def test_the_heat_map_hides_no_slower_row_and_leads_to_its_rows(evaluate):
     assert re.fullmatch(r"▼▲ 0\.[78]\d–[67]\.\d\d", mixed[-1][1])
     assert [float(line[1].removeprefix("▲ ")) for line in narrowed[1:]] == pytest.approx([2, 3, 4, 5, 6, 7], rel=0.03)
     assert behind == [["last"], ["3"], ["1024"]]
+
+
+def test_the_heat_map_shows_one_of_several_matrices_at_a_time(evaluate, tmp_path):
+    axes = {"line": "{n: [1, 2]}", "first": "{a: [1, 2], b: [3, 4]}", "second": "{c: [5, 6], d: [7, 8]}"}
+    files = [str(write(tmp_path / f"{name}.yaml", f"axes: {own}\nstmt: f()")) for name, own in axes.items()]
+    experiment = experiment_of("stmt: f()").replace(matrices=load_matrices({"matrix": files}, Options()))
+    samples, _ = simulate(experiment, lambda case, cell: 1e-4)
+    script = """const first = heat(); choose("map", "second"); const second = heat();
+        document.querySelector("#heat button").click();
+        return [first, second, column("c"), column("d")];"""
+    first, second, *behind = evaluate(script, render(compare(experiment, samples)))
+    assert (first[0], second[0], behind) == (["a ↓ b →", "3", "4"], ["c ↓ d →", "7", "8"], [["5"], ["7"]])
+    assert all(cell for line in first + second for cell in line)

@@ -9,7 +9,9 @@ from markdown_it import MarkdownIt
 
 from runner import load_run
 from runner.analysis.compare import compare
-from runner.cases.expand import load_matrices
+from runner.analysis.repeat import repeat_command
+from runner.analysis.timed_code import timed_code
+from runner.cases.expand import Surroundings, load_matrices
 from runner.model.experiment import Options
 from runner.report import markdown, terminal
 from runner.workflows.comment import MAX_COMMENT_CHARACTERS, comment_body
@@ -57,6 +59,56 @@ def test_a_run_can_be_repeated_from_its_comment_alone(tmp_path, monkeypatch):
     )
 
 
+def test_files_of_one_name_are_kept_apart(tmp_path, monkeypatch):
+    texts = ["stmt: f()\n", "stmt: g()\n"]
+    paths = [str(write(tmp_path / folder / "bench.yaml", text)) for folder, text in zip("ab", texts, strict=True)]
+    body = comment_body(comparison_of(matrix=paths))
+    *_, first, second, command = (content for language, content in fences(body) if language)
+    names = re.findall(r"Save this as `(.*)`:", body)
+    assert (names, [first, second]) == (["bench.yaml", "2/bench.yaml"], texts)
+    assert command.endswith("--matrix bench.yaml --matrix 2/bench.yaml\n")
+
+
+def test_a_script_is_saved_where_the_command_looks_for_it(tmp_path):
+    write(tmp_path / "bench/own.py", "import timeit, helper\ntimeit.timeit(helper.f)\n")
+    write(tmp_path / "bench/helper.py", "def f(): pass\n")
+    arguments = ("--token", "abc", "--db-password=def", "--pad-token", "0")
+    matrices = load_matrices({"script": ["bench/own.py"]}, Options(), Surroundings(Options(), arguments=arguments))
+    assert [*timed_code(matrices[0]).files] == ["bench/own.py", "bench/helper.py"]
+    command = repeat_command(experiment_of("stmt: f()", python="3.11").replace(matrices=tuple(matrices)))
+    assert command.endswith("bench/own.py --python 3.11 -- --token '***' '--db-password=***' --pad-token 0")
+
+
+@pytest.mark.parametrize(
+    ("code", "secret"),
+    [
+        ("f(token='{}')", "abcdefgh12345"),
+        ('f(password="{}")', "hunter2"),
+        ("login('{}')", "hf_" + "aB3" * 10),
+        ("os.environ.setdefault('API_KEY', '{}')", "0123456789abcdef"),
+    ],
+)
+def test_a_secret_is_masked_everywhere_in_the_comment(code, secret):
+    line = code.format(secret)
+    body = comment_body(comparison_of(lambda case, cell: f"ValueError: no (line 1: {line})", setup=line, stmt=line))
+    assert (secret in body, "`***` stands for" in body) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'tokenizer = "bert-base-uncased"',
+        'token_dtype = "bfloat16"',
+        'f(pad_token="<|endoftext|>", names=["token", "embedding"])',
+        'path = f"{src}/{dst}/out"',
+        "hf_model_with_a_very_long_name = 1",
+    ],
+)
+def test_ordinary_code_is_shown_as_it_is(line):
+    body = comment_body(comparison_of(setup=line, stmt="f()"))
+    assert (("python", line + "\n") in fences(body), "`***` stands for" in body) == (True, False)
+
+
 @pytest.mark.parametrize("form", ["md", "html", "text", "json"])
 def test_every_report_has_the_statement_and_the_setup(tmp_path, form):
     simulated_run(tmp_path / "run", "setup: x = made_here()\nstmt: timed_here(x)", twice_as_fast)
@@ -84,6 +136,12 @@ def test_the_grid_has_each_row_in_its_place(resize_run):
     assert [[cell[:5] for cell in line] for line in losses] == [["first", own, *["▼ **0"] * 6] for own in "34"]
 
 
+def test_the_grid_names_the_axis_that_goes_across(tmp_path):
+    text = "axes: {src: [float32, float64], dst: [float32, float64]}\nstmt: f()"
+    folder = simulated_run(tmp_path / "run", text, twice_as_fast)
+    assert "| `dst` | `src=float32` | `src=float64` |" in (folder.path / "speedup.md").read_text()
+
+
 @pytest.mark.parametrize("axes", ["{n: [1, 2, 3, 4]}", f"{{a: {[*range(9)]}, b: {[*range(9)]}}}"])
 def test_there_is_no_grid_where_the_axes_allow_none(tmp_path, axes):
     folder = simulated_run(tmp_path / "run", f"axes: {axes}\nstmt: f()", twice_as_fast)
@@ -92,7 +150,7 @@ def test_there_is_no_grid_where_the_axes_allow_none(tmp_path, axes):
 
 RATES = """
 axes: {shape: [[1000, 500]], dtype: [float32, torch.bfloat16]}
-bytes: 2 * prod(shape) * itemsize(dtype)
+bytes: (0 or 2) * prod(shape) * itemsize(dtype)
 variants:
   copy: f()
   square: {stmt: g(), bytes: , flops: "shape[0] ** 2 if dtype == 'float32' else 5e5"}

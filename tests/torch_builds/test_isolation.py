@@ -79,3 +79,22 @@ def test_no_variant_leaks_into_another(spec, tmp_path, names):
 def test_two_variants_keep_their_own_kernels(spec):
     runner("run", "--build", spec, "--matrix", DATA / "faults/variant-switches.yaml", "--threshold=100", "--out=run")
     assert [time["error"] for time in report_of("run")["times"]] == [None, None]
+
+
+SHARED_FILE = f"""
+axes: {{value: {[*range(24)]}}}
+setup: |
+  import time
+  x = torch.Tensor(torch.FloatStorage.from_file.__call__("buffer.bin", True, 1000)).fill_(value)
+  print("working in", __import__("os").getcwd())
+  time.sleep(0.05)
+stmt: x.sum()
+"""
+
+
+def test_cases_that_are_checked_side_by_side_do_not_meet_in_a_file(spec, tmp_path):
+    """The call is written so that nothing in its text gives the file away."""
+    matrix = write(tmp_path / "m.yaml", SHARED_FILE)
+    runner("ab", "--base", spec, "--head", spec, "--matrix", matrix, "--budget=10", "--out=run")
+    assert [row["outputs"] for row in report_of("run")["rows"]] == ["match"] * 24
+    assert "/lane1/" in (tmp_path / "run/logs/head-worker.log").read_text()

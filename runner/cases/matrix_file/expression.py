@@ -63,7 +63,9 @@ _GRAMMAR = "Use axis names, constants, comparisons, in, and, or, not, if-else, a
 _GRAMMAR += f"the functions {', '.join(_FUNCTIONS)}."
 
 
-def read_expression(key: str, source: Scalar, names: Collection[str]) -> Callable[[dict[str, Any]], Any]:
+def read_expression(
+    key: str, source: Scalar, names: Collection[str], is_condition: bool = True
+) -> Callable[[dict[str, Any]], Any]:
     if len(source.text) > _LONGEST:
         raise source.error(f"`{key}` is longer than the limit of {_LONGEST} characters.")
     try:
@@ -81,8 +83,9 @@ def read_expression(key: str, source: Scalar, names: Collection[str]) -> Callabl
     value = partial(interpreter.eval, source.text)
     # All become lists, as axis values are, so that `size == (32, 32)` holds.
     interpreter.nodes |= dict.fromkeys(_COLLECTIONS, lambda node: list(map(value, node.elts)))
-    # Unlike Python's, these give a boolean. Format 1 finds its cases by position, so that must not change.
-    interpreter.nodes[ast.BoolOp] = lambda node: (all if type(node.op) is ast.And else any)(map(value, node.values))
+    if is_condition:
+        # Unlike Python's, these give a boolean. Format 1 finds its cases by position, so that must not change.
+        interpreter.nodes[ast.BoolOp] = lambda node: (all if type(node.op) is ast.And else any)(map(value, node.values))
 
     def evaluate(variables: dict[str, Any]) -> Any:
         interpreter.names = {**_CONSTANTS, **variables}
@@ -96,7 +99,7 @@ def read_expression(key: str, source: Scalar, names: Collection[str]) -> Callabl
 
 def read_amount(key: str, source: Scalar, names: Collection[str]) -> Callable[[dict[str, Any]], float]:
     """Of bytes or operations."""
-    evaluate = read_expression(key, source, names)
+    evaluate = read_expression(key, source, names, is_condition=False)
 
     def amount(variables: dict[str, Any]) -> float:
         if type(value := evaluate(variables)) not in (int, float) or not 0 <= value < 1e300:

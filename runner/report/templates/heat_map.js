@@ -30,25 +30,37 @@ function heatCell(rows, filters) {
   return element("td", {}, button);
 }
 
+function mappableAxes(matrix) {
+  const rows = state.pairing.rows.filter((row) => row.axes.matrix === matrix);
+  return varyingAxes(rows).filter((name) => valuesOf(rows, name).length <= MOST_MAP_VALUES);
+}
+
+// Of one matrix at a time, since each has axes of its own.
 function drawMap() {
-  const all = rowsOfOneMatrix(), names = varyingAxes(all).filter((name) => valuesOf(all, name).length <= MOST_MAP_VALUES);
-  document.getElementById("map").hidden = names.length < 2;
-  if (names.length < 2) return;
-  const [down, across] = new Set([...state.mapAxes, ...state.pairing.mapAxes, ...names].filter((name) => names.includes(name)));
+  const tellingAxes = new Map(state.pairing.mapAxes), isOneOfSeveral = tellingAxes.size > 1;
+  const matrices = [...tellingAxes.keys()].filter((own) => own === (state.filters.get("matrix") ?? own) && mappableAxes(own).length > 1);
+  document.getElementById("map").hidden = !matrices.length;
+  if (!matrices.length) return;
+  const matrix = matrices.includes(state.mapMatrix) ? state.mapMatrix : matrices[0], names = mappableAxes(matrix);
+  const [down, across] = new Set([...state.mapAxes, ...tellingAxes.get(matrix), ...names].filter((name) => names.includes(name)));
+  const matrixChooser = chooser("map", matrices, matrices.indexOf(matrix), (index) => {
+    Object.assign(state, { mapMatrix: matrices[index], mapAxes: [] });
+    drawMap();
+  });
   const choose = (title, own, place) => chooser(title, names, names.indexOf(own), (index) => {
     const other = [down, across][1 - place], pair = [names[index], names[index] === other ? own : other];
     state.mapAxes = place ? pair.reverse() : pair;
     drawMap();
   });
-  document.getElementById("map-axes").replaceChildren(choose("down", down, 0), choose("across", across, 1));
-  const cells = new Map(), shown = keptRows([down, across]).filter((row) => row.verdict !== "reference");
+  document.getElementById("map-axes").replaceChildren(...(isOneOfSeveral ? [matrixChooser] : []), choose("down", down, 0), choose("across", across, 1));
+  const cells = new Map(), shown = keptRows([down, across]).filter((row) => row.axes.matrix === matrix && row.verdict !== "reference");
   for (const row of shown) {
     const key = JSON.stringify([row.axes[down], row.axes[across]]);
     if (!cells.has(key)) cells.set(key, []);
     cells.get(key).push(row);
   }
   const columns = valuesOf(shown, across), cell = (line, column) =>
-    heatCell(cells.get(JSON.stringify([line, column])), [[down, line], [across, column]]);
+    heatCell(cells.get(JSON.stringify([line, column])), [[down, line], [across, column], ...(isOneOfSeveral ? [["matrix", matrix]] : [])]);
   document.getElementById("heat").replaceChildren(
     element("tr", {}, element("th", {}, `${down} ↓ ${across} →`), ...columns.map((value) => element("th", { scope: "col" }, value))),
     ...valuesOf(shown, down).map((line) =>
