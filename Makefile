@@ -21,7 +21,8 @@ $(READY): pyproject.toml constraints.txt
 	touch $@
 
 test: $(READY)
-	$(BIN)/pytest -m "not slurm" --numprocesses=2 --dist=loadgroup $(ARGS)
+	$(BIN)/pytest -m "not slurm and not alone" --numprocesses=2 --dist=loadgroup $(ARGS)
+	$(BIN)/pytest -m alone $(ARGS) || test $$? = 5  # 5 means that ARGS chose none of these
 
 # Needs no torch, no Docker and no network.
 test-fast: $(READY)

@@ -19,6 +19,7 @@ def ab(spec):
     return run
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(
     ("matrix", "speedups"), [("every-second-call", [1 / 1.3] * 2), ("every-fifth-call", [1 / 2.8, 1 / 1.9])]
 )
@@ -58,6 +59,7 @@ def test_a_side_that_draws_is_timed_like_the_other(ab):
     assert [row["verdict"] for row in rows] == ["same"] * 3
 
 
+@pytest.mark.alone
 def test_a_statement_that_grows_its_input_gets_equal_calls_and_a_note(ab):
     (row,), summary = ab("growing-state")
     assert (row["verdict"], row["speedup"]) == ("faster", pytest.approx(3.7, rel=0.25))
