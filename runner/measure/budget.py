@@ -55,10 +55,13 @@ def default_budget(case_seconds: float, groups: int) -> float:
     return max(least + case_seconds, min(least + _SMALL_RUN_FACTOR * case_seconds, _SMALL_RUN_SECONDS))
 
 
-def are_too_many_undecided(undecided: float, rows: int) -> bool:
-    return undecided > max(
-        _UNDECIDED_SHARE_TO_ACCEPT * rows, min(_UNDECIDED_ROWS_TO_ACCEPT, _MOST_UNDECIDED_SHARE * rows)
-    )
+def is_decided_enough_to_end(undecided: float, rows: int) -> bool:
+    return undecided <= _UNDECIDED_SHARE_TO_ACCEPT * rows
+
+
+def is_worth_extending(undecided: float, rows: int) -> bool:
+    tolerated = min(_UNDECIDED_ROWS_TO_ACCEPT, _MOST_UNDECIDED_SHARE * rows)
+    return undecided > tolerated and not is_decided_enough_to_end(undecided, rows)
 
 
 def expected_measuring_seconds(cases: Sequence[Case], builds: int, budget_seconds: float | None) -> float:

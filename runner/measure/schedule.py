@@ -74,14 +74,12 @@ class Scheduler:
         return (
             self._samples.spent_seconds >= budget.LEAST_SHARE_TO_SPEND * self._budget
             and min(itertools.starmap(self._rounds_of, left)) >= budget.LEAST_ROUNDS_TO_GIVE_UP
-            and not self._are_too_many_undecided()
+            and budget.is_decided_enough_to_end(*undecided_rows(self._experiment, self._samples))
         )
 
     def _may_extend(self) -> bool:
-        return self._elapsed() < budget.LONGEST_EXTENDED_RUN_SECONDS and self._are_too_many_undecided()
-
-    def _are_too_many_undecided(self) -> bool:
-        return budget.are_too_many_undecided(*undecided_rows(self._experiment, self._samples))
+        has_time = self._elapsed() < budget.LONGEST_EXTENDED_RUN_SECONDS
+        return has_time and budget.is_worth_extending(*undecided_rows(self._experiment, self._samples))
 
     def _rounds_of(self, case: Case, cells: list[Cell]) -> int:
         return min(map(self._samples[case].rounds, cells))

@@ -95,7 +95,7 @@ def test_a_patched_image_stands_by_itself(real_nightly, api, monkeypatch, engine
     for name, value in real_nightly.settings.items():
         monkeypatch.setenv(name, str(value))
     if not engine_loads_layers:
-        monkeypatch.setattr("runner.environments.docker.patching._load_with_layer", lambda *arguments: False)
+        monkeypatch.setattr("runner.environments.docker.layers._load_with_layer", lambda *arguments: False)
     files = {"torch/new/module.py": f"VALUE = {engine_loads_layers}\n", "torch/utils/bottleneck/__main__.py": None}
     commit = real_nightly.repo.commit_aside("refs/heads/files", "nightly", files)
     image = json.loads(runner_here("build", commit, "--json").out)["environment"]

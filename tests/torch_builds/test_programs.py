@@ -37,7 +37,7 @@ class Scaled(torch.autograd.Function):
 
     @staticmethod
     def backward(context, gradient):
-        time.sleep(0.004 if "HEAD" in os.environ else 0.001)
+        sum(range(200_000 if "HEAD" in os.environ else 50_000))  # a sleep would leave the next forward pass a cold core
         return gradient * (3 if "HEAD" in os.environ else 2)
 
 torch.set_num_threads(1)
