@@ -49,11 +49,12 @@ def _files_to_repeat(matrix: Matrix) -> dict[str, bytes]:
     if matrix.program:
         names = dict.fromkeys((*matrix.program.entries, *matrix.files))
         files = {name: matrix.files[name] for name in names if name in matrix.files and not name.endswith(".keep")}
+    elif matrix.arguments[:1] != ("--matrix",):
+        return {}
     else:
         files = {matrix.file: matrix.text.encode(), **matrix.files}
         own = {path.name: path for path in asset_dir("matrices").iterdir()}
-        is_shipped = all(name in own and own[name].read_bytes() == content for name, content in files.items())
-        if "--stmt" in matrix.arguments or is_shipped:
+        if all(name in own and own[name].read_bytes() == content for name, content in files.items()):
             return {}
     # Under the names that the command has for them.
     given, first = matrix.arguments[-1].partition("::")[0], next(iter(files), "")

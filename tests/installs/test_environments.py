@@ -127,7 +127,7 @@ def test_a_failed_install_a_broken_download_and_a_full_disk_leave_nothing_half_m
     assert leftovers() + list(empty_cache.glob("wheels/*")) == []
     assert "The whole log:" in runner("build", "nightly", "--with=numpy==0.0.0.1", code=3).err
     (bare,) = leftovers()
-    assert cached()[bare.name]["description"].endswith("without packages")
+    assert ", without packages, " in cached()[bare.name]["description"]
 
 
 def test_a_package_is_added_to_the_torch_that_is_there_and_to_no_other_build(upstream):

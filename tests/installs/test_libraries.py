@@ -52,12 +52,12 @@ def test_a_ref_against_a_folder_is_named_cached_and_repeated(mylib):
     first = runner(*words, "--out=run", code=4)
     report, name = report_of("run"), f"mylib@{mylib.first[:7]}"
     assert (report["rows"][0]["base"], report["rows"][0]["head"]) == (name, f"{name}+edits")
-    assert len(steps_begun(first.err, "Installing the builder")) == 1
+    assert sum("the builder" in line for line in steps_begun(first.err, ("Installing", "Adding"))) == 1
     command = shlex.split(report["command"].replace("/PATH/TO", str(mylib.path.parent)))
     again = runner(*command[1:], "--out=again", code=4)
-    assert steps_begun(again.err, ("Installing", "Building")) == []
+    assert steps_begun(again.err, ("Installing", "Adding", "Building")) == []
     write_all(mylib.path, answering(1))
-    assert len(steps_begun(runner(*words, "--out=same", code=6).err, ("Installing", "Building"))) == 2
+    assert len(steps_begun(runner(*words, "--out=same", code=6).err, ("Installing", "Adding", "Building"))) == 2
     assert report_of("same")["rows"][0]["outputs"] == "match"
     assert any("identical code" in warning for warning in report_of("same")["warnings"])
 

@@ -33,11 +33,12 @@ import os, time, torch
 class Scaled(torch.autograd.Function):
     @staticmethod
     def forward(context, x):
+        time.sleep(0.001)  # a call of microseconds would really be slower after a longer wait, with its caches cold
         return x * 2
 
     @staticmethod
     def backward(context, gradient):
-        sum(range(200_000 if "HEAD" in os.environ else 50_000))  # a sleep would leave the next forward pass a cold core
+        time.sleep(0.004 if "HEAD" in os.environ else 0.001)
         return gradient * (3 if "HEAD" in os.environ else 2)
 
 torch.set_num_threads(1)
