@@ -30,7 +30,7 @@ LEAST_SHARE_TO_SPEND, LEAST_ROUNDS_TO_GIVE_UP = 0.4, 8
 _UNDECIDED_SHARE_TO_ACCEPT = 0.1
 # A row or two may lie on the threshold, where no time would decide them.
 _UNDECIDED_ROWS_TO_ACCEPT, _MOST_UNDECIDED_SHARE = 2, 0.25
-EXTENSION_FACTOR, LONGEST_EXTENDED_RUN_SECONDS = 2, 330
+EXTENSION_FACTOR, LONGEST_EXTENDED_RUN_SECONDS = 2, 300
 # The visits of `once` are little but process starts, so those do count after this many rounds of a sitting.
 ROUNDS_WITH_FREE_STARTS = 16
 # The first pass looks for slow calls for this long: in all, and at least and at most in one cell.
