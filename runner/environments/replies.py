@@ -25,11 +25,6 @@ class Done(Frozen):
     pass
 
 
-class Started(Frozen):
-    # The CPU time of its imports, which a cold disk or a busy CPU does not change.
-    load_seconds: Seconds
-
-
 class Leaf(Frozen):
     path: Short
     kind: Short

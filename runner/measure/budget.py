@@ -8,7 +8,6 @@ import bisect
 import itertools
 from collections.abc import Sequence
 
-from runner.analysis.verdict import FIRST_LOOK
 from runner.measure.plan import plan_visit, setup_seconds
 from runner.model.experiment import Experiment
 from runner.model.matrix import Case
@@ -88,21 +87,15 @@ def affordable(costs: Sequence[float], is_untimed: Sequence[bool], seconds_left:
     return untimed if any(untimed) and sum(itertools.compress(costs, fits)) > seconds_left else fits
 
 
-def round_effort(
-    number: int, seconds_left: float, startup_seconds: float, hidden_seconds: float, plain_seconds: float
-) -> float:
+def round_effort(number: int, seconds_left: float, startup_seconds: float, plain_seconds: float) -> float:
     """How many plain visits each open case gets in a round.
 
     Enough that starting the processes is the smaller part of a round, but not so many that the
     budget ends before the rounds that a verdict needs. The first rounds stay short for the clear cases.
-    Where processes start beside the timing, in `hidden_seconds`, a longer round would save nothing.
     """
     # A thin round has a noisy value, so the end of the budget goes into few whole rounds.
     whole_rounds = min(seconds_left // plain_seconds, 3)
     share = 0.95 * seconds_left / max(ROUNDS_TO_AFFORD + 1 - number, whole_rounds, 1)
     startups, most = (2, 4) if number <= _SHORT_ROUNDS else (4, 20)
-    if hidden_seconds and startup_seconds < hidden_seconds:
-        wanted, most = max(plain_seconds, hidden_seconds), 2 if number <= FIRST_LOOK else most
-    else:
-        wanted = max(plain_seconds, startups * startup_seconds)
+    wanted = max(plain_seconds, startups * startup_seconds)
     return max(LEAST_EFFORT, min(min(wanted, share) / plain_seconds, most))

@@ -26,7 +26,7 @@ _KEEP_CODE = {"TORCH_COMPILE_DEBUG": "1", "TORCHINDUCTOR_FX_GRAPH_CACHE": "0", "
 
 
 class Upcoming(NamedTuple):
-    """A case of the round that will probably come next. Its processes can be started meanwhile."""
+    """A case of the first round. Its processes can be started during the first pass."""
 
     case: Case
     cells: Sequence[Cell]
@@ -60,14 +60,11 @@ class Executor(Protocol):
 
     def probing_lanes(self, group: Group) -> int: ...
 
-    def hidden_starting_seconds(self, group: Group) -> float:
-        """How long a round must last for the next one's processes to be ready. 0 if those cannot start beside it."""
-
     def side_by_side(self, tasks: Sequence[Callable[[], None]]) -> None: ...
 
     def probing(self, group: Group, lane: int, upcoming: Upcoming | None) -> AbstractContextManager[Probe]: ...
 
-    def timing(self, group: Group, lane: int, upcoming: Upcoming | None) -> AbstractContextManager[Workers]: ...
+    def timing(self, group: Group, lane: int) -> AbstractContextManager[Workers]: ...
 
 
 class LiveExecutor:
@@ -95,9 +92,6 @@ class LiveExecutor:
         is_allowed = jobs > 1 if jobs else may_share_the_machine(self._launcher.experiment)
         return self.lanes + bool(is_allowed and self._starts_ahead(group) and not self._launcher.options.cpus)
 
-    def hidden_starting_seconds(self, group: Group) -> float:
-        return sum(self._launcher.load_seconds) * self._starts_ahead(group)
-
     def side_by_side(self, tasks: Sequence[Callable[[], None]]) -> None:
         if len(tasks) == 1:
             return tasks[0]()
@@ -121,11 +115,12 @@ class LiveExecutor:
             if is_fork and len(self._waiting) <= self.lanes:
                 self._waiting.insert(0, workers.without_its_forks())
 
-    def timing(self, group: Group, lane: int, upcoming: Upcoming | None) -> AbstractContextManager[Workers]:
+    def timing(self, group: Group, lane: int) -> AbstractContextManager[Workers]:
+        """Nothing starts ahead meanwhile: an import on the spare core doubles the scatter of the blocks."""
         with self._lock:
             ready = next((at for at, waiting in enumerate(self._waiting) if waiting.group == group), None)
             workers = WorkerSet(self._launcher, group) if ready is None else self._waiting.pop(ready)
-        workers.lane, workers.after_first_start = lane, partial(self._start_ahead, upcoming)
+        workers.lane = lane
         return contextlib.closing(workers)
 
     def _starts_ahead(self, group: Group) -> bool:

@@ -18,7 +18,7 @@ from runner.console import notice
 from runner.environments.backends import Backends
 from runner.environments.base import Environment, Sandbox
 from runner.environments.choice import timing_runtime
-from runner.environments.replies import Started
+from runner.environments.replies import Done
 from runner.environments.verify import expected_hashes, verify, verify_one_compiler
 from runner.environments.worker import Worker, WorkerFailure, WorkerLog
 from runner.errors import BuildError, EngineError, InputError
@@ -77,7 +77,6 @@ class WorkerLauncher:
         self.cancelled, self._lock = threading.Event(), threading.Lock()
         # Counts the series in which no turn got from one worker to the next.
         self.failed_relays = 0
-        self.load_seconds = [0.0] * len(self.builds)
         # For warming up and watching, which make many calls in one request and must not run into the timeout.
         self.patience_seconds = min(_MOST_PATIENCE_SECONDS, self.options.timeout_seconds / 4)
         self._uses_vision = {c.matrix.name for c in experiment.cases for v in c.variants if "torchvision" in v.requires}
@@ -117,7 +116,7 @@ class WorkerLauncher:
                     workers[position].send(self._start_request(group, wanted[position], lane))
                 for position, worker in workers.items():
                     build = wanted[position].build
-                    self.load_seconds[build] = worker.receive(Started, _SECONDS_TO_START).load_seconds
+                    worker.receive(Done, _SECONDS_TO_START)
                 for position, worker in workers.items():
                     self._check(group, build := wanted[position].build, lane, worker, time.monotonic() - started)
             except (WorkerFailure, EngineError) as failure:

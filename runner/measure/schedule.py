@@ -10,7 +10,6 @@ from functools import partial
 from typing import NamedTuple
 
 from runner.analysis.samples import Samples
-from runner.analysis.verdict import FIRST_LOOK
 from runner.measure import budget, jobs
 from runner.measure.attempts import NeedsTheMachine, despite_failures
 from runner.measure.executor import Executor, Upcoming
@@ -23,7 +22,6 @@ from runner.model.records import Cell, EndRecord, FailureRecord, ProbeRecord, Re
 
 # What is left of the budget then is not worth another start of the processes.
 _NEGLIGIBLE_SHARE = 0.1
-_SHORT_ROUND_SECONDS = 1
 
 
 class Position(NamedTuple):
@@ -146,8 +144,7 @@ class Scheduler:
             rounds = jobs.rounds_at_a_time(len(cases), executor.lanes) if seconds_left > 2 * plain else 1
             lanes = min(executor.lanes / rounds, len(cases))
             waited = lanes * sum(self._startup_seconds[group] for group in groups)
-            hidden = lanes * sum(map(executor.hidden_starting_seconds, groups))
-            effort = budget.round_effort(self._samples.last_round + 1, seconds_left, waited, hidden, plain)
+            effort = budget.round_effort(self._samples.last_round + 1, seconds_left, waited, plain)
             if not self._round(cases, self._seconds_left, min(effort, max(seconds_left / plain / rounds, 1)), rounds):
                 break
             left = open_cases(self._experiment, self._samples, (case for case, _ in left))
@@ -166,14 +163,11 @@ class Scheduler:
     def _round(self, cases: OpenCases, seconds_left: Callable[[], float], effort: float, rounds: int) -> bool:
         """Or several at once. False if no visit fitted in."""
         first, groups, visited = self._samples.last_round + 1, list(_by_group(cases).values()), list[Case]()
-        seconds = sum(itertools.starmap(self._visitor.seconds, cases))
-        # Processes for a round that never comes would hold up a short run.
-        may_be_the_last = first + rounds - 1 == FIRST_LOOK and seconds < _SHORT_ROUND_SECONDS
 
-        def take_shift(members: OpenCases, number: int, lane: int, lanes: int, upcoming: Upcoming | None) -> None:
+        def take_shift(members: OpenCases, number: int, lane: int, lanes: int) -> None:
             group = Group.of(members[0][0])
             are_starts_free = number - self._earlier_rounds <= budget.ROUNDS_WITH_FREE_STARTS
-            with self._executor.timing(group, lane, upcoming) as workers:
+            with self._executor.timing(group, lane) as workers:
                 for case, cells, share in self._in_order(members, effort):
                     self.on_progress(Position(first + rounds - 1, len(cases), self._seconds_left() / lanes))
                     efforts = (share, budget.LEAST_EFFORT)
@@ -187,19 +181,18 @@ class Scheduler:
                             self._samples.add(record.replace(jobs=lanes) if lanes > 1 else record)
                 self._startup_seconds[group] = workers.starting_seconds
 
-        for members, following in zip(groups, [*groups[1:], None if may_be_the_last else groups[0]], strict=True):
+        for members in groups:
             lengths = list(itertools.starmap(self._visitor.seconds, members))
             shifts = jobs.shifts_for(lengths, self._executor.lanes, rounds)
-            upcoming = self._upcoming(following) if following else None
             self._executor.side_by_side(
                 [
-                    partial(take_shift, [members[at] for at in own], first + later, lane, len(shifts), upcoming)
+                    partial(take_shift, [members[at] for at in own], first + later, lane, len(shifts))
                     for lane, (later, own) in enumerate(shifts)
                 ]
             )
             if len(shifts) > 1 and (alone := [entry for entry in members if entry[0].id in self._alone]):
                 for number in range(first, first + rounds):
-                    take_shift(alone, number, 0, 1, None)
+                    take_shift(alone, number, 0, 1)
         return bool(visited)
 
     def _in_order(self, members: OpenCases, effort: float) -> list[tuple[Case, list[Cell], float]]:

@@ -11,7 +11,6 @@ import os
 import re
 import shutil
 import sys
-import time
 import traceback
 import types
 from typing import Any, BinaryIO
@@ -39,7 +38,6 @@ class _Server:
 
     def __init__(self, requests: BinaryIO, replies: BinaryIO, import_error: BaseException | None) -> None:
         self._import_error, self._branch = import_error, Branch()
-        self._load_seconds = time.process_time()
         self._requests, self._replies, self._own_pid = requests, replies, os.getpid()
         self.session: Any = None
         self._waiting: tuple[int, Handler] | None = None
@@ -72,7 +70,7 @@ class _Server:
             if self._import_error:
                 raise self._import_error
             self.session = _start(Start(**fields))
-            return {"load_seconds": self._load_seconds}
+            return {}
         try:
             owner = self.session if hasattr(self.session, method) else self.session.results
             result = getattr(owner, method)(kind(**fields))

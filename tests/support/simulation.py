@@ -76,15 +76,12 @@ class SimulatedMachine:
         return self.clock
 
     @contextlib.contextmanager
-    def timing(self, group, lane=0, upcoming=None):
+    def timing(self, group, lane=0):
         self._running, self._offsets, self.starting_seconds = set(), {}, 0.0
         yield self
 
     def probing_lanes(self, group):
         return self.lanes
-
-    def hidden_starting_seconds(self, group):
-        return 0
 
     def side_by_side(self, tasks):
         began, ends, self.busy_lanes = self.clock, [], len(tasks)
