@@ -59,7 +59,7 @@ def test_a_run_can_be_repeated_from_its_comment_alone(tmp_path, monkeypatch):
     )
 
 
-def test_files_of_one_name_are_kept_apart(tmp_path, monkeypatch):
+def test_files_of_one_name_are_kept_apart(tmp_path):
     texts = ["stmt: f()\n", "stmt: g()\n"]
     paths = [str(write(tmp_path / folder / "bench.yaml", text)) for folder, text in zip("ab", texts, strict=True)]
     body = comment_body(comparison_of(matrix=paths))

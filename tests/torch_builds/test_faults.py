@@ -23,7 +23,7 @@ def test_after_kill_9_no_worker_goes_on_and_the_next_run_clears_the_leftovers(sp
     wait_for((tmp_path / "began").exists)
     names = [Path(f"/proc/{pid}/comm").read_text().strip() for pid in processes_with(f"MARK={tmp_path}")]
     assert names.count("sleep") == 1
-    assert names.count("python") >= 3  # the supervisor, the worker and its fork, and perhaps the next round's
+    assert names.count("python") >= 3  # the supervisor, the worker and its fork, and perhaps the first round's
     process.kill()
     finish(process, -signal.SIGKILL)
     wait_for(lambda: not processes_with(f"MARK={tmp_path}"), seconds=20)
