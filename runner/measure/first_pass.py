@@ -11,7 +11,7 @@ from runner.measure.budget import watch_seconds
 from runner.measure.excuses import Explained, explain
 from runner.measure.outputs import Difference
 from runner.measure.results import Result, ResultReader
-from runner.measure.rhythm import Rhythm, find_rhythm
+from runner.measure.rhythm import Rhythm, find_rhythm, find_rhythm_amid_work
 from runner.measure.workers import CellFailure, WorkerSet
 from runner.model.experiment import Pair
 from runner.model.matrix import Case
@@ -54,7 +54,7 @@ class _FirstPass:
         watched = {cell: self._watch(cell) for cell in cells}
         calibrations = {cell: self._calibrate(cell) for cell in cells}
         # From here on a setup runs again, which ends the other variants in its process.
-        probes = [self._probe(cell, calibrations[cell], self._rhythm(cell, watched[cell])) for cell in cells]
+        probes = [self._probe(c, found, self._rhythm(c, watched[c], found)) for c, found in calibrations.items()]
         checks = [self._check(pair, difference) for pair, difference in differences.items()]
         return ProbeRecord(case=case.position, case_id=case.id, cells=tuple(probes), outputs=tuple(checks))
 
@@ -94,7 +94,7 @@ class _FirstPass:
             cell, requests.Calibrate(cell.variant, self._case.variant(cell.variant).once), Calibration
         )
 
-    def _rhythm(self, cell: Cell, watched: Watched | None) -> Rhythm:
+    def _rhythm(self, cell: Cell, watched: Watched | None, found: Calibration) -> Rhythm:
         generators: list[str] = [*self._results[cell].content.draws]
         limit = 3 * self._workers.launcher.patience_seconds
 
@@ -103,6 +103,8 @@ class _FirstPass:
             return self._workers.ask(cell, requests.Watch(cell.variant, generators, 1, batch, calls, 0, limit), Watched)
 
         with contextlib.suppress(CellFailure):  # a setup need not be able to run twice in one process
+            if watched and found.has_work_between:
+                return find_rhythm_amid_work(watched, replay, found.seconds)
             if watched:
                 return find_rhythm(watched, replay)
         return Rhythm()
@@ -113,7 +115,7 @@ class _FirstPass:
         metrics: dict[str, Any] = {metric.name: figures.get(metric.name) for metric in self._experiment.metrics}
         return CellProbe(
             cell=cell,
-            seconds=found.seconds if found.has_work_between else rhythm.seconds or found.seconds,
+            seconds=rhythm.seconds or found.seconds,
             has_work_between=found.has_work_between,
             setup_seconds=max(setup.seconds - setup.starting_seconds, 0),
             generators=tuple(found.generators),

@@ -22,6 +22,8 @@ _SURE_COUNT, _SURE_SHARE = 5, 0.9
 _LEAST_STRAY_SHARE, _STRAYS_PER_VISIT = 0.05, 4
 _GROWTH_FACTOR = 2
 _EXTENSION, _LONGER_REPLAY = 2.5, 1.5
+# Untimed work between two calls empties the caches, and filling them takes a share of its time that comes and goes.
+_REFILL_SHARE, _LONGEST_REFILL_SECONDS = 0.05, 50e-6
 
 # Runs the series again from a new setup, with this batch size and at least this many calls.
 Replay = Callable[[int, int], Watched]
@@ -50,8 +52,7 @@ class _Series(NamedTuple):
 
     @classmethod
     def of(cls, watched: Watched) -> "_Series":
-        times = watched.nanoseconds
-        sizes = [1 if position < SINGLE_CALLS else watched.batch for position in range(len(times))]
+        times, sizes = watched.nanoseconds, _sizes(watched)
         per_call, usual = [time / size for time, size in zip(times, sizes, strict=True)], list[float]()
         for start in range(0, len(times), _NEIGHBOURS):
             near = per_call[max(0, min(start, len(times) - _NEIGHBOURS)) : start + _NEIGHBOURS]
@@ -98,6 +99,10 @@ class _Series(NamedTuple):
         return not (has_slow_calls or self.has_trend or self.calls_before_a_step)
 
 
+def _sizes(watched: Watched) -> list[int]:
+    return [1 if position < SINGLE_CALLS else watched.batch for position in range(len(watched.nanoseconds))]
+
+
 def _low(values: Sequence[float]) -> float:
     """The lower quartile, which holds also where every second call is slow."""
     return sorted(values)[len(values) // 4]
@@ -110,6 +115,17 @@ def find_rhythm(first: Watched, replay: Replay) -> Rhythm:
         shared, all_series = _confirmed(replay(first.batch, round(_EXTENSION * rhythm.settling_calls)), replay)
         rhythm = Rhythm() if shared.is_even else _read(shared)
     return rhythm if rhythm.period else rhythm._replace(span=_span(all_series, shared))
+
+
+def find_rhythm_amid_work(first: Watched, replay: Replay, seconds_with_work: float) -> Rhythm:
+    """For calls with untimed work between them. None counts as shorter than a refill, which then makes none slow."""
+    refill = round(min(_REFILL_SHARE * seconds_with_work, _LONGEST_REFILL_SECONDS) * 1e9)
+
+    def levelled(watched: Watched) -> Watched:
+        times = [max(time, refill * size) for time, size in zip(watched.nanoseconds, _sizes(watched), strict=True)]
+        return watched.model_copy(update={"nanoseconds": times})
+
+    return find_rhythm(levelled(first), lambda batch, calls: levelled(replay(batch, calls)))._replace(seconds=None)
 
 
 def _confirmed(first: Watched, replay: Replay) -> tuple[_Series, list[_Series]]:

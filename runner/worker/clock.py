@@ -96,6 +96,7 @@ class Clock:
         """The size of a batch, and the times. Every batch has the same draws, so that chance makes none slower."""
         batch, calls, most_bytes = request.batch, 0, math.inf
         times: list[int] = []
+        shortest_with_work_between = 1 << 62
         is_alone = has_one_thread() and not has_children()
         with self.undisturbed(), contextlib.suppress(Exception):  # it may have fewer calls in it than a watch asks for
             statement.repeater(request.skipped_calls)()
@@ -104,13 +105,16 @@ class Clock:
                 if calls >= request.calls and seconds >= request.seconds:
                     break
                 if len(times) == SINGLE_CALLS:
-                    batch = batch or max(1, _BATCH_NS // min(times))
+                    shortest = shortest_with_work_between if statement.has_work_between else min(times)
+                    batch = batch or max(1, _BATCH_NS // shortest)
                     most_bytes = self.heap.mark().resident_bytes + _MOST_BYTES_TO_GROW
                 if len(times) % 4 == 0 and self.heap.mark().resident_bytes > most_bytes:
                     break
                 size = batch if len(times) >= SINGLE_CALLS else 1
-                before = _Usage.now() if is_alone else None
+                before, began = _Usage.now() if is_alone else None, time.perf_counter_ns()
                 nanoseconds = self.nanoseconds(statement, size, request.generators, 0, False)
+                if times:  # the first call may find that work done
+                    shortest_with_work_between = min(shortest_with_work_between, time.perf_counter_ns() - began)
                 times.append(before.without_preemption(nanoseconds) if before else nanoseconds)
                 calls += size
                 if gc.get_count()[0] > gc.get_threshold()[0]:

@@ -1,10 +1,13 @@
 """Statements whose calls are not all alike, on a simulated machine whose stalls look just like their slow calls."""
 
 import collections
+import random
 
 import pytest
 
 from runner.analysis.compare import compare
+from runner.environments.replies import Watched
+from runner.measure.rhythm import Rhythm, find_rhythm_amid_work
 from runner.model.records import Cell
 from support.simulation import Noise, Work, numbered_cases, simulate
 
@@ -132,3 +135,17 @@ def test_a_statement_that_grows_gets_equal_calls(is_seen):
     samples, machine = simulate(CASE, lambda case, cell: growing((4, 1)[cell.build]))
     assert all(calls[BASE] == calls[HEAD] for calls in machine.calls_by_visit)
     assert compare(CASE, samples).rows[0].speedup == pytest.approx(4, rel=0.02)
+
+
+@pytest.mark.parametrize("period", [0, 8])
+def test_refilling_the_caches_after_untimed_work_makes_no_call_slow(period):
+    chance = random.Random(0)
+
+    def watch(batch=1, calls=1100):
+        """As measured on a busy machine, for `list.remove` after 2 ms of other work."""
+        levels = [chance.choice([300, 300, 900, 5000]) for _ in range(calls // 10 + 1)]
+        costs = [200_000 * bool(period and call % period == 0) for call in range(calls)]
+        times = [round(levels[call // 10] * chance.uniform(1, 3)) + cost for call, cost in enumerate(costs)]
+        return Watched(batch=batch, nanoseconds=times)
+
+    assert {find_rhythm_amid_work(watch(), watch, 0.002) for _ in SEEDS} == {Rhythm(period=period)}
