@@ -243,14 +243,17 @@ class Session:
         """Variants can share a process, so each gets back the switches as it left them."""
         prepared = self._variants[variant]
         if prepared is not self._selected:
-            self._put_aside()
-            write_settings(prepared.settings)
+            if self._put_aside() != prepared.settings:
+                write_settings(prepared.settings)
             self._selected = prepared
         return prepared
 
-    def _put_aside(self) -> None:
-        if self._selected:
-            self._selected.settings, self._selected = read_settings(), None
+    def _put_aside(self) -> Settings | None:
+        """Returns the switches if it has read them, which takes as long as a short call."""
+        prepared, self._selected = self._selected, None
+        if prepared:
+            prepared.settings = read_settings()
+        return prepared.settings if prepared else None
 
     def _pad(self, sizes: list[int]) -> None:
         """Shifts where the case's buffers land, so that no lucky alignment lasts through a run."""
