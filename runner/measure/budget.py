@@ -29,7 +29,9 @@ LEAST_SHARE_TO_SPEND, LEAST_ROUNDS_TO_GIVE_UP = 0.4, 8
 _UNDECIDED_SHARE_TO_ACCEPT = 0.1
 # A row or two may lie on the threshold, where no time would decide them.
 _UNDECIDED_ROWS_TO_ACCEPT, _MOST_UNDECIDED_SHARE = 2, 0.25
-EXTENSION_FACTOR, LONGEST_EXTENDED_RUN_SECONDS = 2, 300
+EXTENSION_FACTOR = 2
+# A run that has lasted this long is not extended, and ends with more rows undecided.
+LONG_RUN_SECONDS = 300
 # The visits of `once` are little but process starts, so those do count after this many rounds of a sitting.
 ROUNDS_WITH_FREE_STARTS = 16
 # The first pass looks for slow calls for this long: in all, and at least and at most in one cell.
@@ -54,8 +56,8 @@ def default_budget(case_seconds: float, groups: int) -> float:
     return max(least + case_seconds, min(least + _SMALL_RUN_FACTOR * case_seconds, _SMALL_RUN_SECONDS))
 
 
-def is_decided_enough_to_end(undecided: float, rows: int) -> bool:
-    return undecided <= _UNDECIDED_SHARE_TO_ACCEPT * rows
+def is_decided_enough_to_end(undecided: float, rows: int, is_long_run: bool = False) -> bool:
+    return undecided <= (_MOST_UNDECIDED_SHARE if is_long_run else _UNDECIDED_SHARE_TO_ACCEPT) * rows
 
 
 def is_worth_extending(undecided: float, rows: int) -> bool:

@@ -72,12 +72,14 @@ class Scheduler:
         return (
             self._samples.spent_seconds >= budget.LEAST_SHARE_TO_SPEND * self._budget
             and min(itertools.starmap(self._rounds_of, left)) >= budget.LEAST_ROUNDS_TO_GIVE_UP
-            and budget.is_decided_enough_to_end(*undecided_rows(self._experiment, self._samples))
+            and budget.is_decided_enough_to_end(*undecided_rows(self._experiment, self._samples), self._is_long())
         )
 
     def _may_extend(self) -> bool:
-        has_time = self._elapsed() < budget.LONGEST_EXTENDED_RUN_SECONDS
-        return has_time and budget.is_worth_extending(*undecided_rows(self._experiment, self._samples))
+        return not self._is_long() and budget.is_worth_extending(*undecided_rows(self._experiment, self._samples))
+
+    def _is_long(self) -> bool:
+        return self._elapsed() >= budget.LONG_RUN_SECONDS
 
     def _rounds_of(self, case: Case, cells: list[Cell]) -> int:
         return min(map(self._samples[case].rounds, cells))

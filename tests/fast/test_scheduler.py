@@ -44,6 +44,16 @@ def test_the_default_budget_is_cut_short_or_extended_by_how_many_rows_are_undeci
     assert noisy.clock < 330
 
 
+@pytest.mark.parametrize(("on_the_threshold", "is_cut_short"), [(8, True), (20, False)])
+def test_a_long_run_ends_with_up_to_a_quarter_of_its_rows_undecided(on_the_threshold, is_cut_short):
+    def cost(case, cell):
+        return 0.2 / (1.03 if case.position < on_the_threshold else 2) ** cell.build
+
+    samples, machine = simulate(numbered_cases(40), cost, Noise(offset=0.05))
+    assert machine.clock > 300
+    assert (samples.spent_seconds < 0.85 * samples.end.budget_seconds) == is_cut_short
+
+
 def test_short_calls_come_in_long_blocks_and_long_calls_are_few():
     samples, machine = simulate(numbered_cases(2), lambda case, cell: (1e-6, 10)[case.position] / 2**cell.build)
     calls = [[calls for index, cell, calls, _ in machine.blocks if index == case and cell == BASE] for case in (0, 1)]
