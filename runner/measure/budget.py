@@ -6,6 +6,7 @@ whatever ends in a failure come on top, so that none of those can leave a run wi
 
 import bisect
 import itertools
+import statistics
 from collections.abc import Sequence
 
 from runner.measure.plan import plan_visit, setup_seconds
@@ -38,6 +39,7 @@ ROUNDS_WITH_FREE_STARTS = 16
 _SECONDS_TO_WATCH, _LEAST_SECONDS_TO_WATCH, _MOST_SECONDS_TO_WATCH = 6, 0.005, 3
 # A case is costly beside those that take less than a fifth of its time. They get their rounds first.
 _COSTLY_FACTOR, _ROUNDS_TO_RESERVE = 5, 8
+_ROUNDS_TO_SIT_OUT = 2
 _USUAL_STARTING_SECONDS = 45
 
 
@@ -87,6 +89,15 @@ def affordable(costs: Sequence[float], is_untimed: Sequence[bool], seconds_left:
     untimed = [fit and has_no_time for fit, has_no_time in zip(fits, is_untimed, strict=True)]
     # Where not all can have a visit, a first one counts for more than another.
     return untimed if any(untimed) and sum(itertools.compress(costs, fits)) > seconds_left else fits
+
+
+def sitting_out(costs: Sequence[float], rounds: Sequence[int], rounds_missed: Sequence[int]) -> list[bool]:
+    """A costly case that has had enough rounds for any verdict gets fewer of the rest, or all would wait for it."""
+    limit = _COSTLY_FACTOR * statistics.median(costs)
+    return [
+        cost > limit and had >= LEAST_ROUNDS_TO_GIVE_UP and missed < _ROUNDS_TO_SIT_OUT
+        for cost, had, missed in zip(costs, rounds, rounds_missed, strict=True)
+    ]
 
 
 def round_effort(number: int, seconds_left: float, startup_seconds: float, plain_seconds: float) -> float:

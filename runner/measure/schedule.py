@@ -140,7 +140,7 @@ class Scheduler:
     def _rounds(self, is_wanted: Callable[[OpenCases], bool]) -> OpenCases:
         """Returns the cases that are left open."""
         left = open_cases(self._experiment, self._samples, self._experiment.cases)
-        while left and is_wanted(left) and (cases := self._affordable(left)):
+        while left and is_wanted(left) and (cases := self._due(self._affordable(left))):
             groups, executor, seconds_left = _by_group(cases), self._executor, self._seconds_left()
             plain = sum(itertools.starmap(self._visitor.seconds, cases))
             rounds = jobs.rounds_at_a_time(len(cases), executor.lanes) if seconds_left > 2 * plain else 1
@@ -161,6 +161,17 @@ class Scheduler:
         if is_negligible and is_thin:
             chosen = [fits and has_no_time for fits, has_no_time in zip(chosen, is_untimed, strict=True)]
         return list(itertools.compress(cases, chosen))
+
+    def _due(self, cases: OpenCases) -> OpenCases:
+        if not cases:
+            return cases
+        last_rounds = (max((number for number, _ in self._samples[case].visits), default=0) for case, _ in cases)
+        sitting_out = budget.sitting_out(
+            list(itertools.starmap(self._visitor.seconds, cases)),
+            list(itertools.starmap(self._rounds_of, cases)),
+            [self._samples.last_round - number for number in last_rounds],
+        )
+        return [entry for entry, sits_out in zip(cases, sitting_out, strict=True) if not sits_out]
 
     def _round(self, cases: OpenCases, seconds_left: Callable[[], float], effort: float, rounds: int) -> bool:
         """Or several at once. False if no visit fitted in."""

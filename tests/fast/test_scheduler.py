@@ -54,6 +54,14 @@ def test_a_long_run_ends_with_up_to_a_quarter_of_its_rows_undecided(on_the_thres
     assert (samples.spent_seconds < 0.85 * samples.end.budget_seconds) == is_cut_short
 
 
+def test_a_costly_case_gets_every_third_round_after_its_first_eight():
+    cases = numbered_cases(6, budget_seconds=90)
+    samples, _ = simulate(cases, lambda case, cell: 1e-4 if case.position else 0.3, Noise(offset=0.3))
+    costly, cheap = (sorted({number for number, _ in entry_of(samples, at).visits}) for at in (0, 1))
+    assert costly[:10] == [1, 2, 3, 4, 5, 6, 7, 8, 11, 14]
+    assert cheap[:14] == list(range(1, 15))
+
+
 def test_short_calls_come_in_long_blocks_and_long_calls_are_few():
     samples, machine = simulate(numbered_cases(2), lambda case, cell: (1e-6, 10)[case.position] / 2**cell.build)
     calls = [[calls for index, cell, calls, _ in machine.blocks if index == case and cell == BASE] for case in (0, 1)]
