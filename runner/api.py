@@ -60,6 +60,9 @@ class Row(BaseModel, frozen=True, extra="allow"):
     head_gb_per_second: float | None
     base_gflop_per_second: float | None
     head_gflop_per_second: float | None
+    base_float64_error: float | None = None
+    head_float64_error: float | None = None
+    less_accurate: bool
 
 
 class Result(BaseModel, frozen=True):

@@ -16,10 +16,13 @@ from runner.analysis.timed_code import timed_code, with_files_apart
 from runner.analysis.verdict import Judgement, standard_deviation
 from runner.analysis.warnings import package_differences, warnings_for
 from runner.errors import ExitCode
-from runner.model.experiment import Experiment, Options, Pair, shard_of, worker_log_name
+from runner.model.experiment import Experiment, Metric, Options, Pair, shard_of, worker_log_name
 from runner.model.facts import BuildFacts
 from runner.model.matrix import Case, Variant
 from runner.model.records import Cell
+
+# Of two sides together, so a time by itself has none.
+FLOAT64_ERROR = Metric(name="float64_error", title="Error against float64", unit="count")
 
 
 def compare(experiment: Experiment, samples: Samples) -> Comparison:
@@ -37,7 +40,7 @@ def compare(experiment: Experiment, samples: Samples) -> Comparison:
         rows=rows,
         variant_rows=variant_rows,
         times=times,
-        metrics=[*experiment.metrics, *RATE_METRICS],
+        metrics=[*experiment.metrics, *RATE_METRICS, *[FLOAT64_ERROR] * (len(experiment.builds) > 1)],
         threshold_percent=experiment.options.threshold_percent,
         measure_seconds=samples.seconds,
         timed_seconds=round(samples.timed_seconds, 3),
@@ -59,7 +62,7 @@ def exit_code(comparison: Comparison, options: Options) -> ExitCode:
     base = None if comparison.is_one_build else comparison.builds[0].name
     if any(time.error and time.build != base for time in comparison.times):
         return ExitCode.CASE_FAILED
-    if options.fail_on_regression and any(row.verdict == "slower" for row in comparison.main_rows):
+    if options.fail_on_regression and any(r.verdict == "slower" or r.less_accurate for r in comparison.main_rows):
         return ExitCode.REGRESSION
     has_gap = any(time.is_unmeasured and not time.is_reference for time in comparison.times)
     return ExitCode.NOT_MEASURED if has_gap else ExitCode.DONE
@@ -163,6 +166,9 @@ class _CaseReader:
         reason = check.note if check else "" if errors or is_within_a_build else "the case never ran"
         head_seconds = _at_the_speed_of(sides[0].seconds, judgement) or sides[1].seconds
         head_metrics = sides[1].metrics | self._rates(head, head_seconds)
+        metrics = {name: (value, head_metrics[name]) for name, value in sides[0].metrics.items()}
+        own = check.accuracy if check else None
+        metrics[FLOAT64_ERROR.name] = (_short(own.base_error), _short(own.head_error)) if own else (None, None)
         return Row(
             *self._place(head),
             base=names[0],
@@ -178,7 +184,7 @@ class _CaseReader:
             build=sides[0].build if is_within_a_build else None,
             outputs_note="; ".join(filter(None, [*notes, reason])) or None,
             max_error=check.max_error if check else None,
-            metrics={name: (value, head_metrics[name]) for name, value in sides[0].metrics.items()},
+            metrics=metrics,
             samples=tuple(round(math.exp(value), 5) for value in rounds.values),
             machine=self.machine,
             spread=judgement.spread,
@@ -187,7 +193,12 @@ class _CaseReader:
             rounds=len(rounds.values),
             check_failure="; ".join(notes) or None,
             timing_note="; ".join(remarks) or None,
+            less_accurate=bool(own and own.is_much_worse and check and check.result == "match"),
         )
+
+
+def _short(error: float) -> float:
+    return float(f"{error:.2g}")
 
 
 def _at_the_speed_of(base_seconds: float | None, judgement: Judgement) -> float | None:

@@ -144,6 +144,8 @@ class Row(CaseVariant):
     check_failure: str | None = None
     # What a reader must know to trust the times.
     timing_note: str | None = None
+    # Much further from the same call in float64 than the base.
+    less_accurate: bool = False
     # The rest is not in `report.json`.
     spread: float | None = None
     check: OutputCheck | None = None

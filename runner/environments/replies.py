@@ -10,6 +10,7 @@ from runner.model.program import Ending, Sighting
 
 Nanoseconds = Annotated[int, Field(gt=0, lt=2**62)]
 Seconds = Annotated[float, Field(ge=0, lt=1e9)]
+Size = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Generator = Literal["torch", "numpy", "python", "cuda"]
 
 
@@ -82,6 +83,23 @@ class FirstOutput(Leaves):
     starting_seconds: Seconds = 0
     compile_seconds: Seconds | None = None
     processes: Count = 0
+
+
+class RoundingError(Frozen):
+    """Of one part of an output."""
+
+    path: Short
+    error: Size
+    # Its largest value, and the step from there to the next one that its dtype can hold.
+    magnitude: Size
+    step: Size
+    values: Count
+
+
+class RoundingErrors(Frozen):
+    errors: list[RoundingError]
+    # A digest of the tensors and arrays that the statement reads.
+    inputs: Short
 
 
 class Watched(Frozen):

@@ -3,13 +3,14 @@
 An excuse has to be shown by experiment, and it covers values alone: never structure, shape, dtype or finiteness.
 """
 
+import contextlib
 import math
 from typing import NamedTuple
 
 from runner.errors import listing
 from runner.measure.outputs import Difference, Mismatch
 from runner.measure.results import Held, Result, ResultReader
-from runner.measure.workers import WorkerSet
+from runner.measure.workers import CellFailure, WorkerSet
 from runner.model.matrix import Case
 from runner.model.records import Cell
 
@@ -35,9 +36,14 @@ class _Rerun(NamedTuple):
     replaced: list[str]
 
 
-def explain(workers: WorkerSet, case: Case, cells: tuple[Cell, Cell]) -> Explained:
-    """Runs both cells again from their setups, the head on the base's inputs."""
-    return _Inquiry(workers, case, cells).explain()
+def explain(workers: WorkerSet, case: Case, cells: tuple[Cell, Cell], difference: Difference) -> Explained:
+    """If the results differ, this runs both cells again from their setups, the head on the base's inputs."""
+    if difference.result == "differ":
+        with contextlib.suppress(CellFailure):  # an excuse that cannot be shown is none
+            found = _Inquiry(workers, case, cells).explain()
+            if found.difference.result == "differ" or found.excuse or found.remark:
+                return found
+    return Explained(difference)  # also if it has differed only once, and nothing says why
 
 
 class _Inquiry:

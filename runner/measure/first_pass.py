@@ -7,6 +7,7 @@ from typing import Any
 from runner.environments.replies import Calibration, Done, FirstOutput, Prepared, Watched
 from runner.errors import listing
 from runner.measure import generated_code
+from runner.measure.accuracy import accuracy_of
 from runner.measure.budget import watch_seconds
 from runner.measure.excuses import Explained, explain
 from runner.measure.outputs import Difference
@@ -53,9 +54,13 @@ class _FirstPass:
         self._forget()
         watched = {cell: self._watch(cell) for cell in cells}
         calibrations = {cell: self._calibrate(cell) for cell in cells}
+        accuracies = {
+            (base, head): accuracy_of(self._workers, case, self._results[base], self._results[head], difference)
+            for (base, head), difference in differences.items()
+        }
         # From here on a setup runs again, which ends the other variants in its process.
         probes = [self._probe(c, found, self._rhythm(c, watched[c], found)) for c, found in calibrations.items()]
-        checks = [self._check(pair, difference) for pair, difference in differences.items()]
+        checks = [self._check(pair, found).replace(accuracy=accuracies[pair]) for pair, found in differences.items()]
         return ProbeRecord(case=case.position, case_id=case.id, cells=tuple(probes), outputs=tuple(checks))
 
     def _call_all(self) -> bool:
@@ -132,13 +137,9 @@ class _FirstPass:
         )
 
     def _check(self, pair: Pair, difference: Difference) -> OutputCheck:
-        found = Explained(difference)
+        found = explain(self._workers, self._case, pair, difference)
         if difference.result == "differ":
-            with contextlib.suppress(CellFailure):  # an excuse that cannot be shown is none
-                found = explain(self._workers, self._case, pair)
             self._forget()
-            if found.difference.result != "differ" and not (found.excuse or found.remark):
-                found = Explained(difference)  # it has differed once, and nothing says why
         return _as_check(pair, found, self._results[pair[0]].content, self._results[pair[1]].content)
 
 

@@ -60,6 +60,18 @@ class CellProbe(Frozen, extra="allow"):
         return self.__pydantic_extra__.get(name)
 
 
+class Accuracy(Frozen):
+    """Each side's largest error against the same call in float64."""
+
+    base_error: float
+    head_error: float
+    is_much_worse: bool
+    # Then the head's error is against the base's float64.
+    differ_in_float64: bool
+    # The two sides' rounding explains all that is between their outputs.
+    is_only_rounding: bool
+
+
 class OutputCheck(Frozen):
     base: Cell
     head: Cell
@@ -69,6 +81,7 @@ class OutputCheck(Frozen):
     # The outputs are not alike, but that cannot be laid on the code under test.
     is_excused: bool = False
     changes_input: bool = False
+    accuracy: Accuracy | None = None
 
 
 class CaseRecord(Frozen):

@@ -39,6 +39,7 @@ def conclude(comparison: Comparison, rows: list[Row]) -> Conclusion:
         (variants_differ, "the outputs of variants differ in {}", "Different results", "bad"),
         (len(failed_checks), "the check fails in {}", "Different results", "bad"),
         (len(failing), "a failure in {}", "Failure", "bad"),
+        (sum(row.less_accurate for row in rows), "much less accurate in {}", "Regression", "bad"),
         (len(slower), "slower in {}" + _extreme(slower, "down to", min(slower, default=1)), "Regression", "bad"),
         (len(having(NOT_MEASURED)), "no timing for {}", "Incomplete", "open"),
         (len(faster), "faster in {}" + _extreme(faster, "up to", max(faster, default=1)), "Speed-up", "good"),

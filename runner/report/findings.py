@@ -15,6 +15,7 @@ from runner.text import call_time, count, figure
 
 # In place of the conditions of a rule that has none.
 EVERYWHERE = "across the matrix"
+LESS_ACCURATE = "less accurate"
 _ROWS_NAMED_FOR_A_CAUSE = 3
 
 
@@ -133,7 +134,15 @@ def tally(rows: list[Row]) -> str:
 
 def flaws(row: Row) -> list[str]:
     """What is shown beside its verdict."""
-    return ["outputs differ"] * row.has_other_outputs + ["check failed"] * bool(row.check_failure)
+    found = {"outputs differ": row.has_other_outputs, "check failed": row.check_failure, LESS_ACCURATE: row.less_accurate}
+    return [flaw for flaw, holds in found.items() if holds]
+
+
+def accuracy_text(row: Row) -> str:
+    own = row.check and row.check.accuracy
+    assert own
+    text = f"the error against float64 grew from {own.base_error:.2g} to {own.head_error:.2g}"
+    return text + "; the builds differ in float64 too, and the base's is taken for right" * own.differ_in_float64
 
 
 def outputs_summary(comparison: Comparison) -> str:
@@ -170,6 +179,7 @@ def problems(comparison: Comparison, shown: Callable[[str], str] = str) -> list[
         *(Problem("outputs differ", where(row), row.check.note) for row in differing if row.check),
         *(Problem("check failed", name(t), f"{t.build}: {t.check_failure}") for t in times if t.check_failure),
         *(Problem("failed", name(time), f"{time.build}: {time.error}", time.log) for time in times if time.error),
+        *(Problem(LESS_ACCURATE, where(row), accuracy_text(row)) for row in rows if row.less_accurate),
         *_by_cause(
             NOT_MEASURED,
             [(place, "it did not fit into the budget") for place in unmeasured if not comparison.is_partial],

@@ -56,6 +56,8 @@ def _header(experiment: Experiment, case: Case, variant: Variant, rows: list[Row
         lines.append(f"{row.shown_verdict}: {row.error or f'{times}, speed-up {findings.speedup_text(row)}'}")
         if row.outputs == "differ":
             lines.append(f"{', '.join(findings.flaws(row))}: {row.outputs_note}")
+        if row.less_accurate:
+            lines.append(f"{findings.LESS_ACCURATE}: {findings.accuracy_text(row)}")
     for build in experiment.builds:
         env = " ".join(f"{name}={value}" for name, value in shown_env(build.env).items())
         lines += [f"{build.name} ran with {env}"] if env else []

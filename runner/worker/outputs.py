@@ -27,6 +27,7 @@ class Leaf:
         self.path, self.kind, self.array, self.layout, self.text = short_path(path), kind, array, layout, text
         self.shape = [] if array is None else [int(size) for size in array.shape]
         self._pieces = [] if array is None else list(_piece_indices(self.shape))
+        self.piece_count = len(self._pieces)
 
     def piece(self, index: int) -> Any:
         """Part of the elements, in logical order, as a flat numpy array."""
@@ -50,7 +51,7 @@ class Leaf:
 
     def describe(self) -> dict[str, Any]:
         digest = hashlib.sha256(self.text.encode(errors="replace"))
-        for index in range(len(self._pieces)):
+        for index in range(self.piece_count):
             digest.update(self.piece(index).tobytes())
         return {
             "path": self.path,
@@ -59,7 +60,7 @@ class Leaf:
             "dtype": "" if self.array is None else str(self.array.dtype).replace("torch.", ""),
             "layout": self.layout,
             "text": self.text[:80],
-            "pieces": len(self._pieces),
+            "pieces": self.piece_count,
             "digest": digest.hexdigest()[:32],
         }
 

@@ -101,6 +101,12 @@ class FirstCall(Request):
 
 
 @dataclass
+class MeasureRounding(Request):
+    variant: str
+    output: str
+
+
+@dataclass
 class DescribeChanges(Request):
     key: str
     paths: list[str]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generator
 import numpy
 import torch
 
-from . import facts, once, profiles, requests, state, uninitialised
+from . import facts, float64, once, profiles, requests, state, uninitialised
 from .clock import LONG_CALL_NS, Clock
 from .dynamo import DynamoWatch
 from .errands import Errand, Handler, Reach, Stop, Survey
@@ -157,6 +157,18 @@ class Session:
             "compile_seconds": prepared.compile_seconds,
             "processes": prepared.setup.processes + spent.processes,
         }
+
+    def measure_rounding(self, request: requests.MeasureRounding) -> dict[str, Any]:
+        statement = self._select(request.variant).statement
+
+        def value_of_a_call() -> Any:
+            value = statement.call()
+            return statement.evaluate(request.output, f"<output of {request.variant}>") if request.output else value
+
+        # A program may have compiled it for an earlier timing, and would do so again for float64.
+        if statement.has_work_between or (self.stage and self._dynamo.graphs()):
+            return {"errors": [], "inputs": ""}
+        return float64.rounding_errors(statement, value_of_a_call)
 
     def watch(self, request: requests.Watch) -> dict[str, Any]:
         prepared = self._select(request.variant)

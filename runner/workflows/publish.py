@@ -87,7 +87,8 @@ def _repro_scripts(experiment: Experiment, comparison: Comparison) -> Iterator[t
     wanted: dict[tuple[str, str, int, str], list[Row]] = {}
     for row in (*comparison.rows, *comparison.variant_rows):
         is_main = comparison.is_one_build or row.build is None
-        if (is_main and row.verdict == "slower") or row.outputs == "differ" or (row.build is None and row.error):
+        is_worse = row.verdict == "slower" or row.less_accurate
+        if (is_main and is_worse) or row.outputs == "differ" or (row.build is None and row.error):
             wanted.setdefault((*row.case_key, row.variant), []).append(row)
     for time in comparison.times:
         if time.error or time.check_failure:

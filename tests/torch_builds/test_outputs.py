@@ -8,6 +8,10 @@ from support.command import rows_by, runner, write
 CASES = {
     "equal": ("x * 2", "match", None),
     "rounding": ("x * (1 + 1e-6 * head)", "match", None),
+    "other_order": ("x * 3 / 7 if head else x / 7 * 3", "match", None),
+    "cancelling": ("((x + 999) - 999 if head else x) + 1", "match", None),
+    "cancelling_no_more": ("(x if head else (x + 999) - 999) + 1", "match", None),
+    "cancelling_badly": ("((x + 9999) - 9999 if head else x) + 1", "differ", "largest error"),
     "wrong_value": ("x + 0.5 * head * (x == x.max())", "differ", "largest error 0.5, in 1 of"),
     "integer_off_by_one": ("torch.tensor([2**60 + head])", "differ", "largest error 1"),
     "within_the_matrixs_tolerance": ("torch.tensor([5 + head], dtype=torch.uint8)", "match", None),
@@ -86,6 +90,24 @@ def test_each_kind_of_output_is_judged_rightly(run, name):
     row, (_, result, words) = rows_by("name", run)[name], CASES[name]
     assert row["outputs"] == result, row
     assert words in row["outputs_note"] if words else row["outputs_note"] is None
+
+
+def test_outputs_that_are_not_equal_bit_for_bit_get_their_errors_against_float64(run):
+    rows = rows_by("name", run)
+    errors = {name: (row["base_float64_error"], row["head_float64_error"]) for name, row in rows.items()}
+    # Half a step of a float32 between 16 and 32, and of one near 1,000.
+    near, far = pytest.approx(2**-20, rel=0.1), pytest.approx(2**-15, rel=0.15)
+    assert (errors["cancelling"], errors["cancelling_no_more"]) == ((near, far), (far, near))
+    assert errors["cancelling_badly"] == (near, pytest.approx(2**-11, rel=0.15))
+    assert 0 < max(errors["other_order"]) < 1e-6
+    assert {errors[name] for name in ("equal", "integer_off_by_one", "drawn_alike_and_wrong", "buffer")} == {(None,) * 2}
+
+
+def test_a_head_that_is_much_less_accurate_is_flagged_although_the_outputs_match(run):
+    assert [name for name, row in rows_by("name", run).items() if row["less_accurate"]] == ["rounding", "cancelling"]
+    lines = [line for line in (run / "speedup.md").read_text().splitlines() if line.startswith("- **less accurate**")]
+    assert ["differ in float64 too" in line for line in lines] == [True, False]
+    assert "less accurate: the error against float64 grew" in min(run.glob("repro/*-name-cancelling-*")).read_text()
 
 
 def test_peak_memory_is_that_of_one_call(run):
