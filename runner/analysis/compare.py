@@ -50,7 +50,8 @@ def compare(experiment: Experiment, samples: Samples) -> Comparison:
         machines=description.describe_machines(experiment, samples),
         package_differences=package_differences(experiment.builds, all_facts),
         method=description.describe_method(experiment, samples),
-        command=repeat_command(experiment),
+        command=repeat_command(experiment) if experiment.all_cases or not experiment.search else "",
+        search=experiment.search,
         code=[timed_code(matrix) for matrix in with_files_apart(experiment.matrices) if matrix.cases],
     )
 
@@ -65,6 +66,8 @@ def exit_code(comparison: Comparison, options: Options) -> ExitCode:
     if options.fail_on_regression and any(r.verdict == "slower" or r.less_accurate for r in comparison.main_rows):
         return ExitCode.REGRESSION
     has_gap = any(time.is_unmeasured and not time.is_reference for time in comparison.times)
+    if comparison.search:
+        has_gap = bool(comparison.search.undecided) or not comparison.search.is_complete
     return ExitCode.NOT_MEASURED if has_gap else ExitCode.DONE
 
 

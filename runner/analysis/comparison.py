@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from runner.model.experiment import Metric
 from runner.model.records import OutputCheck, Outputs
+from runner.model.search import Search
 
 REPORT_FORMAT = 1
 NOT_MEASURED = "not measured"
@@ -184,6 +185,7 @@ class Comparison:
     code: list[TimedCode] = field(default_factory=list)
     # The heading of the text format's last column, where the user has chosen one.
     ratio_heading: str = ""
+    search: Search | None = None
 
     @property
     def is_one_build(self) -> bool:

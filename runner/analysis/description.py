@@ -127,6 +127,8 @@ def _machine(machine: Machine, samples: Samples, shard: int | None) -> str:
 
 def describe_method(experiment: Experiment, samples: Samples) -> list[str]:
     options = experiment.options
+    if experiment.search and not experiment.cases:
+        return []
     steady = "a steady allocator (glibc keeps freed memory, which hides page-fault costs)"
     allocator = steady if options.allocator == "steady" else "the system's allocator"
     cache = " and a cold L2 cache" if options.cold_l2 else ""

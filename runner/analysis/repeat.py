@@ -28,9 +28,10 @@ _FLAGS = {
 }
 
 
-def repeat_command(experiment: Experiment) -> str:
+def repeat_command(experiment: Experiment, command: Sequence[str] = ()) -> str:
+    """`command` stands in for `ab` or `run`, with any options of its own."""
     builds, changed = experiment.builds, experiment.options.model_dump(exclude_defaults=True)
-    words = ["runner", "ab" if len(builds) > 1 else "run"]
+    words = ["runner", *(command or ["ab" if len(builds) > 1 else "run"])]
     for position, build in enumerate(builds):
         flag = "--build" if len(builds) == 1 else "--head" if position else "--base"
         words += [flag, build.public_spec or build.pinned_spec]

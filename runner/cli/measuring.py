@@ -1,4 +1,4 @@
-"""`ab`, `run`, `resume` and `merge`."""
+"""`ab`, `explore`, `run`, `resume` and `merge`."""
 
 from pathlib import Path
 
@@ -21,6 +21,25 @@ def ab(request: options.Request, dry_run: bool) -> int:
     if dry_run:
         click.echo(pinning.preview(request))
     return 0 if dry_run else run.start(request, click.echo).exit_code
+
+
+@click.command(epilog=f"SPEC: {_SPECS}, python:PATH.")
+@options.stacked(options.two_sides, options.workload, options.building, options.running)
+@options.stacked(options.limits("10", "A cap on the time for screening.  [default: 100s]"), options.timing)
+@options.outcome
+@click.option(
+    "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Another one tries other combinations."
+)
+@click.option("--dry-run", is_flag=True, help="Print the routes and the given cases, and build nothing.")
+@options.with_request
+def explore(request: options.Request, seed: int, dry_run: bool) -> int:
+    """Vary the cases' inputs, and find those on which the head is slower or wrong."""
+    from runner.workflows import pinning
+    from runner.workflows.explore.command import start
+
+    if dry_run:
+        click.echo(pinning.preview(request))
+    return 0 if dry_run else start(request, seed, click.echo).exit_code
 
 
 @click.command("run")
@@ -52,4 +71,4 @@ def merge(paths: tuple[Path, ...], out: Path) -> int:
     return run.merge(paths, out, click.echo).exit_code
 
 
-COMMANDS = (ab, run_one, resume, merge)
+COMMANDS = (ab, explore, run_one, resume, merge)

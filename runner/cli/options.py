@@ -163,14 +163,18 @@ running = stacked(
     _setting("--timeout", "timeout_seconds", type=DURATION, default="10m", help="How long a case may take to answer."),
     _setting("--allocator", type=_ALLOCATORS, default="steady", help="`system` counts page faults, and is noisier."),
 )
-judging = stacked(
-    _setting("--threshold", "threshold_percent", type=PERCENT, default="3", help="The smallest change that counts."),
-    _setting(
-        "--budget",
-        "budget_seconds",
-        type=DURATION,
-        help="A cap on the time in setups and calls.  [default: by the cases]",
-    ),
+
+
+def limits(threshold: str, budget: str) -> Decorator:
+    """Given the threshold's default, and the help for the budget."""
+    what_counts = "The smallest change that counts."
+    return stacked(
+        _setting("--threshold", "threshold_percent", type=PERCENT, default=threshold, help=what_counts),
+        _setting("--budget", "budget_seconds", type=DURATION, help=budget),
+    )
+
+
+timing = stacked(
     _setting(
         "--jobs",
         type=click.IntRange(1, _LARGEST_NUMBER),
@@ -179,6 +183,7 @@ judging = stacked(
     ),
     click.option("--cold-l2", is_flag=True, help="Flush the GPU's L2 cache before each call."),
 )
+judging = stacked(limits("3", "A cap on the time in setups and calls.  [default: by the cases]"), timing)
 repository = click.option(
     "--repo", metavar="OWNER/NAME", help="The PR's repository.  [default: $GITHUB_REPOSITORY, then torch's]"
 )

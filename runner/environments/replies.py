@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, StringConstraints
 
+from runner.model.call import Call
 from runner.model.facts import Count, Long, Short
 from runner.model.frozen import Frozen
 from runner.model.program import Ending, Sighting
@@ -100,6 +101,19 @@ class RoundingErrors(Frozen):
     errors: list[RoundingError]
     # A digest of the tensors and arrays that the statement reads.
     inputs: Short
+
+
+class RecordedCall(Frozen):
+    call: Call
+    # Of the first such call, and of all.
+    seconds: Seconds
+    total_seconds: Seconds
+
+
+class RecordedCalls(Frozen):
+    calls: Annotated[list[RecordedCall], Field(max_length=200)]
+    # From a function to why it cannot be varied.
+    left_out: Annotated[dict[Short, Short], Field(max_length=200)]
 
 
 class Watched(Frozen):

@@ -24,7 +24,9 @@ _LARGEST_RELATIVE_ERROR = 0.5
 def accuracy_of(workers: WorkerSet, case: Case, base: Result, head: Result, difference: Difference) -> Accuracy | None:
     """The cells must still be prepared. None where the outputs are equal, or float64 can tell nothing."""
     gaps = {path: gap for path, gap in difference.errors if 0 < gap < math.inf}
-    rounded = [leaf for leaf in base.content.leaves if leaf.path in gaps and leaf.dtype.startswith(("float", "bf", "c"))]
+    rounded = [
+        leaf for leaf in base.content.leaves if leaf.path in gaps and leaf.dtype.startswith(("float", "bf", "c"))
+    ]
     if not (rounded and base.cell.build != head.cell.build and _can_repeat(case, base) and _can_repeat(case, head)):
         return None
     request = MeasureRounding(base.cell.variant, case.variant(base.cell.variant).output)
@@ -40,7 +42,7 @@ def _can_repeat(case: Case, result: Result) -> bool:
 
 
 def judged(base: RoundingErrors, head: RoundingErrors, gaps: dict[str, float]) -> Accuracy | None:
-    """Of the part of the output that speaks most against the head. `gaps` has how far the two sides' parts are apart."""
+    """Of the part of the output that speaks most against the head. `gaps` has how far apart the sides' parts are."""
     heads = {part.path: part for part in head.errors}
     parts = [
         _judged_part(part, heads[part.path], gaps[part.path] if base.inputs == head.inputs else 0)

@@ -94,7 +94,7 @@ class Visitor:
         )
 
     def _padding(self) -> list[int]:
-        return [self._random.randrange(1, largest) for largest in _LARGEST_PADDINGS]
+        return padding(self._random)
 
     def _warm_up(self, workers: Workers, case: Case, cells: list[Cell], sizes: plan.VisitPlan) -> None:
         # The blocks may begin anywhere in a period.
@@ -133,6 +133,10 @@ class Visitor:
 
     def _setup_cost(self, case: Case, cells: list[Cell]) -> float:
         return self._setup_seconds.get(case.id) or plan.setup_seconds(self.probes(case, cells))
+
+
+def padding(chance: random.Random) -> list[int]:
+    return [chance.randrange(1, largest) for largest in _LARGEST_PADDINGS]
 
 
 def _repeated(case: Case, cells: list[Cell]) -> list[Cell]:

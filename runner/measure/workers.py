@@ -68,6 +68,8 @@ class WorkerSet:
         self._slots: dict[Cell, _Slot] = {}
         self._footprints: Mapping[Cell, str] = {}
         self._variants_with_footprints: set[str] = set()
+        # Where most errors are an operator's checks of its arguments, none is worth a new process.
+        self.expects_errors = False
         self._known_errors: set[tuple[int, str]] = set()
         # What went into starting processes, importing and compiling.
         self.starting_seconds = 0.0
@@ -243,7 +245,7 @@ class WorkerSet:
         signature = cell.build, re.sub(r"\d+", "", failure.cause)[:60]
         if process := self._processes.get(self._slots[cell]):
             process.worker.note(f"{self._label} [{cell.variant}] failed: {failure.cause}")
-        if process and not (failure.is_healthy and signature in self._known_errors):
+        if process and not (failure.is_healthy and (self.expects_errors or signature in self._known_errors)):
             self._close(self._slots[cell])
         self._known_errors.add(signature)
         if failure.has_died:

@@ -10,6 +10,7 @@ from runner.model.build import Build
 from runner.model.frozen import Frozen
 from runner.model.matrix import Case, Matrix, cases_of
 from runner.model.records import Cell
+from runner.model.search import Search
 
 RUN_FORMAT = 2
 Pair = tuple[Cell, Cell]
@@ -99,6 +100,7 @@ class Experiment(Frozen):
     shard_machines: tuple[Machine, ...] = ()
     comment: CommentTarget | None = None
     slurm: SlurmRequest | None = None
+    search: Search | None = None
     matrices: Annotated[tuple[Matrix, ...], Field(min_length=1)]
 
     @property
@@ -119,7 +121,8 @@ class Experiment(Frozen):
     @cached_property
     def comparisons(self) -> int:
         """Counted over all shards, so that each one already holds the whole report's false-alarm rate."""
-        return sum(len(self.judged_pairs(case)) for case in self.all_cases)
+        dropped = self.search.dropped if self.search else 0
+        return dropped + sum(len(self.judged_pairs(case)) for case in self.all_cases)
 
     @cached_property
     def cell_count(self) -> int:

@@ -43,6 +43,7 @@ def render_json(comparison: Comparison) -> str:
         "command": comparison.command,
         "code": [{name: value for name, value in asdict(own).items() if name != "files"} for own in comparison.code],
     }
+    head |= {"search": comparison.search.model_dump()} if comparison.search else {}
     lists: dict[str, Sequence[Row | Time | BuildSummary]] = {
         "builds": comparison.builds,
         "rows": comparison.rows,

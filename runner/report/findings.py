@@ -134,7 +134,11 @@ def tally(rows: list[Row]) -> str:
 
 def flaws(row: Row) -> list[str]:
     """What is shown beside its verdict."""
-    found = {"outputs differ": row.has_other_outputs, "check failed": row.check_failure, LESS_ACCURATE: row.less_accurate}
+    found = {
+        "outputs differ": row.has_other_outputs,
+        "check failed": row.check_failure,
+        LESS_ACCURATE: row.less_accurate,
+    }
     return [flaw for flaw, holds in found.items() if holds]
 
 
@@ -146,6 +150,8 @@ def accuracy_text(row: Row) -> str:
 
 
 def outputs_summary(comparison: Comparison) -> str:
+    if comparison.search:  # its rows are no sample of the outputs
+        return ""
     rows = comparison.rows or [row for row in comparison.variant_rows if row.check]
     results = [row.check.result if row.check else "unchecked" for row in rows if row.verdict not in (None, "reference")]
     failed = len({(time.case_key, time.variant) for time in comparison.times if time.check_failure})
@@ -200,7 +206,7 @@ def _by_cause(kind: str, entries: Iterable[tuple[str, str | None]]) -> list[Prob
 
 def patterns(comparison: Comparison, rows: list[Row]) -> list[Pattern]:
     groups: dict[str, list[Row]] = {}
-    pairings = by_pairing(rows)
+    pairings = {} if comparison.search else by_pairing(rows)  # a search's rows are no grid
     has_matrices = len({row.matrix for row in rows}) > 1
     for pairing, members in pairings.items():
         title = pairing_title(*pairing, comparison) if len(pairings) > 1 or pairing[2] else ""

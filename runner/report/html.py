@@ -8,7 +8,7 @@ import jinja2
 from runner.analysis import patches
 from runner.analysis.comparison import Comparison, Row, by_pairing
 from runner.model.experiment import Metric
-from runner.report import findings
+from runner.report import findings, search
 from runner.report.conclusion import conclude
 from runner.report.grid import most_telling_pair
 from runner.text import call_time
@@ -29,13 +29,14 @@ def render(comparison: Comparison) -> str:
         {"title": titles[key], "base": key[0], "head": key[1], **_table(comparison, rows, name, metrics)}
         for key, rows in pairings.items()
     ]
+    main = by_pairing(comparison.main_rows).items()
+    headlines = [(titles[key], conclude(comparison, rows), findings.tally(rows)) for key, rows in main]
     return template.render(
         comparison=comparison,
-        title=next(iter(titles.values()), comparison.builds[0].name),
-        headlines=[
-            (titles[key], conclude(comparison, rows), findings.tally(rows))
-            for key, rows in by_pairing(comparison.main_rows).items()
-        ],
+        title=next(iter(titles.values()), " against ".join(build.name for build in reversed(comparison.builds))),
+        headlines=[("", search.conclusion(comparison), "")] if comparison.search else headlines,
+        found=search.entries(comparison),
+        coverage=search.coverage(comparison),
         most_file_characters=_MOST_FILE_CHARACTERS,
         carried=[(b.name, patches.carried_remark(comparison, b.name)) for b in comparison.builds if b.carried_onto],
         recompiled=patches.recompiled_summary(comparison),

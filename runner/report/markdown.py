@@ -8,7 +8,7 @@ from runner.analysis import patches
 from runner.analysis.comparison import BuildSummary, Comparison, LibrarySummary, Row, by_pairing, change_size
 from runner.analysis.verdict import CHANGED
 from runner.environments.backends import BACKENDS
-from runner.report import findings
+from runner.report import findings, search
 from runner.report.conclusion import conclude
 from runner.report.escape import Distinct, anonymous, code, code_block, prose
 from runner.report.grid import grid_of
@@ -86,11 +86,12 @@ class _Page:
         self.changed = sorted(findings.changed_rows(comparison.main_rows), key=change_size, reverse=True)
         # These are the same whatever the room, and fitting a comment renders the rest many times.
         self._headline, self._patterns, self._appendix = self._headlines(), self._where(), self._details()
+        self._search = search.markdown_parts(comparison)
         self._code = code_parts(comparison, self._shown, most_code_characters)
 
     def render(self, room: _Room) -> str:
-        parts = [self._headline, *self._problems(room.problems), *self._patterns, *self._code]
-        parts += self._changed(room.changed)
+        parts = [self._headline, *self._search, *self._problems(room.problems), *self._patterns, *self._code]
+        parts += [] if self._search else self._changed(room.changed)
         parts += self._full_tables() if room.full_tables else [self._left_out(room)]
         return "\n\n".join([*parts, self._appendix]) + "\n"
 
@@ -116,6 +117,9 @@ class _Page:
     def _headlines(self) -> str:
         comparison = self._comparison
         partial = " (partial)" if comparison.is_partial else ""
+        if comparison.search:
+            (title, found, _), (base, head) = search.conclusion(comparison), (b.name for b in comparison.builds)
+            return f"**{title}: {found}** — {self._pairing(base, head, None)}{self._carried(head)}"
         lines = []
         for pairing, rows in by_pairing(comparison.main_rows).items():
             title, found, _ = conclude(comparison, rows)
@@ -144,7 +148,7 @@ class _Page:
             where = code(self._shown.within(", ".join(pattern.conditions))) or findings.EVERYWHERE
             share = f"{pattern.hits} of {pattern.total}"
             lines.append(f"- {scope}{_SIGNS[pattern.verdict]} {pattern.speedups}: {where} ({share})")
-        parts = [*filter(None, ["\n".join(lines)]), *self._grids()]
+        parts = [*filter(None, ["\n".join(lines)]), *([] if comparison.search else self._grids())]
         return ["### Where it changed", *parts] if parts else []
 
     def _grids(self) -> list[str]:
@@ -253,7 +257,7 @@ class _Page:
         parts = [part for build in comparison.builds for part in self._configuration(build)]
         parts += [f"**Packages that differ**: {code(line, 8000)}" for line in comparison.package_differences]
         parts += [f"**Machine**: {prose(machine)}" for machine in comparison.machines[:20]]
-        parts.append("**Method**: " + "\n".join(comparison.method))
+        parts += ["**Method**: " + "\n".join(comparison.method)] * bool(comparison.method)
         return folded("Builds, machine and method", *parts)
 
     def _configuration(self, build: BuildSummary) -> list[str]:

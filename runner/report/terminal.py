@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from runner.analysis import patches
 from runner.analysis.comparison import Comparison, Row, by_pairing
 from runner.analysis.verdict import CHANGED
-from runner.report import findings
+from runner.report import findings, search
 from runner.report.conclusion import conclude
 from runner.text import aligned, call_time, one_line
 
@@ -22,6 +22,8 @@ def render(comparison: Comparison) -> str:
     remarks = {build.name: patches.carried_remark(comparison, build.name) for build in comparison.builds}
     carried = [f"{name}: {remark}." for name, remark in remarks.items() if remark]
     blocks = [_wrapped([*carried, *patches.recompiled_summary(comparison)])]
+    if comparison.search:
+        return _joined([*blocks, *_search(comparison)])
     for pairing, rows in by_pairing(comparison.main_rows).items():
         judged = [row for row in rows if row.verdict != "reference"] or rows
         blocks.append(_pairing_table(comparison, pairing, judged, name))
@@ -45,7 +47,21 @@ def render(comparison: Comparison) -> str:
         title, found, _ = conclude(comparison, rows)
         sides = f" ({findings.pairing_title(*pairing, comparison)})" * (len(main) > 1)
         blocks.append(_wrapped([f"{title}{sides}: {found}"]))
+    return _joined(blocks)
+
+
+def _joined(blocks: Sequence[Sequence[str]]) -> str:
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def _search(comparison: Comparison) -> list[list[str]]:
+    blocks = []
+    for number, entry in enumerate(search.entries(comparison), 1):
+        code = [f"     {one_line(line, 1200)}" for line in entry.code.splitlines()]
+        blocks.append([*_wrapped([f"{number}. {entry.title}: {entry.label}", *entry.remarks]), *code])
+    title, found, _ = search.conclusion(comparison)
+    warnings = [f"Warning: {warning}" for warning in comparison.warnings]
+    return [*blocks, _wrapped(search.coverage(comparison)), _wrapped(warnings), _wrapped([f"{title}: {found}"])]
 
 
 def _wrapped(paragraphs: Sequence[str]) -> list[str]:

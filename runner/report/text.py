@@ -3,7 +3,7 @@
 from textwrap import indent
 
 from runner.analysis.comparison import Comparison, Row, Time
-from runner.report import findings
+from runner.report import findings, search
 from runner.text import aligned, one_line, printable
 
 _UNITS = (("nanoseconds", "ns", 1e-9), ("microseconds", "us", 1e-6), ("milliseconds", "ms", 1e-3), ("seconds", "s", 1))
@@ -20,7 +20,7 @@ def render(comparison: Comparison) -> str:
         rows = [row for row in (*comparison.rows, *comparison.variant_rows) if row.matrix == matrix]
         lines += _table(comparison, matrix, [time for time in comparison.times if time.matrix == matrix], rows)
     lines += [f"{p.kind}: {one_line(p.where)}: {p.cause}{p.pointer}" for p in findings.problems(comparison)]
-    lines += comparison.warnings
+    lines += [*search.coverage(comparison), *comparison.warnings]
     for own in comparison.code:
         parts = {"Setup": own.setups_text(), "Timed": own.statements_text()}
         lines += [

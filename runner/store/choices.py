@@ -1,7 +1,8 @@
 """The formats of `run.json` after the second. A run gets the oldest that holds it, so that older releases can read it.
 
 Format 3 is for values that are too long to repeat: a case has their positions on the axes instead. Format 4 has
-fields that an older release would pass over, and then measure something else: programs, preludes and libraries.
+fields that an older release would pass over, and then measure something else: programs, preludes, libraries
+and a search.
 """
 
 from typing import Any
@@ -16,7 +17,8 @@ FORMAT, NEWEST_FORMAT = 3, 4
 
 def needs_newest_format(experiment: Experiment) -> bool:
     has_libraries = any(build.libraries for build in experiment.builds)
-    return has_libraries or any(m.program or any(case.prelude for case in m.cases) for m in experiment.matrices)
+    has_code = any(m.program or any(case.prelude for case in m.cases) for m in experiment.matrices)
+    return has_libraries or has_code or experiment.search is not None
 
 
 def dump_experiment(experiment: Experiment) -> dict[str, Any]:

@@ -107,6 +107,11 @@ class MeasureRounding(Request):
 
 
 @dataclass
+class RecordCalls(Request):
+    variant: str
+
+
+@dataclass
 class DescribeChanges(Request):
     key: str
     paths: list[str]

@@ -14,6 +14,7 @@ import numpy
 import torch
 
 from . import facts, float64, once, profiles, requests, state, uninitialised
+from .calls import record
 from .clock import LONG_CALL_NS, Clock
 from .dynamo import DynamoWatch
 from .errands import Errand, Handler, Reach, Stop, Survey
@@ -169,6 +170,11 @@ class Session:
         if statement.has_work_between or (self.stage and self._dynamo.graphs()):
             return {"errors": [], "inputs": ""}
         return float64.rounding_errors(statement, value_of_a_call)
+
+    def record_calls(self, request: requests.RecordCalls) -> dict[str, Any]:
+        statement = self._select(request.variant).statement
+        statement.make_ready()
+        return record(statement.call)
 
     def watch(self, request: requests.Watch) -> dict[str, Any]:
         prepared = self._select(request.variant)

@@ -11,6 +11,7 @@ from runner.analysis.comparison import Comparison
 from runner.errors import InputError
 from runner.model.experiment import CommentTarget
 from runner.model.frozen import content_key
+from runner.model.search import FINDINGS
 from runner.report import markdown
 from runner.services.github import ATTEMPTS, Forbidden, GitHub, NotFound, Unconfirmed
 from runner.services.repository import configured_repository
@@ -35,8 +36,15 @@ def comment_target(number: int, repository: str | None) -> CommentTarget:
     return CommentTarget(repository=name, number=number)
 
 
+def checked_target(number: int, repository: str | None) -> CommentTarget | None:
+    """Before a run, so that it does not end in a comment that cannot be posted."""
+    if target := comment_target(number, repository) if number else None:
+        check_access(GitHub.from_environment(), target)
+    return target
+
+
 def comment_body(comparison: Comparison) -> str:
-    marker = _marker({time.matrix for time in comparison.times})
+    marker = _marker([FINDINGS] if comparison.search else {time.matrix for time in comparison.times})
     return f"{marker}\n{markdown.render(comparison, MAX_COMMENT_CHARACTERS - len(marker) - 1)}"
 
 

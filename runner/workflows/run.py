@@ -40,8 +40,7 @@ def start(request: RunRequest, show: Show) -> Outcome:
     elif request.slurm_options:
         raise InputError("--slurm-option needs --slurm.", "Add --slurm N, the number of shards.")
     request.check()
-    if target := comment.comment_target(request.comment, request.repo) if request.comment else None:
-        comment.check_access(GitHub.from_environment(), target)
+    target = comment.checked_target(request.comment, request.repo)
     builds = pinned_builds(request, backends := Backends(), will_measure_here=not request.slurm)
     folder = RunFolder.create(request.out_folder(), request.experiment(builds).replace(comment=target))
     return _finish(folder, backends, show)
@@ -62,7 +61,7 @@ def merge(paths: Sequence[Path], out: Path, show: Show) -> Outcome:
     refuse_occupied(out)
     shards = check_shards([RunFolder.open(path) for path in paths])
     merge_into(folder := RunFolder.create(out, shards[0].experiment.replace(shard=None)), shards)
-    return _conclude(folder, publish(folder), show)
+    return conclude(folder, publish(folder), show)
 
 
 def _finish(folder: RunFolder, backends: Backends, show: Show, more_seconds: float | None = None) -> Outcome:
@@ -84,10 +83,10 @@ def _finish(folder: RunFolder, backends: Backends, show: Show, more_seconds: flo
     except BaseException:
         notice(f"All is measured. To write the reports: runner resume {shlex.quote(str(folder.path))}")
         raise
-    return _conclude(folder, comparison, show)
+    return conclude(folder, comparison, show)
 
 
-def _conclude(folder: RunFolder, comparison: Comparison, show: Show) -> Outcome:
+def conclude(folder: RunFolder, comparison: Comparison, show: Show) -> Outcome:
     _summarize(folder, comparison, show)
     if target := folder.experiment.comment:
         try:

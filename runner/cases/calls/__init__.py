@@ -1,0 +1,1 @@
+"""Calls of operators: writing them as code, and varying them."""

@@ -1,0 +1,150 @@
+"""A quick look at one call in both builds. It only names suspects: its processes are the same for every look."""
+
+import contextlib
+import math
+import random
+import re
+from typing import NamedTuple
+
+from runner.analysis.verdict import Turns, round_value
+from runner.cases.calls.matrix import case_for
+from runner.environments.replies import Done
+from runner.measure.accuracy import accuracy_of
+from runner.measure.excuses import explain
+from runner.measure.launcher import Group, SandboxRestarted, WorkerLauncher
+from runner.measure.plan import BLOCK_SECONDS, Block
+from runner.measure.results import Result, ResultReader
+from runner.measure.visit import padding
+from runner.measure.workers import CellFailure, WorkerSet
+from runner.model.call import Call
+from runner.model.matrix import SOLE_VARIANT, Case
+from runner.model.records import Cell
+from runner.model.search import Fate, Symptom
+from runner.worker import requests
+
+BASE, HEAD = CELLS = Cell(0, SOLE_VARIANT), Cell(1, SOLE_VARIANT)
+CRASH = re.compile(r"crashed with|the process exited|killed by")
+PAST_A_BOUND = re.compile(r"timed out|out of memory|allocate memory|Unable to allocate|bad_alloc")
+# The cycles of a first and a second timing, and the seconds of a side's blocks after which fewer must do.
+_CYCLES, _FEWEST_CYCLES, _SECONDS_FOR_BLOCKS = (5, 12), 2, 0.03
+# A first timing that shows this share of the threshold earns a second one.
+_SHARE_TO_LOOK_AGAIN = 0.6
+# The size of a difference that is not in the values alone.
+_GROSS = 1e9
+
+
+class Look(NamedTuple):
+    fate: Fate
+    # How bad each is: the logarithm of a slowdown, an error as a share of the inputs' range, or a factor of error.
+    symptoms: dict[Symptom, float] = {}
+    # The head's failure.
+    cause: str = ""
+    # Of the base's result.
+    digest: str = ""
+    seconds: float = 0
+    # The logarithm of the head's time over the base's, also within the threshold.
+    slowdown: float = 0
+
+
+class Screen:
+    """The launcher's one matrix gives the setup and the tolerance."""
+
+    def __init__(self, launcher: WorkerLauncher) -> None:
+        self._launcher, self._sets, self._random = launcher, dict[int, WorkerSet](), random.Random()
+        self._threshold = math.log1p(launcher.options.threshold_percent / 100)
+
+    def close(self) -> None:
+        """The next look starts fresh processes."""
+        while self._sets:
+            self._sets.popitem()[1].close()
+
+    def accepts(self, call: Call) -> bool:
+        """Whether the base can run it."""
+        while True:
+            with contextlib.suppress(SandboxRestarted):
+                return isinstance(self._first_result(*self._begin(call), BASE), Result)
+
+    def look(self, call: Call) -> Look:
+        while True:
+            try:
+                with contextlib.suppress(SandboxRestarted):
+                    return self._look(call, *self._begin(call))
+            except CellFailure as failure:  # in a later call than the first
+                return _failure(*((failure.cause, "") if failure.cell == BASE else ("", failure.cause)))
+
+    def _begin(self, call: Call) -> tuple[WorkerSet, Case]:
+        case = case_for(call, self._launcher.experiment.matrices[0], self._launcher.options.device)
+        if call.threads not in self._sets:
+            self._sets[call.threads] = WorkerSet(self._launcher, Group.of(case))
+            self._sets[call.threads].expects_errors = True
+        self._sets[call.threads].begin(case, CELLS, dict.fromkeys(CELLS, ""))
+        return self._sets[call.threads], case
+
+    def _first_result(self, workers: WorkerSet, case: Case, cell: Cell) -> Result | str:
+        """Or why there is none."""
+        try:
+            workers.prepare(case, cell, padding(self._random))
+            return ResultReader(workers, case).call(cell, "the first result")
+        except CellFailure as failure:
+            return failure.cause
+
+    def _look(self, call: Call, workers: WorkerSet, case: Case) -> Look:
+        base = self._first_result(workers, case, BASE)
+        if isinstance(base, str) and (PAST_A_BOUND.search(base) or CRASH.match(base)):
+            return _failure(base, "")
+        head = self._first_result(workers, case, HEAD)
+        if isinstance(base, str) or isinstance(head, str):
+            return _failure(*(side if isinstance(side, str) else "" for side in (base, head)))
+        fate, symptoms = self._check(call, workers, case, base, head)
+        for cell in CELLS:
+            workers.ask(cell, requests.Forget(), Done)
+        look = Look(fate, symptoms, digest="".join(leaf.digest for leaf in base.content.leaves))
+        if any(tensor.special or not tensor.elements for tensor in call.tensors):
+            return look
+        seconds, slowdown = self._time(workers, _CYCLES[0])
+        if slowdown > _SHARE_TO_LOOK_AGAIN * self._threshold:
+            workers.begin(case, CELLS, dict.fromkeys(CELLS, ""))
+            for cell in CELLS:  # with the data in other places
+                workers.prepare(case, cell, padding(self._random))
+            seconds, slowdown = self._time(workers, _CYCLES[1])
+        if slowdown > self._threshold:
+            symptoms["slower"] = slowdown
+        return look._replace(seconds=seconds, slowdown=slowdown)
+
+    def _check(
+        self, call: Call, workers: WorkerSet, case: Case, base: Result, head: Result
+    ) -> tuple[Fate, dict[Symptom, float]]:
+        difference = ResultReader(workers, case).compare(base, head)
+        accuracy = accuracy_of(workers, case, base, head, difference)
+        if difference.result == "match" and accuracy and accuracy.is_much_worse:
+            return "compared", {"less accurate": accuracy.head_error / (accuracy.base_error or accuracy.head_error)}
+        is_in_values = all(mismatch.error is not None for mismatch in difference.mismatches)
+        if accuracy and accuracy.is_only_rounding and is_in_values:
+            return "compared", {}
+        found = explain(workers, case, CELLS, difference)
+        if found.excuse or found.difference.result == "unchecked":
+            return "unchecked", {}
+        scale = max(abs(call.tensors[0].low), abs(call.tensors[0].high)) or 1
+        errors = [min(own.error / scale, _GROSS) if own.error else _GROSS for own in found.difference.mismatches]
+        return "compared", {"wrong": max(errors)} if errors else {}
+
+    def _time(self, workers: WorkerSet, cycles: int) -> tuple[float, float]:
+        """The base's seconds for a call, and the slowdown."""
+        order = self._random.sample(CELLS, 2)
+        slowest = max(workers.time(cell, Block(1, 1)).nanoseconds for cell in order) / 1e9
+        block = Block(max(1, round(BLOCK_SECONDS / slowest)), int(slowest < 2 * BLOCK_SECONDS))
+        cycles = max(_FEWEST_CYCLES, min(cycles, round(cycles * _SECONDS_FOR_BLOCKS / _CYCLES[0] / slowest)))
+        timings = workers.take_turns([(cell, block) for _ in range(cycles) for cell in order])
+        times = {cell: [own.nanoseconds / block.calls / 1e9 for own in timings[at::2]] for at, cell in enumerate(order)}
+        return min(times[BASE]), -round_value([Turns(times[BASE], times[HEAD], order[0] == BASE)], is_random=False)
+
+
+def is_the_heads_failure(base: str, head: str) -> bool:
+    """Given each side's error, if any. A crash is one even where the base raises."""
+    return bool(head and (not base or (CRASH.match(head) and not CRASH.match(base))))
+
+
+def _failure(base: str, head: str) -> Look:
+    if is_the_heads_failure(base, head):
+        return Look("compared", {"fails": 2 if CRASH.match(head) else 1}, head)
+    return Look("too large" if PAST_A_BOUND.search(base) else "rejected")

@@ -1,0 +1,55 @@
+"""What `runner explore` has tried and found. It is part of `run.json`, whose cases are the confirmed findings."""
+
+from typing import Literal
+
+from runner.model.frozen import Frozen
+
+# From the worst down.
+Symptom = Literal["fails", "wrong", "less accurate", "slower"]
+# What became of a variation. `rejected` is by the base, and `unchecked` ran but gave nothing to compare.
+Fate = Literal["compared", "unchecked", "rejected", "too large", "not reached"]
+FINDINGS = "Findings"
+
+
+class Finding(Frozen):
+    symptom: Symptom
+    label: str
+    code: str
+    # Other changes that have the same effect, and how many variations showed it in all.
+    alike: tuple[str, ...] = ()
+    variations: int = 1
+    boundary: str = ""
+
+
+class Coverage(Frozen):
+    operator: str
+    fates: dict[Fate, int]
+    # For each kind of change, how many of the variations that ran on both sides had one.
+    aspects: dict[str, int]
+
+    @property
+    def has_run(self) -> bool:
+        return bool(self.fates.get("compared") or self.fates.get("unchecked"))
+
+
+class Search(Frozen):
+    seed: int
+    seconds: float
+    # The command that repeats it.
+    command: str
+    coverage: tuple[Coverage, ...]
+    findings: tuple[Finding, ...] = ()
+    # Suspects that were measured in fresh processes and are no rows. They still share the chance of a false alarm.
+    dropped: int = 0
+    # Suspects that were neither confirmed nor ruled out.
+    undecided: tuple[str, ...] = ()
+    # The cases and calls that could not be varied, and why.
+    gaps: tuple[str, ...] = ()
+
+    def total(self, *fates: Fate) -> int:
+        return sum(own.fates.get(fate, 0) for own in self.coverage for fate in fates)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every single change was tried, on an operator that ran."""
+        return all(own.has_run for own in self.coverage) and not self.total("not reached")

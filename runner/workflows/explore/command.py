@@ -1,0 +1,146 @@
+"""The steps of a search, and the run folder that it leaves."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.analysis.repeat import repeat_command
+from runner.cases.calls.matrix import FILE, MEMORY_LIMIT, STATEMENT
+from runner.console import Progress, Show
+from runner.environments.backends import Backends
+from runner.environments.choice import timing_runtime
+from runner.environments.provision import as_made, provision_all
+from runner.errors import InputError
+from runner.measure.cpus import cores_of
+from runner.measure.launcher import WorkerLauncher, open_launcher
+from runner.measure.screen import Screen
+from runner.model.call import Call
+from runner.model.experiment import Experiment, Options
+from runner.model.matrix import SOLE_VARIANT, ListedCase, Matrix, Variant
+from runner.model.records import EndRecord
+from runner.model.search import FINDINGS, Search
+from runner.scratch import write_atomically
+from runner.store import journal
+from runner.store.folder import RunFolder, refuse_occupied
+from runner.text import count
+from runner.workflows import comment, run
+from runner.workflows.explore.boundary import settle_size
+from runner.workflows.explore.causes import Causes, Suspect
+from runner.workflows.explore.confirming import Confirmed, chosen, confirm, label_of
+from runner.workflows.explore.recording import record
+from runner.workflows.explore.screening import Screening
+from runner.workflows.pinning import pinned_builds
+from runner.workflows.programs import listed
+from runner.workflows.publish import publish
+from runner.workflows.request import RunRequest
+
+_SUSPECTS = "suspects"
+_SECONDS_TO_SCREEN, _SHARE_TO_SHRINK = 100, 0.5
+# One request may take this long, or so many times the slowest given call.
+_SECONDS_TO_ANSWER, _FACTOR_TO_ANSWER = 15, 50
+_MOST_THREADS = 8
+
+
+def start(request: RunRequest, seed: int, show: Show) -> run.Outcome:
+    _check(request)
+    target = comment.checked_target(request.comment, request.repo)
+    builds, out = pinned_builds(request, backends := Backends()), request.out_folder("explore")
+    environments, logs = provision_all(builds, backends, out / "logs"), out / "logs"
+    given = listed(request.experiment(list(map(as_made, builds, environments))), environments, backends, out)
+    started, machine = time.monotonic(), timing_runtime(backends, builds).machine()
+    with open_launcher(given, environments, backends, logs) as launcher:
+        recorded, gaps = record(launcher)
+    calls = [[own.call for own in function] for function in recorded]
+    cores = min(len(request.cpus or cores_of(machine)), _MOST_THREADS) if request.device == "cpu" else 1
+    threads = request.threads or sorted({1, cores, *(case.threads for case in given.cases)})
+    patience = max(_SECONDS_TO_ANSWER, *(_FACTOR_TO_ANSWER * own.seconds for function in recorded for own in function))
+    experiment = _for_variations(given, threads, patience).replace(machine=machine)
+    with open_launcher(experiment, environments, backends, logs) as launcher:
+        screening, suspects, undecided = _search(launcher, calls, threads, seed)
+        confirmed = Confirmed([], [], experiment.matrices[0].replace(cases=()), [*launcher.records.values()], 0)
+    if worst := chosen(suspects):
+        confirmed = confirm(experiment, worst, backends, out / _SUSPECTS)
+    # Beside a finding of its kind, a lesser suspect changes nothing for the reader.
+    shown = {finding.symptom for finding in confirmed.findings}
+    lesser = [suspect for suspect in suspects if suspect not in worst]
+    undecided += [f"{label_of(own)} ({own.symptom})" for own in lesser if own.symptom not in shown]
+    if number := sum(own.symptom in shown for own in lesser):
+        gaps.append(f"Left for after a fix: {count(number, 'lesser suspect')}.")
+    search = Search(
+        seed=seed,
+        seconds=round(time.monotonic() - started, 1),
+        command=_command(given, seed),
+        coverage=screening.coverage(),
+        findings=tuple(confirmed.findings),
+        dropped=confirmed.dropped,
+        undecided=(*confirmed.undecided, *undecided),
+        gaps=tuple(gaps),
+    )
+    options = experiment.options.replace(budget_seconds=None, timeout_seconds=request.timeout_seconds)
+    experiment = experiment.replace(matrices=[confirmed.matrix], options=options, search=search, comment=target)
+    return run.conclude(folder := _write(out, experiment, confirmed), publish(folder), show)
+
+
+def _check(request: RunRequest) -> None:
+    if request.shard or request.slurm or request.slurm_options:
+        raise InputError("A search cannot be split over machines.", "Give each machine a --seed of its own.")
+    if len(request.heads) > 1:
+        raise InputError("A search compares one head with the base.", "Give each head a search of its own.")
+    request.check()
+    if request.out:
+        refuse_occupied(request.out / _SUSPECTS)
+        if (request.out / FILE).exists():
+            raise InputError(f"{request.out / FILE} exists, and would be overwritten.", "Choose another --out.")
+
+
+def _for_variations(given: Experiment, threads: Sequence[int], patience: float) -> Experiment:
+    """Its cases only stand for the thread counts. A tolerance or a variable holds if all given matrices agree on it."""
+    first, *others = given.matrices
+    matrix = Matrix(
+        name=FINDINGS,
+        arguments=("--matrix", FILE),
+        file=FILE,
+        env={name: value for name, value in first.env.items() if all(m.env.get(name) == value for m in others)},
+        tolerance={n: own for n, own in first.tolerance.items() if all(m.tolerance.get(n) == own for m in others)},
+        setup=MEMORY_LIMIT if given.options.device == "cpu" else "",
+        variants=(Variant(stmt=STATEMENT),),
+        cases=tuple(ListedCase(id=str(n), values={}, threads=n, label="", variants=(SOLE_VARIANT,)) for n in threads),
+    )
+    timeout = min(given.options.timeout_seconds, patience)
+    options = given.options.replace(only=(), overrides=(), threads=(), timeout_seconds=timeout)
+    return given.replace(matrices=[matrix], options=options)
+
+
+def _search(
+    launcher: WorkerLauncher, calls: Sequence[Sequence[Call]], threads: Sequence[int], seed: int
+) -> tuple[Screening, list[Suspect], list[str]]:
+    """Also gives those that looked wrong only once, in words."""
+    seconds = launcher.options.budget_seconds or _SECONDS_TO_SCREEN
+    with contextlib.closing(Screen(launcher)) as screen:
+        screening = Screening(screen, calls, threads, seed)
+        with Progress(f"Screening variations of {count(len(calls), 'operator')}") as progress:
+            screening.run(seconds, lambda tried, left: progress.update(f"{tried:,} tried", left))
+        with Progress("Shrinking the suspects"):
+            suspects = (causes := Causes(screen, screening, _SHARE_TO_SHRINK * seconds)).find()
+            for suspect in chosen(suspects):
+                settle_size(causes, suspect)
+    once = [f"{own.given.operator}, {own.words} ({symptom}, but only once)" for symptom, own in causes.unrepeated]
+    return screening, suspects, once
+
+
+def _command(given: Experiment, seed: int) -> str:
+    # The repeated command leaves out the threshold that is the default of `ab`.
+    is_silent = given.options.threshold_percent == Options().threshold_percent
+    own = ["--threshold", f"{given.options.threshold_percent:g}"] * is_silent
+    return repeat_command(given, ["explore", "--seed", str(seed), *own])
+
+
+def _write(out: Path, experiment: Experiment, confirmed: Confirmed) -> RunFolder:
+    folder = RunFolder.create(out, experiment)
+    with journal.appending(folder.journal) as store:
+        for own in (*confirmed.records, EndRecord(reason="settled", budget_seconds=0)):
+            store(own)
+    if confirmed.findings:
+        write_atomically(out / FILE, confirmed.matrix.text.encode())
+    return folder
