@@ -8,7 +8,7 @@ ARGS ?=
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo install test test-fast test-slurm lint base-image bench-cpu bench-cuda calibrate scale patching reach
+.PHONY: demo install test test-fast test-slurm lint base-image bench-cpu bench-cuda calibrate scale operators patching reach
 
 demo: $(READY)
 	$(BIN)/runner ab --base 2.0.1 --head 2.1.0 --matrix matrices/interp.yaml $(ARGS)
@@ -56,6 +56,9 @@ calibrate: $(READY)
 
 scale: $(READY)
 	$(BIN)/python -m benchmarks.scale $(ARGS)
+
+operators: $(READY)
+	$(BIN)/python -m benchmarks.operators $(ARGS)
 
 # These two take a repository of PyTorch 2.6.0, as in: make reach ARGS=~/pytorch
 patching: $(READY)

@@ -83,6 +83,7 @@ def compare(
     matrix: _Path | Sequence[_Path] = (),
     script: _Path | Sequence[_Path] = (),
     pytest: _Path | Sequence[_Path] = (),
+    op: _Texts = (),
     args: Sequence[str] = (),
     stmt: str | None = None,
     setup: str | None = None,

@@ -77,6 +77,10 @@ def _with_scripts_apart(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def expand(grids: Sequence[Grid], options: Options) -> list[Matrix]:
     """The journals of format 1 refer to cases by their positions in this order, so it must never change."""
+    if any(grid.matrix.operators for grid in grids):
+        if options.overrides or options.only:
+            raise InputError("--set and --only cannot choose among an operator's cases.", "Write the call with --stmt.")
+        return [grid.matrix for grid in grids]
     if any(grid.matrix.program for grid in grids):
         if options.overrides:
             raise InputError("--set cannot change a program's loops.", "Edit it, or choose among its rows with --only.")

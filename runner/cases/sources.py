@@ -19,6 +19,7 @@ SOURCES = {
         SourceOption("script", "FILE", "A benchmark script as it is, or files of PyTorch's operator_benchmark.", True)
     ],
     "runner.cases.program.suite": [SourceOption("pytest", "PATH", "A pytest-benchmark suite.", repeats=True)],
+    "runner.cases.calls.operators": [SourceOption("op", "NAME", "An operator, such as softmax. May repeat.", True)],
     "runner.cases.statement": [
         SourceOption("stmt", "CODE", "A statement to time, in place of a matrix."),
         SourceOption("setup", "CODE", "What runs before --stmt."),

@@ -116,6 +116,12 @@ class RecordedCalls(Frozen):
     left_out: Annotated[dict[Short, Short], Field(max_length=200)]
 
 
+class OperatorSamples(Frozen):
+    # For each of OpInfo's entries with that name. Without one, all the names that it has.
+    samples: list[list[Call]]
+    known: list[Short] = []
+
+
 class Watched(Frozen):
     batch: Annotated[int, Field(gt=0, lt=2**31)]
     nanoseconds: list[Nanoseconds]

@@ -4,10 +4,11 @@ import contextlib
 import math
 import random
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from runner.analysis.verdict import Turns, round_value
-from runner.cases.calls.matrix import case_for
+from runner.cases.calls.matrix import FILE, MEMORY_LIMIT, STATEMENT, case_for
 from runner.environments.replies import Done
 from runner.measure.accuracy import accuracy_of
 from runner.measure.excuses import explain
@@ -17,9 +18,10 @@ from runner.measure.results import Result, ResultReader
 from runner.measure.visit import padding
 from runner.measure.workers import CellFailure, WorkerSet
 from runner.model.call import Call
-from runner.model.matrix import SOLE_VARIANT, Case
+from runner.model.experiment import Experiment
+from runner.model.matrix import SOLE_VARIANT, Case, ListedCase, Matrix, Variant
 from runner.model.records import Cell
-from runner.model.search import Fate, Symptom
+from runner.model.search import FINDINGS, Fate, Symptom
 from runner.worker import requests
 
 BASE, HEAD = CELLS = Cell(0, SOLE_VARIANT), Cell(1, SOLE_VARIANT)
@@ -31,6 +33,8 @@ _CYCLES, _FEWEST_CYCLES, _SECONDS_FOR_BLOCKS = (5, 12), 2, 0.03
 _SHARE_TO_LOOK_AGAIN = 0.6
 # The size of a difference that is not in the values alone.
 _GROSS = 1e9
+# One request may take this long, or so many times the slowest given call.
+_SECONDS_TO_ANSWER, _FACTOR_TO_ANSWER = 15, 50
 
 
 class Look(NamedTuple):
@@ -46,8 +50,26 @@ class Look(NamedTuple):
     slowdown: float = 0
 
 
+def for_screening(given: Experiment, threads: Sequence[int], slowest_call: float = 0) -> Experiment:
+    """Its cases only stand for the thread counts. A tolerance or a variable holds if all given matrices agree on it."""
+    first, *others = given.matrices
+    matrix = Matrix(
+        name=FINDINGS,
+        arguments=("--matrix", FILE),
+        file=FILE,
+        env={name: value for name, value in first.env.items() if all(m.env.get(name) == value for m in others)},
+        tolerance={n: own for n, own in first.tolerance.items() if all(m.tolerance.get(n) == own for m in others)},
+        setup=MEMORY_LIMIT if given.options.device == "cpu" else "",
+        variants=(Variant(stmt=STATEMENT),),
+        cases=tuple(ListedCase(id=str(n), values={}, threads=n, label="", variants=(SOLE_VARIANT,)) for n in threads),
+    )
+    timeout = min(given.options.timeout_seconds, max(_SECONDS_TO_ANSWER, _FACTOR_TO_ANSWER * slowest_call))
+    options = given.options.replace(only=(), overrides=(), threads=(), timeout_seconds=timeout)
+    return given.replace(matrices=[matrix], options=options)
+
+
 class Screen:
-    """The launcher's one matrix gives the setup and the tolerance."""
+    """The launcher's experiment is one from `for_screening`."""
 
     def __init__(self, launcher: WorkerLauncher) -> None:
         self._launcher, self._sets, self._random = launcher, dict[int, WorkerSet](), random.Random()
@@ -60,24 +82,29 @@ class Screen:
 
     def accepts(self, call: Call) -> bool:
         """Whether the base can run it."""
+        return self.output_elements(call) is not None
+
+    def output_elements(self, call: Call) -> int | None:
+        """On the base. None if it fails there."""
         while True:
             with contextlib.suppress(SandboxRestarted):
-                return isinstance(self._first_result(*self._begin(call), BASE), Result)
+                result = self._first_result(*self._begin(call, [BASE]), BASE)
+                return None if isinstance(result, str) else sum(math.prod(own.shape) for own in result.content.leaves)
 
     def look(self, call: Call) -> Look:
         while True:
             try:
                 with contextlib.suppress(SandboxRestarted):
-                    return self._look(call, *self._begin(call))
+                    return self._look(call, *self._begin(call, CELLS))
             except CellFailure as failure:  # in a later call than the first
                 return _failure(*((failure.cause, "") if failure.cell == BASE else ("", failure.cause)))
 
-    def _begin(self, call: Call) -> tuple[WorkerSet, Case]:
+    def _begin(self, call: Call, cells: Sequence[Cell]) -> tuple[WorkerSet, Case]:
         case = case_for(call, self._launcher.experiment.matrices[0], self._launcher.options.device)
         if call.threads not in self._sets:
             self._sets[call.threads] = WorkerSet(self._launcher, Group.of(case))
             self._sets[call.threads].expects_errors = True
-        self._sets[call.threads].begin(case, CELLS, dict.fromkeys(CELLS, ""))
+        self._sets[call.threads].begin(case, cells, dict.fromkeys(cells, ""))
         return self._sets[call.threads], case
 
     def _first_result(self, workers: WorkerSet, case: Case, cell: Cell) -> Result | str:

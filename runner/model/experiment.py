@@ -105,8 +105,8 @@ class Experiment(Frozen):
 
     @property
     def is_listed(self) -> bool:
-        """A program's cases are known only once it has run in the builds."""
-        return all(matrix.program.is_listed for matrix in self.matrices if matrix.program)
+        """A program's cases are known only once it has run in the builds, and so are an operator's."""
+        return all(matrix.program.is_listed if matrix.program else not matrix.operators for matrix in self.matrices)
 
     @cached_property
     def all_cases(self) -> list[Case]:

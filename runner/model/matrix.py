@@ -80,6 +80,8 @@ class Matrix(Frozen):
     objects: tuple[str, ...] = ()
     # What gives the statements, if they are not in `variants`. Its cases need not all have the same axes.
     program: Program | None = None
+    # Those of `--op`, until they have got their cases.
+    operators: tuple[str, ...] = ()
     cases: tuple[ListedCase, ...] = ()
 
     @property

@@ -17,7 +17,7 @@ FORMAT, NEWEST_FORMAT = 3, 4
 
 def needs_newest_format(experiment: Experiment) -> bool:
     has_libraries = any(build.libraries for build in experiment.builds)
-    has_code = any(m.program or any(case.prelude for case in m.cases) for m in experiment.matrices)
+    has_code = any(m.program or m.operators or any(case.prelude for case in m.cases) for m in experiment.matrices)
     return has_libraries or has_code or experiment.search is not None
 
 

@@ -22,7 +22,7 @@ class Undescribable(Exception):
     pass
 
 
-def record(run: Callable[[], Any]) -> dict[str, Any]:
+def record(run: Callable[[], Any], keeps_views: bool = False) -> dict[str, Any]:
     """The different calls, each with the time of all like it. Those that they make in turn are not seen."""
     calls: dict[str, dict[str, Any]] = {}
     left_out: dict[str, str] = {}
@@ -40,7 +40,7 @@ def record(run: Callable[[], Any]) -> dict[str, Any]:
             versions, started = [_version(tensor) for tensor in given], time.perf_counter()
             result = function(*args, **kwargs)
             seconds = time.perf_counter() - started
-            if not _has_worked(name, result, given, versions):
+            if not (keeps_views or _has_worked(name, result, given, versions)):
                 return result
             if call:
                 call["returns_several"] = isinstance(result, (list, tuple))

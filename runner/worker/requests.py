@@ -112,6 +112,11 @@ class RecordCalls(Request):
 
 
 @dataclass
+class ListSamples(Request):
+    operator: str
+
+
+@dataclass
 class DescribeChanges(Request):
     key: str
     paths: list[str]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generator
 import numpy
 import torch
 
-from . import facts, float64, once, profiles, requests, state, uninitialised
+from . import facts, float64, once, opinfo, profiles, requests, state, uninitialised
 from .calls import record
 from .clock import LONG_CALL_NS, Clock
 from .dynamo import DynamoWatch
@@ -175,6 +175,9 @@ class Session:
         statement = self._select(request.variant).statement
         statement.make_ready()
         return record(statement.call)
+
+    def list_samples(self, request: requests.ListSamples) -> dict[str, Any]:
+        return opinfo.samples_of(request.operator)
 
     def watch(self, request: requests.Watch) -> dict[str, Any]:
         prepared = self._select(request.variant)

@@ -39,6 +39,7 @@ def describe_run(experiment: Experiment, backend: Backend | None) -> str:
         lines += [f"{matrix}: {count(number, 'case')}", *(f"  {label}" for label in labels[:_MOST_CASES])]
         lines += ["  … `runner matrix` lists them all."] if len(labels) > _MOST_CASES else []
     lines += [line for matrix in experiment.matrices if matrix.program for line in outline_of(matrix)]
+    lines += [f"{name}: its cases are made in the base." for m in experiment.matrices for name in m.operators]
     lines += ["", *_describe_builds(builds, seconds)]
     if any(time and b.recompiled for b, time in zip(builds, seconds, strict=True)):
         lines.append("If the compiled code shows that a patch would not be faithful, the run takes the next route.")

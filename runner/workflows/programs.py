@@ -15,6 +15,7 @@ from runner.measure.survey import survey
 from runner.model.experiment import Experiment
 from runner.model.matrix import Matrix
 from runner.text import count, slug
+from runner.workflows.operators import with_cases
 
 _WRITTEN = "script"
 
@@ -23,6 +24,8 @@ def listed(experiment: Experiment, environments: Sequence[Environment], backends
     """`out` gets the logs, and the files that the programs write."""
     if experiment.is_listed:
         return experiment
+    if experiment.matrices[0].operators:
+        return with_cases(experiment, environments, backends, out / "logs")
     usual = _usual_threads(experiment, backends)
     experiment = experiment.replace(matrices=[_with_threads(matrix, usual) for matrix in experiment.matrices])
     matrices = []

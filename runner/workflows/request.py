@@ -121,7 +121,7 @@ class RunRequest(Options, extra="forbid"):
     def build_options(self) -> BuildOptions:
         requires = None
         if self.sources:
-            users: list[Case | Matrix] = [*self.cases, *(matrix for matrix in self.matrices if matrix.program)]
+            users: list[Case | Matrix] = [*self.cases, *(m for m in self.matrices if m.program or m.operators)]
             requires = tuple(dict.fromkeys(text for user in users for v in user.variants for text in v.requires))
         return BuildOptions(requires, self.python, self.from_source, dict(self.build_env), self.exact)
 

@@ -10,6 +10,7 @@ from runner.cases.calls.matrix import matrix_of
 from runner.cases.calls.sizes import ties_of
 from runner.measure.screen import Look, is_the_heads_failure
 from runner.model.call import Argument, Call, Tensor, Value
+from runner.model.experiment import Options
 from runner.model.matrix import Matrix
 from runner.workflows.explore.boundary import settle_size
 from runner.workflows.explore.causes import Causes
@@ -173,7 +174,7 @@ def test_the_findings_matrix_has_each_call_at_its_own_thread_count_and_keeps_the
     calls = {'a "quoted" {label}: #1': IMAGE, "two": call_of("torch.mm", (2, 3), (3, 4)).replace(threads=4)}
     tolerance = {"*": {"rtol": 1e-5}, "uint8": {"atol": math.inf}}
     like = Matrix(name="m", arguments=(), file="m", variants=(), tolerance=tolerance, env={"A": "1"})
-    matrix = matrix_of(calls, like, "cpu")
+    matrix = matrix_of(calls, like, Options())
     assert [(case.label, case.threads) for case in matrix.cases] == list(zip(calls, (1, 4), strict=True))
     assert (matrix.tolerance, matrix.env) == (tolerance, {"A": "1"})
     assert whole_code(calls["two"], "cpu").splitlines()[1:3] == matrix.cases[1].prelude.splitlines()[:2]

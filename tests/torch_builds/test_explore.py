@@ -119,3 +119,14 @@ def test_the_code_of_a_recorded_tensor_makes_one_with_its_strides(torch_python):
 
     calls = map(Call.model_validate, json.loads(printed(recording, views)))
     assert printed(forms, [input_code(call, "cpu")["x"] for call in calls]) == printed(forms, views)
+
+
+def test_an_operator_gets_cases_of_a_size_worth_timing():
+    sides = ("--base=2.1.0", "--head=2.1.0", "--backend=local")
+    runner("ab", *sides, "--op=F.layer_norm", "--op=aten::mm", "--threshold=300", "--budget=5", "--out=run")
+    rows = report_of("run")["rows"]
+    assert {row["label"].partition("(")[0] for row in rows} == {"layer_norm", "mm"}
+    assert {row["outputs"] for row in rows} == {"match"}
+    assert min(row["head_peak_bytes"] for row in rows) > 4_000
+    assert "--op F.layer_norm --op aten::mm" in report_of("run")["command"]
+    assert "Did you mean 'softmax'?" in runner("ab", *sides, "--op=sofmax", code=2).err

@@ -9,7 +9,6 @@ from runner.cases.matrix_file.grid import read_grid
 from runner.model.call import Call
 from runner.model.experiment import Options
 from runner.model.matrix import Case, Matrix, Variant
-from runner.model.search import FINDINGS
 
 FILE = "findings.yaml"
 STATEMENT = "call()"
@@ -23,23 +22,22 @@ def case_for(call: Call, matrix: Matrix, device: str) -> Case:
     return Case("", 0, matrix, {}, call.threads, call_code(call), (Variant(stmt=STATEMENT),), prelude)
 
 
-def matrix_of(calls: Mapping[str, Call], like: Matrix, device: str) -> Matrix:
-    """`calls` are by their labels. `like` gives the setup, the tolerance and the environment."""
+def matrix_of(calls: Mapping[str, Call], like: Matrix, options: Options) -> Matrix:
+    """`calls` are by their labels. `like` gives the names, the setup, the tolerance and the environment."""
     names = [*map(tensor_name, range(max(len(call.tensors) for call in calls.values()))), "call"]
     threads = sorted({call.threads for call in calls.values()})
-    lines = [f"# Written by `runner explore`. Run it with `runner ab --matrix {FILE}`.", f"name: {FINDINGS}"]
-    lines += ['label: "{finding}"', f"objects: [{', '.join(names)}]", "axes:", "  case:"]
+    lines = [f"name: {like.name}", 'label: "{name}"', f"objects: [{', '.join(names)}]", "axes:", "  case:"]
     for label, call in calls.items():
-        objects = dict.fromkeys(names, "None") | _objects(call, device)
-        lines += [f"    - finding: {json.dumps(label)}", *(f"      {n}: {json.dumps(o)}" for n, o in objects.items())]
+        objects = dict.fromkeys(names, "None") | _objects(call, options.device)
+        lines += [f"    - name: {json.dumps(label)}", *(f"      {n}: {json.dumps(o)}" for n, o in objects.items())]
     lines += [f"threads: {threads}"] * (threads != [1]) + ["exclude:"] * (len(threads) > 1)
     for label, call in calls.items() if len(threads) > 1 else ():
-        lines.append(f"  - {{finding: {json.dumps(label)}, threads: {[n for n in threads if n != call.threads]}}}")
+        lines.append(f"  - {{name: {json.dumps(label)}, threads: {[n for n in threads if n != call.threads]}}}")
     tolerance = {**like.tolerance.get("*", {}), **{name: own for name, own in like.tolerance.items() if name != "*"}}
     keys = {"tolerance": tolerance, "env": like.env, "setup": like.setup}
     lines += [f"{key}: {json.dumps(value).replace('Infinity', '.inf')}" for key, value in keys.items() if value]
     text = "\n".join([*lines, f"stmt: {STATEMENT}", ""])
-    (matrix,) = expand([read_grid(text, FILE, ["--matrix", FILE], FILE)], Options.model_validate({"device": device}))
+    (matrix,) = expand([read_grid(text, like.file, [*like.arguments])], options)
     return matrix
 
 

@@ -75,9 +75,7 @@ def _guesses(call: Call, place: _Place) -> Iterator[Tie]:
 
 def size_changes(call: Call, ties: Sequence[Tie], most_elements: int) -> Iterator[Change]:
     if scaled := _scaled_together(call, ties):
-        largest = max(range(len(call.tensors)), key=lambda at: call.tensors[at].elements)
-        power = sum(at == largest for at, _ in scaled.places)
-        lengths = (round(scaled.length * (min(n, most_elements) / call.elements) ** (1 / power)) for n in _SCALES)
+        lengths = (_length_for(min(elements, most_elements), call, scaled) for elements in _SCALES)
         yield from (_resizing("scale", scaled, length) for length in dict.fromkeys(lengths) if length)
     for tie in ties:
         round_length = 2 ** round(math.log2(tie.length))
@@ -86,6 +84,21 @@ def size_changes(call: Call, ties: Sequence[Tie], most_elements: int) -> Iterato
         others = [other for other in ties if other != tie]
         very_long = _resizing("size", tie, _VERY_LONG)
         yield Change("size", very_long.target, very_long.words, partial(_fitted, very_long, others, most_elements // 4))
+
+
+def scaled_to(elements: int, call: Call, ties: Sequence[Tie]) -> Call | None:
+    scaled = _scaled_together(call, ties)
+    return scaled.resized(_length_for(elements, call, scaled), call) if scaled else None
+
+
+def _length_for(elements: int, call: Call, tie: Tie) -> int:
+    """At which the largest tensor has about so many. A multiple of the tie's length keeps a dimension divisible."""
+    lengths = []
+    for at, tensor in enumerate(call.tensors):
+        if tensor.elements and (power := sum(own == at for own, _ in tie.places)):
+            lengths.append(tie.length * (elements / tensor.elements) ** (1 / power))
+    length = min(lengths) + 1e-6
+    return tie.length * int(length / tie.length) if length > 4 * tie.length else round(length)
 
 
 def _scaled_together(call: Call, ties: Sequence[Tie]) -> Tie | None:

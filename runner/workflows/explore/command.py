@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.analysis.repeat import repeat_command
-from runner.cases.calls.matrix import FILE, MEMORY_LIMIT, STATEMENT
+from runner.cases.calls.matrix import FILE
 from runner.console import Progress, Show
 from runner.environments.backends import Backends
 from runner.environments.choice import timing_runtime
@@ -14,12 +14,11 @@ from runner.environments.provision import as_made, provision_all
 from runner.errors import InputError
 from runner.measure.cpus import cores_of
 from runner.measure.launcher import WorkerLauncher, open_launcher
-from runner.measure.screen import Screen
+from runner.measure.screen import Screen, for_screening
 from runner.model.call import Call
 from runner.model.experiment import Experiment, Options
-from runner.model.matrix import SOLE_VARIANT, ListedCase, Matrix, Variant
 from runner.model.records import EndRecord
-from runner.model.search import FINDINGS, Search
+from runner.model.search import Search
 from runner.scratch import write_atomically
 from runner.store import journal
 from runner.store.folder import RunFolder, refuse_occupied
@@ -37,8 +36,6 @@ from runner.workflows.request import RunRequest
 
 _SUSPECTS = "suspects"
 _SECONDS_TO_SCREEN, _SHARE_TO_SHRINK = 100, 0.5
-# One request may take this long, or so many times the slowest given call.
-_SECONDS_TO_ANSWER, _FACTOR_TO_ANSWER = 15, 50
 _MOST_THREADS = 8
 
 
@@ -54,8 +51,8 @@ def start(request: RunRequest, seed: int, show: Show) -> run.Outcome:
     calls = [[own.call for own in function] for function in recorded]
     cores = min(len(request.cpus or cores_of(machine)), _MOST_THREADS) if request.device == "cpu" else 1
     threads = request.threads or sorted({1, cores, *(case.threads for case in given.cases)})
-    patience = max(_SECONDS_TO_ANSWER, *(_FACTOR_TO_ANSWER * own.seconds for function in recorded for own in function))
-    experiment = _for_variations(given, threads, patience).replace(machine=machine)
+    slowest = max(own.seconds for function in recorded for own in function)
+    experiment = for_screening(given, threads, slowest).replace(machine=machine)
     with open_launcher(experiment, environments, backends, logs) as launcher:
         screening, suspects, undecided = _search(launcher, calls, threads, seed)
         confirmed = Confirmed([], [], experiment.matrices[0].replace(cases=()), [*launcher.records.values()], 0)
@@ -92,24 +89,6 @@ def _check(request: RunRequest) -> None:
         refuse_occupied(request.out / _SUSPECTS)
         if (request.out / FILE).exists():
             raise InputError(f"{request.out / FILE} exists, and would be overwritten.", "Choose another --out.")
-
-
-def _for_variations(given: Experiment, threads: Sequence[int], patience: float) -> Experiment:
-    """Its cases only stand for the thread counts. A tolerance or a variable holds if all given matrices agree on it."""
-    first, *others = given.matrices
-    matrix = Matrix(
-        name=FINDINGS,
-        arguments=("--matrix", FILE),
-        file=FILE,
-        env={name: value for name, value in first.env.items() if all(m.env.get(name) == value for m in others)},
-        tolerance={n: own for n, own in first.tolerance.items() if all(m.tolerance.get(n) == own for m in others)},
-        setup=MEMORY_LIMIT if given.options.device == "cpu" else "",
-        variants=(Variant(stmt=STATEMENT),),
-        cases=tuple(ListedCase(id=str(n), values={}, threads=n, label="", variants=(SOLE_VARIANT,)) for n in threads),
-    )
-    timeout = min(given.options.timeout_seconds, patience)
-    options = given.options.replace(only=(), overrides=(), threads=(), timeout_seconds=timeout)
-    return given.replace(matrices=[matrix], options=options)
 
 
 def _search(

@@ -56,7 +56,7 @@ def confirm(experiment: Experiment, suspects: Sequence[Suspect], backends: Backe
     labels, calls = _labelled(suspects, device)
     needs_times = any(suspect.symptom == "slower" for suspect in suspects)
     options = experiment.options.replace(budget_seconds=_SECONDS_TO_MEASURE if needs_times else _SECONDS_FOR_OUTPUTS)
-    folder = RunFolder.create(path, experiment.replace(matrices=[matrix_of(calls, like, device)], options=options))
+    folder = RunFolder.create(path, experiment.replace(matrices=[matrix_of(calls, like, options)], options=options))
     measure(folder, backends)
     comparison, findings, undecided = publish(folder), list[Finding](), list[str]()
     for suspect, label in zip(suspects, labels, strict=True):
@@ -67,7 +67,7 @@ def confirm(experiment: Experiment, suspects: Sequence[Suspect], backends: Backe
             finding = Finding(symptom=suspect.symptom, label=label, code=whole_code(calls[label], device))
             findings.append(finding.replace(alike=[*alike], variations=suspect.variations, boundary=suspect.boundary))
     kept = {finding.label: calls[finding.label] for finding in findings}
-    matrix = matrix_of(kept, like, device) if kept else like.replace(cases=())
+    matrix = matrix_of(kept, like, options) if kept else like.replace(cases=())
     return Confirmed(findings, undecided, matrix, [*_records_for(matrix, folder)], len(calls) - len(kept))
 
 

@@ -1,0 +1,89 @@
+"""Gives the operators of `--op` their cases: OpInfo's samples, at sizes that are worth timing."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from runner.cases.calls.code import call_code, layout_words, tensor_name
+from runner.cases.calls.matrix import matrix_of
+from runner.cases.calls.sizes import scaled_to, ties_of
+from runner.console import Progress, notice
+from runner.environments.backends import Backends
+from runner.environments.base import Environment
+from runner.environments.replies import OperatorSamples
+from runner.environments.worker import WorkerFailure
+from runner.errors import InputError, suggest
+from runner.measure.launcher import Group, Launch, WorkerLauncher, open_launcher
+from runner.measure.screen import Screen, for_screening
+from runner.model.call import Call
+from runner.model.experiment import Experiment
+from runner.text import count
+from runner.worker.requests import ListSamples
+
+# The elements of the largest input. The first at which the call runs, and gives no more than the most, is taken.
+_SIZES, _MOST_OUTPUT_ELEMENTS = (2**18, 2**14, 2**10), 2**22
+_CASES_OF_AN_OPERATOR, _SAMPLES_TO_TRY = 4, 8
+_SECONDS_TO_LIST = 300
+
+
+def with_cases(
+    experiment: Experiment, environments: Sequence[Environment], backends: Backends, logs: Path
+) -> Experiment:
+    (matrix,), calls = experiment.matrices, dict[str, Call]()
+    with (
+        open_launcher(for_screening(experiment, [1]), environments, backends, logs) as launcher,
+        contextlib.closing(Screen(launcher)) as screen,
+        Progress(f"Making cases for {count(len(matrix.operators), 'operator')}"),
+    ):
+        for name, found in zip(matrix.operators, list(samples_of(launcher, matrix.operators)), strict=True):
+            if not found.samples:
+                raise InputError(f"The base's OpInfo has no operator '{name}'.", suggest(name, found.known))
+            most = max(1, _CASES_OF_AN_OPERATOR // len(found.samples))
+            made = [timeable(screen, samples, most) for samples in found.samples]
+            if not any(made):
+                cause = f"None of OpInfo's samples of '{name}' runs on larger tensors with random values."
+                raise InputError(cause, "Give a call of your own, with --setup and --stmt.")
+            if missing := made.count([]):
+                notice(f"Warning: {missing} of the {len(made)} variants of '{name}' got no case.")
+            calls |= {_label(call): call for own in made for call in own}
+    return experiment.replace(matrices=[matrix_of(calls, matrix, experiment.options)])
+
+
+def samples_of(launcher: WorkerLauncher, names: Sequence[str]) -> Iterator[OperatorSamples]:
+    (worker,) = launcher.start_workers(Group.of(launcher.experiment.cases[0]), [Launch(0, {})])
+    with contextlib.closing(worker):
+        for name in names:
+            try:
+                yield worker.ask(ListSamples(name), OperatorSamples, _SECONDS_TO_LIST)
+            except WorkerFailure as failure:
+                remedy = "OpInfo needs the package expecttest in the base. --stmt needs neither."
+                raise InputError(f"The samples of '{name}' cannot be listed: {failure.cause}", remedy) from None
+
+
+def timeable(screen: Screen, samples: Sequence[Call], most: int) -> list[Call]:
+    """Of samples that differ in their arguments or their numbers of dimensions."""
+    kinds: dict[object, Call] = {}
+    for call in sorted((call for call in samples if call.elements > 1), key=_oddness):
+        kinds.setdefault((call_code(call), *(len(tensor.shape) for tensor in call.tensors)), call)
+    found: list[Call] = []
+    for call in list(kinds.values())[: most + _SAMPLES_TO_TRY]:
+        ties = ties_of(call, screen.accepts) if len(found) < most and screen.accepts(call) else []
+        for larger in filter(None, (scaled_to(size, call, ties) for size in _SIZES)):
+            if (elements := screen.output_elements(larger)) is not None and elements <= _MOST_OUTPUT_ELEMENTS:
+                found.append(larger)
+                break
+    return found
+
+
+def _oddness(call: Call) -> tuple[int, ...]:
+    """Most samples are edge cases. The ordinary ones are full, contiguous and have several dimensions."""
+    is_odd = any(tensor.elements < 2 or tensor.view or tensor.order for tensor in call.tensors)
+    return is_odd, len(call.tensors[0].shape) < 2, 1 in call.tensors[0].shape[1:]
+
+
+def _label(call: Call) -> str:
+    forms = (
+        f"{tensor_name(at)}: {own.dtype} {list(own.shape)} {layout_words(own)}".removesuffix(" contiguous")
+        for at, own in enumerate(call.tensors)
+    )
+    return f"{call_code(call).removeprefix('torch.').removeprefix('nn.functional.')} with {', '.join(forms)}"
