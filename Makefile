@@ -8,7 +8,7 @@ ARGS ?=
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo install test test-fast test-slurm lint base-image bench-cpu bench-cuda calibrate scale operators patching reach
+.PHONY: demo install test test-fast test-slurm lint base-image bench-cpu bench-cuda calibrate scale operators patching reach searching
 
 demo: $(READY)
 	$(BIN)/runner ab --base 2.0.1 --head 2.1.0 --matrix matrices/interp.yaml $(ARGS)
@@ -60,9 +60,12 @@ scale: $(READY)
 operators: $(READY)
 	$(BIN)/python -m benchmarks.operators $(ARGS)
 
-# These two take a repository of PyTorch 2.6.0, as in: make reach ARGS=~/pytorch
+# These three take a repository of PyTorch 2.6.0, as in: make reach ARGS=~/pytorch
 patching: $(READY)
 	$(BIN)/python -m benchmarks.patching $(ARGS)
 
 reach: $(READY)
 	$(BIN)/python -m benchmarks.reach $(ARGS)
+
+searching: $(READY)
+	$(BIN)/python -m benchmarks.searching $(ARGS)

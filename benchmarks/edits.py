@@ -75,10 +75,31 @@ def faster_resize(checkout: Path) -> dict[str, str]:
     return {RESIZE_HEADER: text[:function] + _INTERLEAVE + text[function:loop] + _WHERE_PLANAR + text[loop:]}
 
 
-def three_times(checkout: Path, operator: str) -> dict[str, str]:
+def three_times(checkout: Path, operator: str, condition: str = "true") -> dict[str, str]:
     file, start, arguments = SLOWED[operator]
     text = (checkout / NATIVE / file).read_text()
     body = text.index("{", text.index(f"\n{start}(")) + 1
     call = f"({start.split()[-1]})({arguments});"  # the parentheses keep at::roll out of the look-up
-    twice_more = f"\n  static bool inside = false;\n  if (!inside) {{ inside = true; {call} {call} inside = false; }}"
+    again = f"inside = true; {call} {call} inside = false;"
+    twice_more = f"\n  static bool inside = false;\n  if (!inside && {condition}) {{\n    {again}\n  }}"
     return {NATIVE + file: text[:body] + twice_more + text[body:]}
+
+
+def slower_when_large(checkout: Path) -> dict[str, str]:
+    return three_times(checkout, "pixel_shuffle", "input.numel() > 600000")
+
+
+def wrong_with_an_offset(checkout: Path) -> dict[str, str]:
+    pointer = "a.const_data_ptr<scalar_t>()"
+    return _replaced(checkout, f"{NATIVE}cpu/CrossKernel.cpp", pointer, f"{pointer} - a.storage_offset()")
+
+
+def imprecise_near_zero(checkout: Path) -> dict[str, str]:
+    """`softsign` in a form that cancels. Its error stays within the tolerance."""
+    careless = "input.sign() * (1 - 1 / (input.abs() + 1))"
+    return _replaced(checkout, "torch/nn/functional.py", "input / (input.abs() + 1)", careless)
+
+
+def _replaced(checkout: Path, path: str, old: str, new: str) -> dict[str, str]:
+    before, after = (checkout / path).read_text().split(old)
+    return {path: before + new + after}

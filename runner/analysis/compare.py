@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runner.analysis import description, timing_notes
+from runner.analysis import description, reach, timing_notes
 from runner.analysis.comparison import Comparison, Row, RowVerdict, Time
 from runner.analysis.rates import RATE_METRICS, rates
 from runner.analysis.repeat import repeat_command
@@ -52,6 +52,8 @@ def compare(experiment: Experiment, samples: Samples) -> Comparison:
         method=description.describe_method(experiment, samples),
         command=repeat_command(experiment) if experiment.all_cases or not experiment.search else "",
         search=experiment.search,
+        changed_files=reach.changed_files(samples.traces, [build.name for build in experiment.builds]),
+        choice=[line for matrix in experiment.matrices for line in matrix.choice],
         code=[timed_code(matrix) for matrix in with_files_apart(experiment.matrices) if matrix.cases],
     )
 
@@ -68,6 +70,9 @@ def exit_code(comparison: Comparison, options: Options) -> ExitCode:
     has_gap = any(time.is_unmeasured and not time.is_reference for time in comparison.times)
     if comparison.search:
         has_gap = bool(comparison.search.undecided) or not comparison.search.is_complete
+    # A fixed matrix that gates every PR cannot be expected to run each one's code.
+    if comparison.search or comparison.choice:
+        has_gap |= reach.is_missed(comparison.changed_files, comparison.builds[-1].name)
     return ExitCode.NOT_MEASURED if has_gap else ExitCode.DONE
 
 

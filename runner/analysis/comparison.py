@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from runner.analysis.reach import ChangedFile
 from runner.model.experiment import Metric
 from runner.model.records import OutputCheck, Outputs
 from runner.model.search import Search
@@ -186,6 +187,9 @@ class Comparison:
     # The heading of the text format's last column, where the user has chosen one.
     ratio_heading: str = ""
     search: Search | None = None
+    changed_files: list[ChangedFile] = field(default_factory=list)
+    # Which operators the runner has chosen, and why.
+    choice: list[str] = field(default_factory=list)
 
     @property
     def is_one_build(self) -> bool:

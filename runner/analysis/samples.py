@@ -12,7 +12,7 @@ from runner.analysis.verdict import Judgement, Turns, comparisons_in_doubt, judg
 from runner.model.experiment import Experiment, Pair
 from runner.model.facts import BuildFacts
 from runner.model.matrix import Case
-from runner.model.records import BuildRecord, Cell, CellProbe, DamagedLine, EndRecord, OutputCheck, Record
+from runner.model.records import BuildRecord, Cell, CellProbe, DamagedLine, EndRecord, OutputCheck, Record, TraceRecord
 
 # Each job adds its records from a thread of its own.
 _ADDING = threading.Lock()
@@ -80,6 +80,7 @@ class Samples:
         self._cells: dict[Cell, Cell] = {}
         self._store = store
         self.builds: list[BuildRecord] = []
+        self.traces: list[TraceRecord] = []
         self.end: EndRecord | None = None
         self.last_round, self.seconds, self.timed_seconds = 0, 0.0, 0.0
         self.most_jobs = 1
@@ -123,6 +124,8 @@ class Samples:
             self._cases[record.case_id].failures.setdefault(record.cell, record.cause)
         elif record.type == "build":
             self.builds.append(record)
+        elif record.type == "trace":
+            self.traces.append(record)
         elif record.type == "damaged":
             self.damaged_lines.append(record.number)
             self.lost_lines.append(record.number)

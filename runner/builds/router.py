@@ -5,6 +5,7 @@
 3. Its tree is compiled.
 """
 
+import contextlib
 import sys
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ from runner.builds.patch.scope import Limits, Scope, Unpatchable
 from runner.builds.patch.wheel import KnownWheel, patched
 from runner.builds.refs import branch_point
 from runner.builds.spec import CommitKind, ReadyKind, Resolution, Revision, Spec
+from runner.errors import InputError
 from runner.model.build import Change, PinnedTorch, Recipe, Source
 
 
@@ -134,10 +136,21 @@ class CommitRouter:
             github=repository.github if is_public else None,
             pinned_spec=f"patch:{change.file_name}" if change and not by_sha else revision.commit,
             change=change,
+            changed_since="" if (since := self._start_of(route, base_source)) == commit else since,
             carried_onto=pinned.pinned_spec if route.since else "",
             reason=route.reason,
             notes=(*revision.notes, *pinned.notes),
         )
+
+    def _start_of(self, route: CommitRoute, base_source: str) -> str:
+        """A commit that is compiled beside a nightly has main's other commits too, which are not its change."""
+        if route.wheel:
+            return base_source or route.wheel.commit
+        if base_source and self._run.specs[0] in self._ready and route.revision.spec.kind.has_history:
+            with contextlib.suppress(InputError):  # no common history
+                if (point := branch_point(route.revision, self._repository, base_source)) != route.commit:
+                    return point
+        return base_source
 
     def _change_of(self, route: CommitRoute, base_source: str) -> Change | None:
         """Against the base's source, as `patch:FILE` takes it."""

@@ -122,6 +122,19 @@ class OperatorSamples(Frozen):
     known: list[Short] = []
 
 
+class SourceText(Frozen):
+    text: str
+
+
+class Lines(Frozen):
+    # By the paths of their files.
+    lines: dict[Short, list[Count]]
+
+
+class TracedCall(Lines):
+    setup_lines: dict[Short, list[Count]]
+
+
 class Watched(Frozen):
     batch: Annotated[int, Field(gt=0, lt=2**31)]
     nanoseconds: list[Nanoseconds]

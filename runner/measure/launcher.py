@@ -180,7 +180,7 @@ class WorkerLauncher:
         build, environment, threads = self.builds[index], self._environments[index], group.threads
         is_first = all(known != index for known, _ in [*self.records]) and self.experiment.is_listed
         lists_files = is_first and len(self.builds) > 1 and all(own.can_change for own in self._environments)
-        packages = _imported_packages(self.experiment) if lists_files else []
+        packages = imported_packages(self.experiment) if lists_files else []
         question = requests.Describe(list(expected_hashes(build)), environment.can_change, packages)
         verify(build, environment, facts := worker.ask(question, BuildFacts, _SECONDS_TO_START))
         cpus = self.reservation.for_threads(threads, lane)
@@ -211,7 +211,7 @@ def close_all(workers: Iterable[Worker]) -> None:
         worker.close()
 
 
-def _imported_packages(experiment: Experiment) -> list[str]:
+def imported_packages(experiment: Experiment) -> list[str]:
     """Any of them may be what the user has edited."""
     code = [text for m in experiment.matrices for v in m.variants for text in (m.setup, v.setup, v.stmt)]
     code += [text.decode(errors="replace") for m in experiment.matrices for n, text in m.files.items() if ".py" in n]

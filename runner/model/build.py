@@ -144,6 +144,11 @@ class Recipe(Frozen):
         return {name: part for name, part in self if isinstance(part, Source | Overlay | Recompiled)}
 
     @property
+    def torch_source(self) -> Source | Overlay | Recompiled | None:
+        """What names the commit that its torch is made from."""
+        return self.recompiled or self.overlay or (self.torch if isinstance(self.torch, Source) else None)
+
+    @property
     def is_patched(self) -> bool:
         return bool(self.overlay or self.recompiled)
 
@@ -186,6 +191,8 @@ class PinnedTorch(Frozen):
     change: Change | None = None
     # The nightly, where the commit's own change is measured on top of it and not in the commit's tree.
     carried_onto: str = ""
+    # The commit from which its change is seen. Empty if it has none to look at.
+    changed_since: str = ""
     # What a reader of the report must know, such as edits that are not in the build.
     notes: tuple[str, ...] = ()
 

@@ -18,6 +18,8 @@ SOLE_VARIANT = "torch"
 COMPILER = "compiler"
 # The keys that say how much work one call does.
 AMOUNTS = ("bytes", "flops")
+# Among a matrix's operators, this stands for those that run the head's change.
+OF_THE_CHANGE = "*"
 # Each choice of an axis sets one name, or several together.
 Axes = dict[str, list[dict[str, Any]]]
 
@@ -82,6 +84,8 @@ class Matrix(Frozen):
     program: Program | None = None
     # Those of `--op`, until they have got their cases.
     operators: tuple[str, ...] = ()
+    # Which operators were chosen for the head's change and why, in sentences.
+    choice: tuple[str, ...] = ()
     cases: tuple[ListedCase, ...] = ()
 
     @property

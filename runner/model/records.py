@@ -127,6 +127,26 @@ class VisitRecord(CaseRecord):
     jobs: int = 1
 
 
+class TracedFile(Frozen):
+    path: str
+    # The changed lines that can be followed, those that a statement ran, and those that ran before one.
+    lines: tuple[int, ...] = ()
+    ran: tuple[int, ...] = ()
+    ran_in_setup: tuple[int, ...] = ()
+    # Why none can be followed.
+    obstacle: str = ""
+
+
+class TraceRecord(Frozen):
+    """Which of a head's changed lines the cases ran."""
+
+    type: Literal["trace"] = "trace"
+    build: int
+    files: tuple[TracedFile, ...]
+    # Those that were not followed.
+    cases_left: int = 0
+
+
 class EndRecord(Frozen):
     type: Literal["end"] = "end"
     reason: Literal["settled", "budget"]
@@ -153,5 +173,6 @@ class DamagedLine(Frozen):
 
 
 Record = Annotated[
-    BuildRecord | ProbeRecord | FailureRecord | VisitRecord | EndRecord | ResumeRecord, Field(discriminator="type")
+    BuildRecord | ProbeRecord | FailureRecord | VisitRecord | TraceRecord | EndRecord | ResumeRecord,
+    Field(discriminator="type"),
 ]

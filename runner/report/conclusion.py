@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+from runner.analysis import reach
 from runner.analysis.comparison import NOT_MEASURED, Comparison, Row
 from runner.report.findings import ratio
 from runner.text import count
+
+NOT_RUN_TITLE, NOT_RUN = "Change not run", "no case ran the changed code"
 
 
 class Conclusion(NamedTuple):
@@ -57,6 +60,9 @@ def conclude(comparison: Comparison, rows: list[Row]) -> Conclusion:
         for position, (number, template, _, _) in enumerate(told)
     ]
     _, _, title, mood = found[0]
+    if first.build is None and reach.is_missed(comparison.changed_files, first.head):
+        words.insert(len(words) if mood == "bad" else 0, NOT_RUN)
+        title, mood = (title, mood) if mood == "bad" else (NOT_RUN_TITLE, "open")
     if comparison.is_partial and mood != "bad":
         title, mood = "Incomplete", "open"
     return Conclusion(title, ", ".join(words), mood)

@@ -44,6 +44,7 @@ def render_json(comparison: Comparison) -> str:
         "code": [{name: value for name, value in asdict(own).items() if name != "files"} for own in comparison.code],
     }
     head |= {"search": comparison.search.model_dump()} if comparison.search else {}
+    head |= {"changed_files": list(map(asdict, comparison.changed_files)), "choice": comparison.choice}
     lists: dict[str, Sequence[Row | Time | BuildSummary]] = {
         "builds": comparison.builds,
         "rows": comparison.rows,

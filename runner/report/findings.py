@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, get_args
 
+from runner.analysis import reach
 from runner.analysis.comparison import NOT_MEASURED, Comparison, Row, Time, by_pairing, change_size, geometric_mean
 from runner.analysis.patterns import find_rules
 from runner.analysis.verdict import CHANGED, Verdict
@@ -245,3 +246,7 @@ def table_rows(comparison: Comparison) -> list[Row]:
 
 def axis_values(row: Row) -> dict[str, str]:
     return {name: show(value) for name, value in {**row.case, "variant": row.variant, "threads": row.threads}.items()}
+
+
+def about_the_change(comparison: Comparison) -> list[str]:
+    return [*comparison.choice, *reach.sentences(comparison.changed_files, len(comparison.builds) > 2)]

@@ -39,7 +39,7 @@ def render(comparison: Comparison) -> str:
         coverage=search.coverage(comparison),
         most_file_characters=_MOST_FILE_CHARACTERS,
         carried=[(b.name, patches.carried_remark(comparison, b.name)) for b in comparison.builds if b.carried_onto],
-        recompiled=patches.recompiled_summary(comparison),
+        change=[*findings.about_the_change(comparison), *patches.recompiled_summary(comparison)],
         outputs=findings.outputs_summary(comparison),
         problems=findings.problems(comparison),
         patterns=findings.patterns(comparison, comparison.main_rows),

@@ -131,11 +131,12 @@ class _Page:
     def _problems(self, most: int | None) -> list[str]:
         lines = [
             f"- **{p.kind}**: {code(p.where, 1000)}: {code(anonymous(p.cause), 700)}{p.pointer}"
-            for p in self.problems[:most]
+            for p in self.problems[: 0 if self._search else most]
         ]
-        parts = [findings.outputs_summary(self._comparison), "\n".join(lines[:_UNFOLDED_ROWS])]
+        parts = ["" if self._search else findings.outputs_summary(self._comparison), "\n".join(lines[:_UNFOLDED_ROWS])]
         if rest := lines[_UNFOLDED_ROWS:]:
             parts.append(folded(f"{len(rest):,} more", "\n".join(rest)))
+        parts += [prose(line, 3000) for line in findings.about_the_change(self._comparison)]
         parts += [prose(line, 2000) for line in patches.recompiled_summary(self._comparison)]
         parts.append("\n".join(f"- ⚠ {prose(warning)}" for warning in self._comparison.warnings))
         return [part for part in parts if part]

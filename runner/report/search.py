@@ -3,11 +3,12 @@
 from collections import Counter
 from typing import NamedTuple
 
+from runner.analysis import reach
 from runner.analysis.comparison import Comparison, Row
 from runner.errors import listing
 from runner.model.search import Fate, Finding, Symptom
 from runner.report import findings
-from runner.report.conclusion import Conclusion
+from runner.report.conclusion import NOT_RUN, NOT_RUN_TITLE, Conclusion
 from runner.report.escape import anonymous, code, code_block, prose
 from runner.report.markup import folded, table
 from runner.text import call_time, count, duration
@@ -43,6 +44,8 @@ def conclusion(comparison: Comparison) -> Conclusion:
             f"{_TITLES[own][1]} in {count(symptoms.count(own), 'finding')}{extremes.get(own, '')}" for own in found
         )
         return Conclusion(_TITLES[found[0]][0], f"{', '.join(words)}, from {tried}", "bad")
+    if reach.is_missed(comparison.changed_files, comparison.builds[1].name):
+        return Conclusion(NOT_RUN_TITLE, f"{NOT_RUN}, in {tried}", "open")
     if search.undecided:
         return Conclusion("Inconclusive", f"{count(len(search.undecided), 'suspect')} left open among {tried}", "open")
     if not search.is_complete:

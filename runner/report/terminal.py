@@ -35,7 +35,7 @@ def render(comparison: Comparison) -> str:
     for _, alike in itertools.groupby(findings.problems(comparison), lambda problem: problem.kind):
         listed = [f"{problem.kind}: {problem.where}: {problem.cause}{problem.pointer}" for problem in alike]
         remarks_on_rows += [*_wrapped(listed[:_MOST_PROBLEMS]), *_more(len(listed) - _MOST_PROBLEMS)]
-    blocks.append(remarks_on_rows)
+    blocks += [remarks_on_rows, _wrapped(findings.about_the_change(comparison))]
     blocks.append(_wrapped([f"Warning: {warning}" for warning in comparison.warnings]))
     blocks.append(_wrapped([str(pattern) for pattern in findings.patterns(comparison, comparison.main_rows)]))
     pairings = by_pairing([*comparison.variant_rows, *comparison.rows]).items()
@@ -61,7 +61,8 @@ def _search(comparison: Comparison) -> list[list[str]]:
         blocks.append([*_wrapped([f"{number}. {entry.title}: {entry.label}", *entry.remarks]), *code])
     title, found, _ = search.conclusion(comparison)
     warnings = [f"Warning: {warning}" for warning in comparison.warnings]
-    return [*blocks, _wrapped(search.coverage(comparison)), _wrapped(warnings), _wrapped([f"{title}: {found}"])]
+    covered = [*search.coverage(comparison), *findings.about_the_change(comparison)]
+    return [*blocks, _wrapped(covered), _wrapped(warnings), _wrapped([f"{title}: {found}"])]
 
 
 def _wrapped(paragraphs: Sequence[str]) -> list[str]:

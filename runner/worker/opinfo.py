@@ -14,15 +14,17 @@ from typing import Any, Iterator
 import torch
 
 from .calls import Undescribable, describe, record
+from .tracing import Trace
 
 _PREFIX = re.compile(r"^(torch\.)?(ops\.)?(aten(::|\.)|nn\.functional\.|F\.|Tensor\.)?")
-_MOST_SAMPLES = 150
+_MOST_SAMPLES, _SAMPLES_TO_TRACE, _BACKWARD_PASSES = 150, 40, 4
+_DTYPES = ("float32", "int64", "complex64", "float64", "uint8", "bool", "float16")
 
 
 def samples_of(name: str) -> dict[str, Any]:
     from torch.testing._internal.common_methods_invocations import op_db
 
-    wanted = _PREFIX.sub("", name)
+    wanted = _PREFIX.sub("", name) or None
     found = [info for info in op_db if wanted in (_PREFIX.sub("", info.name), _full_name(info))]
     found = found or [info for info in op_db if wanted in _other_names(info)]
     if not found:
@@ -38,12 +40,35 @@ def _other_names(info: Any) -> set[str]:
     return {_PREFIX.sub("", name) for name in (info.aten_name or "", *(alias.name for alias in info.aliases))}
 
 
-def _calls_of(info: Any) -> Iterator[dict[str, Any]]:
-    dtypes = (torch.float32, torch.int64, torch.complex64, torch.float64, torch.uint8, torch.bool, torch.float16)
-    supported = [dtype for dtype in dtypes if dtype in info.supported_dtypes("cpu")]
+def lines_run_by(name: str, trace: Trace) -> dict[str, list[int]]:
+    """Making the samples runs operators too, which do not count."""
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    ready = []
+    for info in (info for info in op_db if _full_name(info) == name):
+        with contextlib.suppress(Exception):
+            ready += [(info.op, sample, False) for sample in _samples(info, _SAMPLES_TO_TRACE)]
+            if info.supports_autograd:
+                ready += [(info.op, sample, True) for sample in _samples(info, _BACKWARD_PASSES, requires_grad=True)]
+    trace.take()
+    for operator, sample, has_backward in ready:
+        with contextlib.suppress(Exception):
+            out = operator(sample.input, *sample.args, **sample.kwargs)
+            if has_backward:
+                out = out[0] if isinstance(out, (list, tuple)) else out
+                out.backward(out.detach())
+    return trace.take()
+
+
+def _samples(info: Any, most: int, requires_grad: bool = False) -> Iterator[Any]:
+    dtype = next(getattr(torch, name) for name in _DTYPES if getattr(torch, name) in info.supported_dtypes("cpu"))
     torch.manual_seed(0)
+    return itertools.islice(info.sample_inputs("cpu", dtype, requires_grad), most)
+
+
+def _calls_of(info: Any) -> Iterator[dict[str, Any]]:
     with contextlib.suppress(Exception):  # some samples need another package
-        for sample in itertools.islice(info.sample_inputs("cpu", supported[0]), _MOST_SAMPLES):
+        for sample in _samples(info, _MOST_SAMPLES):
             with contextlib.suppress(Undescribable, RuntimeError):
                 yield from _described(info, (sample.input, *sample.args), sample.kwargs)
 

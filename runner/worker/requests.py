@@ -117,6 +117,31 @@ class ListSamples(Request):
 
 
 @dataclass
+class ReadSource(Request):
+    path: str
+
+
+@dataclass
+class StartTrace(Request):
+    """Or forgets what a running one has seen."""
+
+    paths: list[str]
+    lists_lines: bool
+
+
+@dataclass
+class TraceCall(Request):
+    variant: str
+    paths: list[str]
+
+
+@dataclass
+class TraceOperator(Request):
+    operator: str
+    paths: list[str]
+
+
+@dataclass
 class DescribeChanges(Request):
     key: str
     paths: list[str]

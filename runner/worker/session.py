@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generator
 import numpy
 import torch
 
-from . import facts, float64, once, opinfo, profiles, requests, state, uninitialised
+from . import facts, float64, once, opinfo, profiles, requests, state, tracing, uninitialised
 from .calls import record
 from .clock import LONG_CALL_NS, Clock
 from .dynamo import DynamoWatch
@@ -178,6 +178,20 @@ class Session:
 
     def list_samples(self, request: requests.ListSamples) -> dict[str, Any]:
         return opinfo.samples_of(request.operator)
+
+    def read_source(self, request: requests.ReadSource) -> dict[str, Any]:
+        file = tracing.installed(request.path)
+        return {"text": file.read_text(encoding="utf-8", errors="replace") if file else ""}
+
+    def start_trace(self, request: requests.StartTrace) -> dict[str, Any]:
+        (trace := tracing.of(*request.paths)).take()
+        return {"lines": trace.lines_with_code() if request.lists_lines else {}}
+
+    def trace_call(self, request: requests.TraceCall) -> dict[str, Any]:
+        return tracing.of(*request.paths).follow(self._select(request.variant).statement)
+
+    def trace_operator(self, request: requests.TraceOperator) -> dict[str, Any]:
+        return {"lines": opinfo.lines_run_by(request.operator, tracing.of(*request.paths))}
 
     def watch(self, request: requests.Watch) -> dict[str, Any]:
         prepared = self._select(request.variant)

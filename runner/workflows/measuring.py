@@ -2,11 +2,14 @@
 
 import contextlib
 import threading
+from collections.abc import Sequence
 
+from runner.analysis import reach
 from runner.analysis.samples import Samples
 from runner.analysis.verdict import FIRST_LOOK, INTERVAL_LEVEL, t_quantile
 from runner.console import Progress, notice
 from runner.environments.backends import Backends
+from runner.environments.base import Environment
 from runner.environments.choice import timing_runtime
 from runner.environments.provision import as_made, provision_all
 from runner.errors import InputError
@@ -18,11 +21,15 @@ from runner.model.records import EndRecord, ResumeRecord
 from runner.store import journal
 from runner.store.folder import RunFolder
 from runner.text import count
+from runner.workflows.change.following import traces_of
 from runner.workflows.programs import listed
 
 
-def measure(folder: RunFolder, backends: Backends, more_seconds: float | None = None) -> None:
-    """`more_seconds` is a new budget from here on, which also reopens a run that has ended."""
+def measure(folder: RunFolder, backends: Backends, more_seconds: float | None = None, traces: bool = True) -> None:
+    """`more_seconds` is a new budget from here on, which also reopens a run that has ended.
+
+    `traces` is whether to check that the cases run the changed code.
+    """
     with journal.appending(folder.journal) as store:
         samples = Samples(folder.records(), store)
         if samples.end and samples.is_complete and not (more_seconds and samples.end.reason == "budget"):
@@ -46,6 +53,8 @@ def measure(folder: RunFolder, backends: Backends, more_seconds: float | None = 
             return
         if more_seconds or samples.end:
             samples.add(ResumeRecord(budget_seconds=more_seconds and samples.spent_seconds + more_seconds))
+        if traces and not samples.traces:
+            _trace(folder, environments, backends, samples)
         jobs = jobs_for(folder.experiment, machine)
         with (
             open_launcher(folder.experiment, environments, backends, folder.logs, jobs) as launcher,
@@ -57,6 +66,15 @@ def measure(folder: RunFolder, backends: Backends, more_seconds: float | None = 
             scheduler = Scheduler(folder.experiment, executor, samples)
             scheduler.on_progress = lambda at: progress.update(_in_words(at, cases), at.seconds_left)
             scheduler.run()
+
+
+def _trace(folder: RunFolder, environments: Sequence[Environment], backends: Backends, samples: Samples) -> None:
+    """Before the wait for the timings, which may then not be worth it."""
+    for record in list(traces_of(folder.experiment, environments, backends, folder.logs)):
+        samples.add(record)
+    files = reach.changed_files(samples.traces, [build.name for build in folder.experiment.builds])
+    for sentence in reach.sentences(files, len(folder.experiment.builds) > 2):
+        notice(sentence)
 
 
 def _in_words(at: Position, cases: int) -> str:

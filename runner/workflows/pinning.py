@@ -44,7 +44,7 @@ def write_pins(request: RunRequest) -> str:
 
 def preview(request: RunRequest) -> str:
     """For --dry-run, which also works without an engine."""
-    request.check()
+    (request := request.or_the_changes_operators()).check()
     try:
         backend = _backend_for(request, Backends())
     except EngineError as error:

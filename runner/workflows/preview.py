@@ -21,7 +21,7 @@ from runner.errors import listing
 from runner.measure.budget import expected_measuring_seconds
 from runner.model.build import Build, Library, Recipe, Source
 from runner.model.experiment import Experiment
-from runner.model.matrix import Matrix
+from runner.model.matrix import OF_THE_CHANGE, Matrix
 from runner.text import count, duration, one_line
 
 _MOST_CASES = 200
@@ -39,7 +39,9 @@ def describe_run(experiment: Experiment, backend: Backend | None) -> str:
         lines += [f"{matrix}: {count(number, 'case')}", *(f"  {label}" for label in labels[:_MOST_CASES])]
         lines += ["  … `runner matrix` lists them all."] if len(labels) > _MOST_CASES else []
     lines += [line for matrix in experiment.matrices if matrix.program for line in outline_of(matrix)]
-    lines += [f"{name}: its cases are made in the base." for m in experiment.matrices for name in m.operators]
+    for name in (name for matrix in experiment.matrices for name in matrix.operators):
+        chosen = "The operators that run the head's change are found once it is built."
+        lines.append(chosen if name == OF_THE_CHANGE else f"{name}: its cases are made in the base.")
     lines += ["", *_describe_builds(builds, seconds)]
     if any(time and b.recompiled for b, time in zip(builds, seconds, strict=True)):
         lines.append("If the compiled code shows that a patch would not be faithful, the run takes the next route.")

@@ -11,6 +11,7 @@ from runner.builds.extras import provided_modules
 from runner.builds.kinds import parse_spec
 from runner.builds.options import BuildOptions
 from runner.builds.resolve import BuildRequest, check_requests
+from runner.builds.spec import CommitKind
 from runner.cases.expand import Surroundings, load_matrices
 from runner.cases.matrix_file.objects import hints
 from runner.cases.sources import SOURCE_OPTIONS
@@ -19,7 +20,7 @@ from runner.errors import InputError
 from runner.measure.launcher import refuse_thread_variables
 from runner.model.build import Build
 from runner.model.experiment import Experiment, Metric, Options, Shard, SlurmRequest
-from runner.model.matrix import Case, Matrix, cases_of
+from runner.model.matrix import OF_THE_CHANGE, Case, Matrix, cases_of
 from runner.store.folder import default_folder, refuse_occupied
 from runner.worker.metrics import METRICS
 
@@ -72,6 +73,17 @@ class RunRequest(Options, extra="forbid"):
                 "With --jobs, the cases would slow each other down on the one GPU.", "Use --shard instead."
             )
         return request
+
+    def or_the_changes_operators(self) -> "RunRequest":
+        """A commit that comes without cases gets those of the operators that run its change."""
+        if (
+            self.sources
+            or self.pins
+            or len(self.heads) != 1
+            or not isinstance(parse_spec(self.heads[0]).kind, CommitKind)
+        ):
+            return self
+        return self.replace(sources={"op": (OF_THE_CHANGE,)})
 
     def check(self) -> None:
         _ = self.matrices, self.pins or self.build_requests

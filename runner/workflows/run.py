@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
 
 
 def start(request: RunRequest, show: Show) -> Outcome:
+    request = request.or_the_changes_operators()
     if request.shard and (request.slurm or request.comment):
         remedy = "Comment on the merged run; --slurm makes its own shards."
         raise InputError("--shard cannot go with --slurm or --comment.", remedy)

@@ -81,6 +81,7 @@ def test_a_real_kernel_change_is_carried_onto_the_nightly_and_found_on_its_rows(
             assert (row["verdict"], row["speedup"] > 1.5) == ("faster", True), row
         else:
             assert row["verdict"] in ("same", "inconclusive"), row
+    assert [(file["path"], file["state"]) for file in report["changed_files"]] == [(edits.RESIZE_HEADER, "ran")]
     for build in report["builds"]:
         patch = build["patch"]
         assert (build["backend"], build["route"]) == ("docker", "patch")
@@ -88,6 +89,18 @@ def test_a_real_kernel_change_is_carried_onto_the_nightly_and_found_on_its_rows(
         assert patch["compiler"].startswith("GCC 9.")
         assert patch["functions_of_equal_size"] > 0.9 * patch["functions"] > 200
     assert "carried onto nightly:2026-12-01" in (tmp_path / "run/speedup.md").read_text().splitlines()[0]
+
+
+def test_a_commit_without_cases_is_searched_through_the_operator_that_runs_it(real_nightly):
+    commit = real_nightly.repo.commit_aside(
+        "refs/heads/careless", "nightly", edits.imprecise_near_zero(real_nightly.repo.path)
+    )
+    words = ("--base=nightly", "--head", commit, "--threads=1", "--threshold=3000", "--budget=40", "--out=run")
+    runner("explore", *words, "--allow-output-changes", env=real_nightly.settings)
+    report = report_of("run")
+    assert report["choice"] == ["Chosen for the change: softsign, as it runs 1 changed line of torch/nn/functional.py."]
+    assert [file["state"] for file in report["changed_files"]] == ["ran"]
+    assert "less accurate" in [finding["symptom"] for finding in report["search"]["findings"]]
 
 
 @pytest.mark.parametrize("engine_loads_layers", [True, False])

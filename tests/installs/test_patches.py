@@ -9,29 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from support import miniature_aten, needs
+from support import miniature_aten
 from support.command import finish, report_of, runner, start, steps_begun, visits_in, wait_for, write
 from support.git import Repo
 from support.miniature import costing
-from support.miniature_aten import ANSWERS, NATIVE, edited
+from support.miniature_aten import ANSWERS, DATE, NATIVE, edited
 
-DATE = "2026-12-01"
 _FLAGS = Path("/proc/cpuinfo").read_text().split()
 RUNNABLE = [name for name in ANSWERS if {"avx2": "avx2", "avx512": "avx512f"}.get(name, "sse2") in _FLAGS]
-
-
-@pytest.fixture
-def aten(upstream, monkeypatch):
-    needs.program("g++")
-    monkeypatch.setenv("TORCH_AB_CONDA_CHANNEL", "file:///no-channel")
-    miniature_aten.add_aten(upstream)
-    return upstream
-
-
-@pytest.fixture
-def nightly(aten, tmp_path):
-    aten.nightly(DATE, more=miniature_aten.library(aten, tmp_path / "objects"))
-    return aten
 
 
 def ask(python, name):

@@ -4,7 +4,7 @@ import subprocess
 
 from support.command import write
 
-NATIVE = "aten/src/ATen/native/"
+DATE, NATIVE = "2026-12-01", "aten/src/ATen/native/"
 _CAPABILITIES = {"DEFAULT": [], "AVX2": ["-mavx2"], "AVX512": ["-mavx512f"]}
 _NATIVE_FILES = {
     "Stub.h": """#pragma once

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from runner.cases.calls.matrix import STATEMENT
 from runner.cases.expand import Grid
 from runner.errors import InputError
-from runner.model.matrix import Matrix, Variant
+from runner.model.matrix import OF_THE_CHANGE, Matrix, Variant
 
 
 def load(op: Sequence[str]) -> list[Grid]:
     names = tuple(dict.fromkeys(name.strip() for text in op for name in text.split(",") if name.strip()))
-    if not names:
+    if not names or (OF_THE_CHANGE in names and len(names) > 1):
         raise InputError("--op names no operator.", "Write it as in --op softmax.")
-    arguments = tuple(word for name in names for word in ("--op", name))
+    arguments = tuple(word for name in names if name != OF_THE_CHANGE for word in ("--op", name))
     variant = Variant(stmt=STATEMENT, requires=("expecttest",))  # OpInfo imports it
     return [Grid(Matrix(name="Operators", file="operators", arguments=arguments, variants=(variant,), operators=names))]

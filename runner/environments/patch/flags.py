@@ -11,8 +11,8 @@ _FOR_THE_LIBRARY = (
     *("-fPIC", "-fopenmp", "-fvisibility=hidden", "-DNDEBUG", "-DCAFFE2_BUILD_MAIN_LIB", "-DAT_PER_OPERATOR_HEADERS"),
     *("-DHAVE_AVX2_CPU_DEFINITION", "-DHAVE_AVX512_CPU_DEFINITION", "-D_FILE_OFFSET_BITS=64", "-DFMT_HEADER_ONLY=1"),
 )
-# Ours. The sections show what a static initialiser calls, and leave the code as it is.
-_FOR_THE_PATCH = ("-ffunction-sections", "-Werror=return-type", "-Wno-psabi")
+# Ours, and they leave the code as it is. The sections show what a static initialiser calls, and -g1 each line's code.
+_FOR_THE_PATCH = ("-ffunction-sections", "-g1", "-Werror=return-type", "-Wno-psabi")
 # In the order of PyTorch's link, which keeps the first copy of an inline function: the one that any CPU can run.
 # Each has the flags that it takes if the source does not say.
 _CAPABILITIES = {

@@ -23,7 +23,7 @@ from runner.scratch import cache_dir, exclusive, link_or_copy, scratch_dir, writ
 from runner.services.repository import Repository
 from runner.text import count
 
-LIBRARY, FACTS = "libtorch_patch.so", "libtorch_patch.json"
+LIBRARY, FACTS, LINES = "libtorch_patch.so", "libtorch_patch.json", "libtorch_patch.lines"
 _TOOL = Path(tool.__file__).parent
 _ENTRY_POINT = "import sys\nfrom torch_ab_tool.job import main\nmain(sys.argv[1])\n"
 
@@ -75,6 +75,7 @@ class PatchLibrary:
                 raise PatchRefused(result["refusal"])
             write_atomically(memo, json.dumps(result).encode())
         link_or_copy(library, folder / LIBRARY)
+        link_or_copy(library.with_suffix(".lines"), folder / LINES)
         wheel_compiler = f"GCC {self.wheel.gcc}" if self.wheel.gcc else "a compiler other than GCC"
         about = {"commit": self._patch.commit, "files": self._patch.files, "wheel_compiler": wheel_compiler}
         (folder / FACTS).write_text(json.dumps({**result, **about}))
@@ -132,7 +133,8 @@ class PatchLibrary:
                             made.replace(planned.cached)
                 if code:
                     raise log.failure("Compiling the change")
-            if (folder / "output" / LIBRARY).exists():
+            if (folder / "output" / LINES).exists():
+                (folder / "output" / LINES).replace(library.with_suffix(".lines"))
                 (folder / "output" / LIBRARY).replace(library)
             return dict(json.loads((folder / "output/result.json").read_bytes()))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.analysis.repeat import repeat_command
-from runner.cases.calls.matrix import FILE
+from runner.cases.calls.matrix import FILE, case_for
 from runner.console import Progress, Show
 from runner.environments.backends import Backends
 from runner.environments.choice import timing_runtime
@@ -17,13 +17,15 @@ from runner.measure.launcher import WorkerLauncher, open_launcher
 from runner.measure.screen import Screen, for_screening
 from runner.model.call import Call
 from runner.model.experiment import Experiment, Options
-from runner.model.records import EndRecord
+from runner.model.records import EndRecord, TraceRecord
 from runner.model.search import Search
 from runner.scratch import write_atomically
 from runner.store import journal
 from runner.store.folder import RunFolder, refuse_occupied
 from runner.text import count
 from runner.workflows import comment, run
+from runner.workflows.change.edits import edits_of, has_a_change
+from runner.workflows.change.following import follow
 from runner.workflows.explore.boundary import settle_size
 from runner.workflows.explore.causes import Causes, Suspect
 from runner.workflows.explore.confirming import Confirmed, chosen, confirm, label_of
@@ -40,7 +42,7 @@ _MOST_THREADS = 8
 
 
 def start(request: RunRequest, seed: int, show: Show) -> run.Outcome:
-    _check(request)
+    _check(request := request.or_the_changes_operators())
     target = comment.checked_target(request.comment, request.repo)
     builds, out = pinned_builds(request, backends := Backends()), request.out_folder("explore")
     environments, logs = provision_all(builds, backends, out / "logs"), out / "logs"
@@ -55,6 +57,7 @@ def start(request: RunRequest, seed: int, show: Show) -> run.Outcome:
     experiment = for_screening(given, threads, slowest).replace(machine=machine)
     with open_launcher(experiment, environments, backends, logs) as launcher:
         screening, suspects, undecided = _search(launcher, calls, threads, seed)
+        traces = _traces(launcher, screening, given)
         confirmed = Confirmed([], [], experiment.matrices[0].replace(cases=()), [*launcher.records.values()], 0)
     if worst := chosen(suspects):
         confirmed = confirm(experiment, worst, backends, out / _SUSPECTS)
@@ -75,7 +78,9 @@ def start(request: RunRequest, seed: int, show: Show) -> run.Outcome:
         gaps=tuple(gaps),
     )
     options = experiment.options.replace(budget_seconds=None, timeout_seconds=request.timeout_seconds)
-    experiment = experiment.replace(matrices=[confirmed.matrix], options=options, search=search, comment=target)
+    matrix = confirmed.matrix.replace(choice=given.matrices[0].choice)
+    experiment = experiment.replace(matrices=[matrix], options=options, search=search, comment=target)
+    confirmed.records.extend(traces)
     return run.conclude(folder := _write(out, experiment, confirmed), publish(folder), show)
 
 
@@ -106,6 +111,15 @@ def _search(
                 settle_size(causes, suspect)
     once = [f"{own.given.operator}, {own.words} ({symptom}, but only once)" for symptom, own in causes.unrepeated]
     return screening, suspects, once
+
+
+def _traces(launcher: WorkerLauncher, screening: Screening, given: Experiment) -> list[TraceRecord]:
+    """Of the variations that ran in both builds."""
+    if not (has_a_change(*given.builds) and (edits := edits_of(launcher, 1))):
+        return []
+    (matrix,), ran = launcher.experiment.matrices, ("compared", "unchecked")
+    calls = sorted((own.call for own, look in screening.looks.items() if look.fate in ran), key=lambda c: c.threads)
+    return [follow(launcher, 1, edits, [case_for(call, matrix, given.options.device) for call in calls])]
 
 
 def _command(given: Experiment, seed: int) -> str:

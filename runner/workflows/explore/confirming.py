@@ -57,7 +57,7 @@ def confirm(experiment: Experiment, suspects: Sequence[Suspect], backends: Backe
     needs_times = any(suspect.symptom == "slower" for suspect in suspects)
     options = experiment.options.replace(budget_seconds=_SECONDS_TO_MEASURE if needs_times else _SECONDS_FOR_OUTPUTS)
     folder = RunFolder.create(path, experiment.replace(matrices=[matrix_of(calls, like, options)], options=options))
-    measure(folder, backends)
+    measure(folder, backends, traces=False)
     comparison, findings, undecided = publish(folder), list[Finding](), list[str]()
     for suspect, label in zip(suspects, labels, strict=True):
         if (holds := _holds(suspect, label, comparison)) is None:

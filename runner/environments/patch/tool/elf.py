@@ -11,7 +11,8 @@ import numpy
 
 LOCAL, STRONG = 0, 1
 FUNCTION, FILE, THREAD_LOCAL = 2, 4, 6
-_RELOCATIONS, _WRITABLE = 4, 1
+_RELOCATIONS, _WITHOUT_CONTENT = 4, 8
+_WRITABLE, _LOADED, _RUNNABLE = 1, 2, 4
 _LARGE_INDEX = 0xFFFF
 _SECTION_HEADER = struct.Struct("<IIQQQQIIQQ")
 _SYMBOL = numpy.dtype(
@@ -33,6 +34,14 @@ class Section(NamedTuple):
     @property
     def is_mutable(self) -> bool:
         return bool(self.flags & _WRITABLE) and not self.name.startswith(".data.rel.ro")
+
+    @property
+    def is_code(self) -> bool:
+        return bool(self.flags & _RUNNABLE)
+
+    @property
+    def has_loaded_content(self) -> bool:
+        return bool(self.flags & _LOADED) and self.kind != _WITHOUT_CONTENT
 
 
 class Symbol(NamedTuple):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import filecmp
 import json
 import os
 import re
@@ -15,6 +14,7 @@ from typing import Any
 from . import BrokenSource, Refusal, traps
 from .elf import STRONG
 from .library import WheelLibrary
+from .lines import write_lines
 from .link import demangled, link
 from .objects import CompiledFile
 from .takeover import Takeover
@@ -114,8 +114,10 @@ def _link(job: dict[str, Any], compiler: str) -> dict[str, Any]:
     traps.check(takeover)
     equal, total = takeover.equal_sizes()
     version = subprocess.check_output([compiler, "--version"], errors="replace").splitlines()[0]
+    linked = link(takeover, compiler, _OUTPUT)
+    write_lines((file.source for file in changed), compiler, _OUTPUT)
     return {
-        **link(takeover, compiler, _OUTPUT),
+        **linked,
         "compiler": ("clang " if "clang" in version else "GCC ") + re.findall(r"\d+\.\d+\.\d+", version)[-1],
         "functions": total,
         "functions_of_equal_size": equal,
@@ -125,8 +127,10 @@ def _link(job: dict[str, Any], compiler: str) -> dict[str, Any]:
 
 def _same_code(takeover: Takeover) -> list[str]:
     """An object is named after its inputs, so one of another name came from other source."""
-    old, new = ([file.path for file in side] for side in (takeover.originals, takeover.changed))
-    if old == new or len(old) != len(new) or not all(filecmp.cmp(*pair, shallow=False) for pair in zip(old, new)):
+    old, new = takeover.originals, takeover.changed
+    if [file.path for file in old] == [file.path for file in new] or len(old) != len(new):
+        return []
+    if any(one.without_line_numbers() != other.without_line_numbers() for one, other in zip(old, new)):
         return []
     return ["The changed C++ compiles to the same code as before. It may lie under an #if that is off in this wheel."]
 

@@ -43,9 +43,13 @@ def link(takeover: Takeover, compiler: str, output: Path) -> dict[str, Any]:
 
 
 def demangled(text: str, compiler: str) -> str:
-    """`c++filt` comes with the linker."""
-    program = re.sub(r"[gc]\+\+[^/]*$", "c++filt", compiler)
-    return subprocess.run([program, "--no-params"], input=text, stdout=subprocess.PIPE, errors="replace").stdout
+    command = [binutil("c++filt", compiler), "--no-params"]
+    return subprocess.run(command, input=text, stdout=subprocess.PIPE, errors="replace").stdout
+
+
+def binutil(name: str, compiler: str) -> str:
+    """They come with the linker."""
+    return re.sub(r"[gc]\+\+[^/]*$", name, compiler)
 
 
 def _layout(takeover: Takeover) -> str:

@@ -30,6 +30,15 @@ class CompiledFile:
     def is_mutable(self, symbol: Symbol) -> bool:
         return self._elf.sections[symbol.section].is_mutable
 
+    def without_line_numbers(self) -> list[object]:
+        """Equal for two files that run alike."""
+        elf, names = self._elf, [symbol.name or self.section_of(symbol) for symbol in self._symbols]
+        return [
+            (elf.content(section).tobytes(), [(r.offset, names[r.symbol], r.addend) for r in elf.relocations_of(index)])
+            for index, section in enumerate(elf.sections)
+            if section.has_loaded_content
+        ]
+
     def at_load_time(self) -> tuple[set[str], set[str]]:
         """What the static initialisers call that may lie in another file, and which shared variables they use.
 

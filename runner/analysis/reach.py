@@ -1,0 +1,88 @@
+"""Whether the cases ran the changed code."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from runner.errors import listing
+from runner.model.records import TracedFile, TraceRecord
+from runner.text import count
+
+State = Literal["ran", "setup", "not run", "unknown"]
+
+
+@dataclass(frozen=True)
+class ChangedFile:
+    """An entry of `changed_files` in `report.json`."""
+
+    head: str
+    path: str
+    state: State
+    # The changed lines that have code, and those of them that no case ran. None if not every case was followed.
+    lines: tuple[int, ...]
+    lines_not_run: tuple[int, ...] | None
+    # Why the state is unknown.
+    reason: str | None
+
+
+def changed_files(records: Sequence[TraceRecord], names: Sequence[str]) -> list[ChangedFile]:
+    """Each shard has a record of its own."""
+    traced: dict[tuple[int, str], list[TracedFile]] = {}
+    for record in records:
+        for file in record.files:
+            traced.setdefault((record.build, file.path), []).append(file)
+    found = []
+    for (build, path), parts in traced.items():
+        left = sum(record.cases_left for record in records if record.build == build)
+        ran, in_setup = ({line for part in parts for line in getattr(part, name)} for name in ("ran", "ran_in_setup"))
+        lines = max((part.lines for part in parts), key=len)
+        reason = parts[0].obstacle if not lines else f"{count(left, 'case')} could not be followed" * bool(left)
+        state: State = "ran" if ran else "unknown" if reason else "setup" if in_setup else "not run"
+        not_run = None if left or not lines else tuple(line for line in lines if line not in ran | in_setup)
+        found.append(ChangedFile(names[build], path, state, lines, not_run, reason if state == "unknown" else None))
+    return found
+
+
+def is_missed(files: Iterable[ChangedFile], head: str) -> bool:
+    """Whether it is certain that no case ran any of this head's change."""
+    return {file.state for file in files if file.head == head} == {"not run"}
+
+
+def sentences(files: Sequence[ChangedFile], has_several_heads: bool) -> Iterator[str]:
+    for head, group in itertools.groupby(files, lambda file: file.head):
+        own = list(group)
+        words = [*_of_those_that_ran([file for file in own if file.state == "ran"]), *_of_the_others(own)]
+        yield f"{head}: " * has_several_heads + " ".join(words)
+
+
+def _of_those_that_ran(files: Sequence[ChangedFile]) -> Iterator[str]:
+    if files:
+        yield f"The cases ran the changed code of {_names(files)}."
+    if gaps := [f"{_spans(file)} of {_names([file])}" for file in files if file.lines_not_run]:
+        yield f"None ran {'; '.join(gaps[:6])}{', among others' * (len(gaps) > 6)}."
+
+
+def _of_the_others(files: Sequence[ChangedFile]) -> Iterator[str]:
+    if missed := [file for file in files if file.state == "not run"]:
+        yield f"No case ran the changed code of {_names(missed)}, so this run says nothing about it."
+    if in_setup := [file for file in files if file.state == "setup"]:
+        yield f"The changed code of {_names(in_setup)} ran only before the timed statements."
+    for reason in dict.fromkeys(filter(None, (file.reason for file in files))):
+        unknown = _names([file for file in files if file.reason == reason])
+        yield f"It is not known whether the cases ran the changed code of {unknown}: {reason}."
+
+
+def _names(files: Sequence[ChangedFile]) -> str:
+    return listing((file.path.removeprefix("aten/src/ATen/") for file in files), 12)
+
+
+def _spans(file: ChangedFile) -> str:
+    missed = set(file.lines_not_run or ())
+    spans: list[list[int]] = []
+    for before, line in zip((0, *file.lines), file.lines, strict=False):
+        if line in missed and before in missed and line - before < 10:
+            spans[-1][1:] = [line]
+        elif line in missed:
+            spans.append([line])
+    return f"line{'s' * (len(missed) > 1)} {listing(('–'.join(map(str, span)) for span in spans), 6)}"

@@ -1,0 +1,76 @@
+"""The files in which a head differs from the base: by their commits, or else as they are installed."""
+
+import contextlib
+
+from runner.analysis.edits import Edit
+from runner.builds.patch.scope import Unpatchable, relevant_changes
+from runner.builds.patch.tree import SourceTree
+from runner.environments.provision import restore_change
+from runner.environments.replies import SourceText
+from runner.environments.worker import WorkerFailure
+from runner.measure.launcher import Group, Launch, WorkerLauncher, close_all, imported_packages
+from runner.model.build import Build
+from runner.model.facts import BuildFacts
+from runner.services.repository import Repository
+from runner.worker.requests import Describe, ReadSource
+
+# Past this, two builds are no longer one with a change.
+MOST_FILES = 200
+_SECONDS_TO_READ = 120
+
+
+def has_a_change(base: Build, head: Build) -> bool:
+    return bool(head.changed_since or _are_a_developers(base, head) or _differ_in_a_library(base, head))
+
+
+def edits_of(launcher: WorkerLauncher, head: int) -> list[Edit]:
+    edits = [*committed_edits(launcher.builds[head]), *_installed_edits(launcher, head)]
+    return [edit for edit in edits if edit.hunks] if len(edits) <= MOST_FILES else []
+
+
+def committed_edits(head: Build) -> list[Edit]:
+    """A file that is gone has nothing left to run."""
+    if not (head.changed_since and head.recipe and (source := head.recipe.torch_source)):
+        return []
+    restore_change(head)
+    repository = Repository(source.repository)
+    since, commit = repository.resolve(head.changed_since), repository.resolve(source.commit)
+    with contextlib.suppress(Unpatchable):
+        if len(paths := relevant_changes(repository, since, commit)) <= MOST_FILES:
+            old, new = (SourceTree(repository, own).read(paths) for own in (since, commit))
+            return [Edit(path, *(side.get(path, b"").decode(errors="replace") for side in (old, new))) for path in new]
+    return []
+
+
+def _are_a_developers(base: Build, head: Build) -> bool:
+    return bool(base.target and head.target and base.target != head.target)
+
+
+def _differ_in_a_library(base: Build, head: Build) -> bool:
+    codes = {library.name: library.code for library in base.libraries}
+    return bool(head.libraries) and any(codes.get(library.name) != library.code for library in head.libraries)
+
+
+def _installed_edits(launcher: WorkerLauncher, head: int) -> list[Edit]:
+    builds, experiment = (launcher.builds[0], launcher.builds[head]), launcher.experiment
+    if not (_are_a_developers(*builds) or _differ_in_a_library(*builds)):
+        return []
+    packages = [name for name in imported_packages(experiment) if name != "torch" or _are_a_developers(*builds)]
+    workers = launcher.start_workers(Group.of(experiment.cases[0]), [Launch(0, {}), Launch(head, {})])
+    try:
+        known = {record.build: record.facts.files for record in launcher.records.values()}
+        old, new = (
+            known[build] or worker.ask(Describe([], False, packages), BuildFacts, _SECONDS_TO_READ).files
+            for build, worker in zip((0, head), workers, strict=True)
+        )
+        if len(paths := [path for path in new if old.get(path) != new[path]]) > MOST_FILES:
+            return []
+        texts = {
+            path: [own.ask(ReadSource(path), SourceText, _SECONDS_TO_READ).text for own in workers] for path in paths
+        }
+    except WorkerFailure:  # the run itself will say what is wrong with that build
+        return []
+    finally:
+        close_all(workers)
+    # A compiled file has no text, and counts as changed as a whole.
+    return [Edit(path, *own) if path.endswith(".py") else Edit(path, "", path) for path, own in texts.items()]

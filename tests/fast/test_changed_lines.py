@@ -1,0 +1,94 @@
+"""From a diff to the lines that stand for it, to the operators that run those, and to what a report says."""
+
+import pytest
+
+from runner.analysis import reach
+from runner.analysis.edits import Edit
+from runner.model.records import TracedFile, TraceRecord
+from runner.workflows.change.choosing import choose
+
+KERNEL = """constexpr int grain = 4;
+
+void roll_kernel(Tensor& x) {
+  check(x);
+  if (x.is_cuda()) {
+    first(x);
+    second(x);
+  }
+  DISPATCH(x.dtype(), [&] {
+    loop(x);
+  });
+  done(x);
+}
+
+void flip_kernel(Tensor& x) {
+  flip(x);
+}
+"""
+WITH_CODE = {3, 4, 5, 6, 7, 9, 12, 13, 15, 16, 17}
+
+
+def edit(old, new, path="native/Kernels.cpp"):
+    assert old in KERNEL
+    return Edit(path, KERNEL, KERNEL.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "with_code", "probes"),
+    [
+        ("second(x)", "other(x)", WITH_CODE, {7: 7}),
+        ("loop(x)", "other(x)", WITH_CODE, {10: 9}),
+        ("    first(x);\n", "", {3, 4, 5, 6, 8, 11}, {6: 6}),
+        ("    second(x);\n", "", {3, 4, 5, 6, 8, 11}, {7: 6}),
+        ("grain = 4", "grain = 8", WITH_CODE, {}),
+        ("  flip(x);", "#ifdef ARM\n  neon(x);\n#endif\n  flip(x);", {15, 19, 20}, {}),
+    ],
+)
+def test_a_changed_line_without_code_has_a_neighbour_that_runs_with_it(old, new, with_code, probes):
+    assert edit(old, new).probes(with_code) == probes
+
+
+def test_comments_are_no_change_but_their_look_alikes_are():
+    assert edit("  check(x);", "  // Why.\n\n  check(x);").hunks == []
+    assert edit("  check(x);", "# define FAST\n  check(x);").hunks
+    assert Edit("f.py", "x = (a\n  // 2)\n", "x = (a\n  // 3)\n").hunks
+    assert Edit("f.py", "x = 1\n", "# Why.\nx = 1\n").hunks == []
+
+
+def chosen(change, lines, with_code=WITH_CODE):
+    ran = {name: {change.path: own} if own else {} for name, own in lines.items()}
+    return choose([change], {change.path: [*with_code]} if with_code else {}, ran, [])
+
+
+def test_of_many_operators_that_run_a_change_its_namesake_comes_first():
+    users = {name: [4, 12] for name in ("a", "b", "c", "roll", "d")}
+    choice = chosen(edit("done(x)", "other(x)"), {**users, "flip": [16], "add": []})
+    assert choice.reasons == dict.fromkeys(["roll", "a", "b"], "it runs 1 changed line of native/Kernels.cpp")
+    assert choice.remarks == ["These run the change too, and --op adds them: c, d."]
+
+
+def test_a_change_that_no_sample_runs_gets_the_nearest_operator_or_else_its_namesake():
+    lines = {"flip": [16], "shift": [4, 5, 12], "roll": [], "unroll": []}
+    assert next(iter(chosen(edit("second(x)", "other(x)"), lines).reasons)) == "shift"
+    on_the_gpu = chosen(edit("second(x)", "other(x)", "Kernels.cu"), dict.fromkeys(lines), with_code=None)
+    assert on_the_gpu.reasons == {"roll": "its name is like those of the change in Kernels.cu"}
+
+
+def told(*records):
+    return " ".join(reach.sentences(reach.changed_files(records, ["base", "head"]), False))
+
+
+def trace(cases_left=0, **fields):
+    return TraceRecord(build=1, files=[TracedFile(path="a.cpp", lines=(3, 4, 5, 40), **fields)], cases_left=cases_left)
+
+
+def test_only_a_run_whose_cases_were_all_followed_says_that_none_ran_a_line():
+    assert told(trace()).startswith("No case ran the changed code of a.cpp")
+    assert told(trace(ran=(3,))) == "The cases ran the changed code of a.cpp. None ran lines 4–5, 40 of a.cpp."
+    assert told(trace(2, ran=(3,))) == "The cases ran the changed code of a.cpp."
+    assert told(trace(2)).endswith("the changed code of a.cpp: 2 cases could not be followed.")
+    assert told(trace(ran_in_setup=(3,))).endswith("ran only before the timed statements.")
+
+
+def test_shards_count_together():
+    assert told(trace(), trace(ran=(3, 4)), trace(ran=(40,))).endswith("None ran line 5 of a.cpp.")
