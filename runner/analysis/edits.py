@@ -22,7 +22,7 @@ class Edit:
     def probes(self, with_code: Collection[int]) -> dict[int, int]:
         """From each changed line to the line whose running shows that it has run. Mostly that is the line itself."""
         code = {line for line in with_code if 0 < line < len(self._lines) and not _NO_CODE.fullmatch(self._lines[line])}
-        found = {}
+        found: dict[int, int] = {}
         for hunk in self.hunks:
             if own := [line for line in hunk.lines if line in code]:
                 found |= {line: line for line in own}

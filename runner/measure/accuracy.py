@@ -31,7 +31,8 @@ def accuracy_of(workers: WorkerSet, case: Case, base: Result, head: Result, diff
         return None
     request = MeasureRounding(base.cell.variant, case.variant(base.cell.variant).output)
     with contextlib.suppress(CellFailure):
-        return judged(*(workers.ask(side.cell, request, RoundingErrors) for side in (base, head)), gaps)
+        before, after = (workers.ask(side.cell, request, RoundingErrors) for side in (base, head))
+        return judged(before, after, gaps)
     return None
 
 

@@ -31,7 +31,7 @@ def json_fields(item: Row | Time | BuildSummary, metrics: Sequence[Metric] = ())
 
 
 def render_json(comparison: Comparison) -> str:
-    head = {
+    head: dict[str, Any] = {
         "format": REPORT_FORMAT,
         "partial": comparison.is_partial,
         "measure_seconds": comparison.measure_seconds,

@@ -63,7 +63,8 @@ def lines_run_by(name: str, trace: Trace) -> dict[str, list[int]]:
 def _samples(info: Any, most: int, requires_grad: bool = False) -> Iterator[Any]:
     dtype = next(getattr(torch, name) for name in _DTYPES if getattr(torch, name) in info.supported_dtypes("cpu"))
     torch.manual_seed(0)
-    return itertools.islice(info.sample_inputs("cpu", dtype, requires_grad), most)
+    # `sample_inputs` would search the stack for a running test, for each sample.
+    return itertools.islice(info.sample_inputs_func(info, "cpu", dtype, requires_grad), most)
 
 
 def _calls_of(info: Any) -> Iterator[dict[str, Any]]:

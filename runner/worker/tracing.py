@@ -31,7 +31,7 @@ _PATCH = Path(torch.__file__).parent / "lib/libtorch_patch"
 def installed(path: str) -> Path | None:
     top, _, rest = path.partition("/")
     spec = importlib.util.find_spec(top.partition(".")[0]) if path.endswith(".py") else None
-    roots = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    roots = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
     return next((file for root in roots if root and (file := Path(root, rest)).is_file()), None)
 
 

@@ -57,8 +57,8 @@ def test_one_cause_gives_one_suspect_in_its_most_ordinary_form():
         return x.order != (0, 2, 3, 1) and {"slower": 1.2 if x.order else 1.0}
 
     (suspect,), _ = search(KnownScreen(symptoms))
-    assert (suspect.variation.words, suspect.boundary) == ("x contiguous", "")
-    assert {member.words for member in suspect.members} == {"x contiguous", "x transposed"}
+    assert (suspect.variation.words, suspect.boundary) == ("x contiguous (channels_first)", "")
+    assert {member.words for member in suspect.members} == {"x contiguous (channels_first)", "x transposed"}
     assert suspect.variations > 10
 
 

@@ -59,6 +59,7 @@ def _layouts(call: Call) -> Iterator[Change]:
         transposed = (*range(dimensions - 2), dimensions - 1, dimensions - 2) if dimensions > 1 else ()
         for order in dict.fromkeys(((), channels_last(dimensions), transposed)):
             words = f"{names} {layout_words(tensor.replace(order=order, view=''))}"
+            words += " (channels_first)" * (not order and tensor.order == channels_last(dimensions) != ())
             yield Change(
                 "layout", f"order of {names}", words, partial(_setting, positions, {"order": order, "view": ""})
             )

@@ -7,7 +7,7 @@ from runner.cases.calls.variation import Change, Variation
 from runner.workflows.explore.causes import Causes, Suspect
 
 # Lengths past a boundary that must agree with it. Otherwise it may be about odd lengths, or a vector's tail.
-_STEPS_TO_CHECK = (1, 2, 5)
+_STEPS_TO_CHECK = (1, 2, 3, 5)
 
 
 def settle_size(causes: Causes, suspect: Suspect) -> None:

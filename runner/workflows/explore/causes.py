@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from runner.cases.calls.code import whole_code
-from runner.cases.calls.variation import Variation
+from runner.cases.calls.variation import Change, Variation
 from runner.measure.screen import CRASH, Look
 from runner.model.search import Symptom
 from runner.workflows.explore.screening import Looker, Screening
@@ -88,8 +88,7 @@ class Causes:
 
     def _file(self, symptom: Symptom, variation: Variation, look: Look) -> Suspect:
         """Changes of the same kinds, to one function, count as one cause."""
-        kinds = {c.target if c.aspect == "flag" else c.aspect.replace("scale", "size") for c in variation.changes}
-        key = symptom, variation.given.function, frozenset(kinds)
+        key = symptom, variation.given.function, frozenset(map(_kind_of, variation.changes))
         suspect = self._suspects.setdefault(key, Suspect(symptom, variation, look))
         suspect.members[variation] = look.symptoms[symptom]
         worst = max(suspect.members.values())
@@ -103,3 +102,10 @@ class Causes:
     def _rank(self, variation: Variation) -> list[int]:
         """The changes are listed with the most ordinary of each kind first."""
         return [self.screening.changes_for(variation.given).index(change) for change in variation.changes]
+
+
+def _kind_of(change: Change) -> str:
+    """A memory format and a view lead to different code, and so does each flag."""
+    if change.aspect == "layout":
+        return change.target.partition(" ")[0]
+    return change.target if change.aspect == "flag" else change.aspect.replace("scale", "size")
