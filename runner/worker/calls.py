@@ -13,7 +13,7 @@ from .signatures import named_arguments
 
 _FUNCTION = re.compile(r"torch\.((Tensor|nn\.functional|linalg|fft|special|masked|ops\.aten(\.\w+)?)\.)?\w+")
 # They have no work of their own to vary, or none that a variation could keep valid.
-_PASSED_OVER = re.compile(r".*\.(backward|grad|requires_grad_|retain_grad|__get__|__set__|(new_)?empty\w*)")
+_PASSED_OVER = re.compile(r"(.*\.)?(backward|grad|requires_grad_|retain_grad|__get__|__set__|(new_)?empty\w*)")
 _LEFT_OUT_KEYWORDS = ("out", "generator")
 _MOST_ITEMS, _MOST_CALLS = 64, 200
 

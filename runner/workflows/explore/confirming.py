@@ -21,7 +21,8 @@ from runner.workflows.measuring import measure
 from runner.workflows.publish import publish
 
 _MOST_OF_A_SYMPTOM, _MOST_SLOWDOWNS = 4, 8
-_SECONDS_TO_MEASURE = 40
+# Each round also starts its processes, which takes several times as long.
+_SECONDS_FOR_A_CASE, _LEAST_SECONDS = 1.5, 8
 # A wrong result needs no verdict on its time.
 _SECONDS_FOR_OUTPUTS = 2
 
@@ -55,17 +56,23 @@ def confirm(experiment: Experiment, suspects: Sequence[Suspect], backends: Backe
     like = like.replace(setup=MEMORY_LIMIT * needs_limit)
     labels, calls = _labelled(suspects, device)
     needs_times = any(suspect.symptom == "slower" for suspect in suspects)
-    options = experiment.options.replace(budget_seconds=_SECONDS_TO_MEASURE if needs_times else _SECONDS_FOR_OUTPUTS)
+    seconds = max(_LEAST_SECONDS, _SECONDS_FOR_A_CASE * len(calls))
+    options = experiment.options.replace(budget_seconds=seconds if needs_times else _SECONDS_FOR_OUTPUTS)
     folder = RunFolder.create(path, experiment.replace(matrices=[matrix_of(calls, like, options)], options=options))
     measure(folder, backends, traces=False)
     comparison, findings, undecided = publish(folder), list[Finding](), list[str]()
+    groups: dict[tuple[str, str], list[Suspect]] = {}
     for suspect, label in zip(suspects, labels, strict=True):
+        groups.setdefault((suspect.symptom, label), []).append(suspect)
+    for (_, label), group in groups.items():
+        suspect, members = group[0], [member for own in group for member in own.members]
         if (holds := _holds(suspect, label, comparison)) is None:
             undecided.append(f"{label} ({suspect.symptom})")
         elif holds:
-            alike = dict.fromkeys(own.words for own in suspect.members if own.changes and own.words not in label)
+            alike = dict.fromkeys(own.words for own in members if own.changes and own.words not in label)
             finding = Finding(symptom=suspect.symptom, label=label, code=whole_code(calls[label], device))
-            findings.append(finding.replace(alike=[*alike], variations=suspect.variations, boundary=suspect.boundary))
+            variations = sum(own.variations for own in group)
+            findings.append(finding.replace(alike=[*alike], variations=variations, boundary=suspect.boundary))
     kept = {finding.label: calls[finding.label] for finding in findings}
     matrix = matrix_of(kept, like, options) if kept else like.replace(cases=())
     return Confirmed(findings, undecided, matrix, [*_records_for(matrix, folder)], len(calls) - len(kept))
