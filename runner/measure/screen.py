@@ -31,8 +31,8 @@ PAST_A_BOUND = re.compile(r"timed out|out of memory|allocate memory|Unable to al
 _CYCLES, _FEWEST_CYCLES, _SECONDS_FOR_BLOCKS = (5, 12), 2, 0.03
 # A first timing that shows this share of the threshold earns a second one.
 _SHARE_TO_LOOK_AGAIN = 0.6
-# The size of a difference that is not in the values alone.
-_GROSS = 1e9
+# An error as large as the inputs is as bad as any, such as another shape or a NaN.
+_GROSS = 1.0
 # One request may take this long, or so many times the slowest given call.
 _SECONDS_TO_ANSWER, _FACTOR_TO_ANSWER = 15, 50
 

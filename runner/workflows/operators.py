@@ -92,7 +92,7 @@ def samples_of(launcher: WorkerLauncher, names: Sequence[str]) -> Iterator[Opera
             try:
                 yield worker.ask(ListSamples(name), OperatorSamples, _SECONDS_TO_LIST)
             except WorkerFailure as failure:
-                remedy = "OpInfo needs the package expecttest in the base. --stmt needs neither."
+                remedy = "OpInfo needs the packages expecttest and packaging in the base. --stmt needs neither."
                 raise InputError(f"The samples of '{name}' cannot be listed: {failure.cause}", remedy) from None
 
 

@@ -42,7 +42,7 @@ def test_a_run_that_misses_a_python_change_is_not_called_unchanged(upstream):
     )
     sides = ("--base=nightly", "--head", upstream.commit({"torch/__init__.py": text}), *QUICKLY)
     missed = runner("ab", *sides, "--stmt=torch.work()", "--out=missed")
-    assert missed.out.splitlines()[-1].startswith("Change not run: no case ran the changed code")
+    assert missed.out.split("\n\n")[-1].startswith("Change not run: no case ran the changed code")
     assert runner("resume", "missed").out == missed.out
     runner("ab", *sides, "--stmt=torch.ones(3, 'cpu')", "--out=run")
     (file,) = report_of("run")["changed_files"]

@@ -13,5 +13,5 @@ def load(op: Sequence[str]) -> list[Grid]:
     if not names or (OF_THE_CHANGE in names and len(names) > 1):
         raise InputError("--op names no operator.", "Write it as in --op softmax.")
     arguments = tuple(word for name in names if name != OF_THE_CHANGE for word in ("--op", name))
-    variant = Variant(stmt=STATEMENT, requires=("expecttest",))  # OpInfo imports it
+    variant = Variant(stmt=STATEMENT, requires=("expecttest", "packaging"))  # OpInfo imports them
     return [Grid(Matrix(name="Operators", file="operators", arguments=arguments, variants=(variant,), operators=names))]
