@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runner.cases.calls.code import call_code, layout_words, tensor_name
 from runner.cases.calls.matrix import matrix_of
-from runner.cases.calls.sizes import scaled_to, ties_of
+from runner.cases.calls.sizes import grown_to, ties_of
 from runner.console import Progress, notice
 from runner.environments.backends import Backends
 from runner.environments.base import Environment
@@ -106,7 +106,7 @@ def timeable(
     found: list[Call] = []
     for call in sorted(kinds.values(), key=lambda call: -merit(call))[: most + _SAMPLES_TO_TRY]:
         ties = ties_of(call, screen.accepts) if len(found) < most and screen.accepts(call) else []
-        for larger in filter(None, (scaled_to(size, call, ties) for size in _SIZES)):
+        for larger in (own for size in _SIZES for own in grown_to(size, call, ties)):
             if (elements := screen.output_elements(larger)) is not None and elements <= _MOST_OUTPUT_ELEMENTS:
                 found.append(larger)
                 break

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from runner.cases.calls.code import whole_code
 from runner.cases.calls.matrix import matrix_of
-from runner.cases.calls.sizes import ties_of
+from runner.cases.calls.sizes import grown_to, ties_of
 from runner.measure.screen import Look, is_the_heads_failure
 from runner.model.call import Argument, Call, Tensor, Value
 from runner.model.experiment import Options
@@ -188,3 +188,10 @@ def test_the_findings_matrix_has_each_call_at_its_own_thread_count_and_keeps_the
 def test_what_a_search_cannot_do_is_refused_before_any_download(tmp_path, more, words):
     write(tmp_path / "findings.yaml", "stmt: mine()")
     assert words in runner_here("explore", "--base=2.0.1", "--head=2.1.0", "--stmt=f()", more, code=2).err
+
+
+def test_a_sample_grows_in_all_its_dimensions():
+    product = call_of("torch.mm", (5, 10), (10, 5))
+    ties = ties_of(product, lambda call: call.tensors[0].shape[1] == call.tensors[1].shape[0])
+    evenly, lengthwise = ([own.shape for own in call.tensors] for call in grown_to(2**18, product, ties))
+    assert (evenly, lengthwise[0]) == ([(640, 320), (320, 640)], (5, 52420))

@@ -27,6 +27,7 @@ SAMPLES = DATA / "format-1"
         ("format-2/run", 4),
         ("format-4/script", 0),
         ("format-4/objects", 0),
+        ("format-4/search", 0),
     ],
 )
 def test_a_run_gives_the_report_that_it_gave_then(tmp_path, sample, code):

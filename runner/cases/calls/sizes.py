@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 from runner.cases.calls.code import tensor_name
@@ -86,9 +86,27 @@ def size_changes(call: Call, ties: Sequence[Tie], most_elements: int) -> Iterato
         yield Change("size", very_long.target, very_long.words, partial(_fitted, very_long, others, most_elements // 4))
 
 
-def scaled_to(elements: int, call: Call, ties: Sequence[Tie]) -> Call | None:
-    scaled = _scaled_together(call, ties)
-    return scaled.resized(_length_for(elements, call, scaled), call) if scaled else None
+def grown_to(elements: int, call: Call, ties: Sequence[Tie]) -> Iterator[Call]:
+    """Evenly, since real inputs are not long in only one dimension. Else by its longest dimensions alone."""
+    # The other dimensions of a weight are its window, which stays small.
+    free = (tie for tie in ties if any(at == 0 or len(call.tensors[at].shape) < 3 for at, _ in tie.places))
+    lengths = {tie: tie.length for tie in free if tie.length > 1}
+
+    def resized(wanted: dict[Tie, int]) -> Call:
+        return reduce(lambda grown, tie: tie.resized(wanted[tie], grown), wanted, call)
+
+    growing = list(lengths)
+    while growing:
+        shortest = min(reversed(growing), key=lengths.__getitem__)
+        doubled = {**lengths, shortest: 2 * lengths[shortest]}
+        if resized(doubled).elements <= elements and doubled[shortest] <= elements:
+            lengths = doubled
+        else:
+            growing.remove(shortest)
+    if resized(lengths).elements > elements // 8:
+        yield resized(lengths)
+    if scaled := _scaled_together(call, ties):
+        yield scaled.resized(_length_for(elements, call, scaled), call)
 
 
 def _length_for(elements: int, call: Call, tie: Tie) -> int:

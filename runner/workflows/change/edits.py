@@ -1,13 +1,13 @@
 """The files in which a head differs from the base: by their commits, or else as they are installed."""
 
-import contextlib
-
 from runner.analysis.edits import Edit
 from runner.builds.patch.scope import Unpatchable, relevant_changes
 from runner.builds.patch.tree import SourceTree
+from runner.console import notice
 from runner.environments.provision import restore_change
 from runner.environments.replies import SourceText
 from runner.environments.worker import WorkerFailure
+from runner.errors import RunnerError
 from runner.measure.launcher import Group, Launch, WorkerLauncher, close_all, imported_packages
 from runner.model.build import Build
 from runner.model.facts import BuildFacts
@@ -32,14 +32,17 @@ def committed_edits(head: Build) -> list[Edit]:
     """A file that is gone has nothing left to run."""
     if not (head.changed_since and head.recipe and (source := head.recipe.torch_source)):
         return []
-    restore_change(head)
-    repository = Repository(source.repository)
-    since, commit = repository.resolve(head.changed_since), repository.resolve(source.commit)
-    with contextlib.suppress(Unpatchable):
-        if len(paths := relevant_changes(repository, since, commit)) <= MOST_FILES:
-            old, new = (SourceTree(repository, own).read(paths) for own in (since, commit))
-            return [Edit(path, *(side.get(path, b"").decode(errors="replace") for side in (old, new))) for path in new]
-    return []
+    try:
+        restore_change(head)
+        repository = Repository(source.repository)
+        since, commit = repository.resolve(head.changed_since), repository.resolve(source.commit)
+        if len(paths := relevant_changes(repository, since, commit)) > MOST_FILES:
+            return []
+        old, new = (SourceTree(repository, own).read(paths) for own in (since, commit))
+    except (RunnerError, Unpatchable) as error:  # a machine can have the build and not reach its repository
+        notice(f"Warning: the change of {head.name} cannot be read. {str(error).splitlines()[0]}")
+        return []
+    return [Edit(path, *(side.get(path, b"").decode(errors="replace") for side in (old, new))) for path in new]
 
 
 def _are_a_developers(base: Build, head: Build) -> bool:
