@@ -95,8 +95,8 @@ def wrong_with_an_offset(checkout: Path) -> dict[str, str]:
 
 
 def imprecise_near_zero(checkout: Path) -> dict[str, str]:
-    """`softsign` in a form that cancels. Its error stays within the tolerance."""
-    careless = "input.sign() * (1 - 1 / (input.abs() + 1))"
+    """`softsign` in a form that cancels. In float32 its error stays within the tolerance."""
+    careless = "(input / (input.abs() + 1) + 1) - 1"
     return _replaced(checkout, "torch/nn/functional.py", "input / (input.abs() + 1)", careless)
 
 

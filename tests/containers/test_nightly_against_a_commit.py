@@ -96,7 +96,7 @@ def test_a_commit_without_cases_is_searched_through_the_operator_that_runs_it(re
         "refs/heads/careless", "nightly", edits.imprecise_near_zero(real_nightly.repo.path)
     )
     words = ("--base=nightly", "--head", commit, "--threads=1", "--threshold=3000", "--budget=40", "--out=run")
-    runner("explore", *words, "--allow-output-changes", env=real_nightly.settings)
+    runner("explore", *words, "--allow-output-changes", "--fail-on=regression", env=real_nightly.settings, code=1)
     report = report_of("run")
     assert report["choice"] == ["Chosen for the change: softsign, as it runs 1 changed line of torch/nn/functional.py."]
     assert [file["state"] for file in report["changed_files"]] == ["ran"]
