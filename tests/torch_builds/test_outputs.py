@@ -106,9 +106,10 @@ def test_outputs_that_are_not_equal_bit_for_bit_get_their_errors_against_float64
 
 
 def test_a_head_that_is_much_less_accurate_is_flagged_although_the_outputs_match(run):
-    assert [name for name, row in rows_by("name", run).items() if row["less_accurate"]] == ["rounding", "cancelling"]
+    flagged = [name for name, row in rows_by("name", run).items() if row["less_accurate"]]
+    assert flagged == ["rounding", "cancelling", "nan_on_both"]  # the last has the first one's error beside its NaN
     lines = [line for line in (run / "speedup.md").read_text().splitlines() if line.startswith("- **less accurate**")]
-    assert ["differ in float64 too" in line for line in lines] == [True, False]
+    assert ["differ in float64 too" in line for line in lines] == [True, False, True]
     assert "less accurate: the error against float64 grew" in min(run.glob("repro/*-name-cancelling-*")).read_text()
 
 
