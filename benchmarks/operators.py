@@ -19,7 +19,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", nargs="?", default="2.1.0")
     request = RunRequest.of({"build": parser.parse_args().build, "op": ("add",)})
-    builds, backends = pinned_builds(request, Backends()), Backends()
+    builds = pinned_builds(request, backends := Backends())
     with tempfile.TemporaryDirectory() as logs:
         environments, experiment = provision_all(builds, backends, Path(logs)), request.experiment(builds)
         with (

@@ -36,6 +36,11 @@ def without_secrets(code: str) -> str:
     return _SECRET.sub(r"\1\2***", code)
 
 
+def short_path(path: str) -> str:
+    """Of a file in PyTorch's repository."""
+    return path.removeprefix("aten/src/ATen/")
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 

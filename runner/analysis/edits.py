@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 _NO_CODE = re.compile(r"\s*(//.*|/\*.*|\*(\s.*|/)?|#(\s.*)?|[\s{}()\[\];,]*)")
@@ -34,7 +35,7 @@ class Edit:
         """From the nearest of these to the change."""
         return min(max(h.lines.start - line, line - h.lines.stop + 1, 0) for h in self.hunks for line in lines)
 
-    @property
+    @cached_property
     def function_names(self) -> list[str]:
         """By the lines at the margin that come before the changes, as PyTorch lays its code out."""
         found = []

@@ -7,6 +7,7 @@ from runner.analysis.comparison import Comparison
 from runner.errors import listing
 from runner.model.build import Build
 from runner.model.facts import BuildFacts
+from runner.text import short_path
 
 # With the wheel's own GCC nearly all functions come out equal, and with another hardly any.
 _CLOSE_SHARE = 0.8
@@ -37,7 +38,7 @@ def recompiled_summary(comparison: Comparison) -> list[str]:
         return []
     patch = proved[0].patch or {}
     where = "on both sides" if len(proved) == 2 == len(comparison.builds) else f"in {listing(b.name for b in proved)}"
-    files = listing((file.removeprefix("aten/src/ATen/") for file in patch["recompiled"]), 30)
+    files = listing(map(short_path, patch["recompiled"]), 30)
     text = f"Recompiled {where} with {patch['compiler']} (the wheel: {patch['wheel_compiler']}): {files}."
     if total := patch["functions"]:
         equal = patch["functions_of_equal_size"]

@@ -7,7 +7,7 @@ from typing import Literal
 
 from runner.errors import listing
 from runner.model.records import TracedFile, TraceRecord
-from runner.text import count
+from runner.text import count, short_path
 
 State = Literal["ran", "setup", "not run", "unknown"]
 
@@ -74,7 +74,7 @@ def _of_the_others(files: Sequence[ChangedFile]) -> Iterator[str]:
 
 
 def _names(files: Sequence[ChangedFile]) -> str:
-    return listing((file.path.removeprefix("aten/src/ATen/") for file in files), 12)
+    return listing((short_path(file.path) for file in files), 12)
 
 
 def _spans(file: ChangedFile) -> str:

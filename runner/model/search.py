@@ -8,6 +8,7 @@ from runner.model.frozen import Frozen
 Symptom = Literal["fails", "wrong", "less accurate", "slower"]
 # What became of a variation. `rejected` is by the base, and `unchecked` ran but gave nothing to compare.
 Fate = Literal["compared", "unchecked", "rejected", "too large", "not reached"]
+RAN: tuple[Fate, ...] = ("compared", "unchecked")
 FINDINGS = "Findings"
 
 
@@ -29,7 +30,7 @@ class Coverage(Frozen):
 
     @property
     def has_run(self) -> bool:
-        return bool(self.fates.get("compared") or self.fates.get("unchecked"))
+        return any(self.fates.get(fate) for fate in RAN)
 
 
 class Search(Frozen):

@@ -133,7 +133,7 @@ class _Page:
             f"- **{p.kind}**: {code(p.where, 1000)}: {code(anonymous(p.cause), 700)}{p.pointer}"
             for p in self.problems[: 0 if self._search else most]
         ]
-        parts = ["" if self._search else findings.outputs_summary(self._comparison), "\n".join(lines[:_UNFOLDED_ROWS])]
+        parts = [findings.outputs_summary(self._comparison), "\n".join(lines[:_UNFOLDED_ROWS])]
         if rest := lines[_UNFOLDED_ROWS:]:
             parts.append(folded(f"{len(rest):,} more", "\n".join(rest)))
         parts += [prose(line, 3000) for line in findings.about_the_change(self._comparison)]

@@ -1,12 +1,12 @@
 """What a report says of a search: its findings, and what it has covered."""
 
 from collections import Counter
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from runner.analysis import reach
 from runner.analysis.comparison import Comparison, Row
 from runner.errors import listing
-from runner.model.search import Fate, Finding, Symptom
+from runner.model.search import RAN, Fate, Finding, Symptom
 from runner.report import findings
 from runner.report.conclusion import NOT_RUN, NOT_RUN_TITLE, Conclusion
 from runner.report.escape import anonymous, code, code_block, prose
@@ -36,7 +36,7 @@ class Entry(NamedTuple):
 def conclusion(comparison: Comparison) -> Conclusion:
     search = comparison.search
     assert search
-    tried, symptoms = count(search.total("compared", "unchecked"), "variation"), [f.symptom for f in search.findings]
+    tried, symptoms = count(search.total(*RAN), "variation"), [f.symptom for f in search.findings]
     slowest = min((row.speedup or 1 for row in comparison.rows if row.verdict == "slower"), default=1)
     extremes = {"slower": f" ({'down to ' * (symptoms.count('slower') > 1)}{findings.ratio(slowest)}×)"}
     if found := [symptom for symptom in _TITLES if symptom in symptoms]:
@@ -91,7 +91,7 @@ def coverage(comparison: Comparison) -> list[str]:
     operators = listing((own.operator for own in search.coverage if own.has_run), 8) or "no operator"
     aspects = sum((Counter(own.aspects) for own in search.coverage), Counter[str]())
     lines = [
-        f"{count(search.total('compared', 'unchecked'), 'variation')} of {operators} ran in both builds, in "
+        f"{count(search.total(*RAN), 'variation')} of {operators} ran in both builds, in "
         f"{duration(search.seconds)} with the seed {search.seed}. They changed: "
         f"{', '.join(f'{aspect} ({number:,})' for aspect, number in aspects.most_common()) or 'nothing'}."
     ]
@@ -117,7 +117,7 @@ def markdown_parts(comparison: Comparison) -> list[str]:
         for number, own in enumerate(entries(comparison), 1)
     ]
     rest = [folded(f"{len(found) - _UNFOLDED_FINDINGS} more", *found[_UNFOLDED_FINDINGS:])]
-    fates: tuple[Fate, ...] = ("compared", "unchecked", "rejected", "too large", "not reached")
+    fates: tuple[Fate, ...] = get_args(Fate)
     lines = ([code(own.operator), *(f"{own.fates.get(fate, 0):,}" for fate in fates)] for own in search.coverage[:100])
     details = table(["Operator", *map(str.capitalize, fates)], "lrrrrr", lines), code_block(search.command, "sh")
     return [

@@ -12,7 +12,7 @@ from runner.environments.replies import Lines, OperatorSamples
 from runner.environments.worker import WorkerFailure
 from runner.errors import InputError, listing
 from runner.measure.launcher import Group, Launch, WorkerLauncher
-from runner.text import count
+from runner.text import count, short_path
 from runner.worker.requests import ListSamples, StartTrace, TraceOperator
 
 _USUAL_NUMBER, _MOST_OPERATORS, _MOST_CRASHES = 3, 6, 3
@@ -63,7 +63,7 @@ def choose(
         best = min(left, key=lambda name: (-len(hits[name] - covered), *rank(name)))
         if len(reasons) >= (_MOST_OPERATORS if hits[best] - covered else _USUAL_NUMBER):
             break
-        files = listing((_short(path) for path in sorted({path for path, _ in hits[best]})), 3)
+        files = listing((short_path(path) for path in sorted({path for path, _ in hits[best]})), 3)
         reasons[best] = f"it runs {count(len(hits[best]), 'changed line')} of {files}"
         covered |= hits[best]
     for edit in (edit for edit in edits if edit.path not in {path for path, _ in covered}):
@@ -72,15 +72,11 @@ def choose(
         named = sorted((name for name in lines if _likeness(name, edit)), key=lambda n: (-_likeness(n, edit), len(n)))
         why = "it runs code near the change in {}" if near else "its name is like those of the change in {}"
         for name in (near or named)[: max(0, min(2, _MOST_OPERATORS - len(reasons)))]:
-            reasons.setdefault(name, why.format(_short(edit.path)))
+            reasons.setdefault(name, why.format(short_path(edit.path)))
     others = sorted((name for name in hits if name not in reasons), key=rank)
     return Choice(
         reasons, [f"These run the change too, and --op adds them: {listing(others, 8)}."] * bool(others), probes
     )
-
-
-def _short(path: str) -> str:
-    return path.removeprefix("aten/src/ATen/")
 
 
 def _likeness(operator: str, edit: Edit) -> int:

@@ -51,7 +51,7 @@ def _are_a_developers(base: Build, head: Build) -> bool:
 
 def _differ_in_a_library(base: Build, head: Build) -> bool:
     codes = {library.name: library.code for library in base.libraries}
-    return bool(head.libraries) and any(codes.get(library.name) != library.code for library in head.libraries)
+    return any(codes.get(library.name) != library.code for library in head.libraries)
 
 
 def _installed_edits(launcher: WorkerLauncher, head: int) -> list[Edit]:

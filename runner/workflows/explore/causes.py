@@ -32,7 +32,7 @@ class Suspect:
 class Causes:
     def __init__(self, screen: Looker, screening: Screening, seconds: float) -> None:
         screen.close()  # what was only the luck of one pair of processes does not come back in the next
-        self._screen, self.screening, self._deadline = screen, screening, time.monotonic() + seconds
+        self.screening, self._deadline = screening, time.monotonic() + seconds
         self._looks: dict[str, Look] = {}
         self._suspects: dict[object, Suspect] = {}
         # The head crashed or gave another result once, and then did not.
@@ -54,8 +54,7 @@ class Causes:
 
     def look(self, variation: Variation, again: bool = False) -> Look:
         if (code := whole_code(variation.call, "cpu")) not in self._looks or again:
-            is_bounded = not variation.changes or self.screening.fits(variation)
-            self._looks[code] = self._screen.look(variation.call) if is_bounded else Look("too large")
+            self._looks[code] = self.screening.look_within_bounds(variation)
         return self._looks[code]
 
     def shows(self, symptom: Symptom, look: Look, severity: float) -> bool:

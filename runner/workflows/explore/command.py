@@ -18,7 +18,7 @@ from runner.measure.screen import Screen, for_screening
 from runner.model.call import Call
 from runner.model.experiment import Experiment, Options
 from runner.model.records import EndRecord, TraceRecord
-from runner.model.search import Search
+from runner.model.search import RAN, Search
 from runner.scratch import write_atomically
 from runner.store import journal
 from runner.store.folder import RunFolder, refuse_occupied
@@ -117,8 +117,8 @@ def _traces(launcher: WorkerLauncher, screening: Screening, given: Experiment) -
     """Of the variations that ran in both builds."""
     if not (has_a_change(*given.builds) and (edits := edits_of(launcher, 1))):
         return []
-    (matrix,), ran = launcher.experiment.matrices, ("compared", "unchecked")
-    calls = sorted((own.call for own, look in screening.looks.items() if look.fate in ran), key=lambda c: c.threads)
+    (matrix,) = launcher.experiment.matrices
+    calls = sorted((own.call for own, look in screening.looks.items() if look.fate in RAN), key=lambda c: c.threads)
     return [follow(launcher, 1, edits, [case_for(call, matrix, given.options.device) for call in calls])]
 
 

@@ -13,7 +13,7 @@ from runner.cases.calls.sizes import ties_of
 from runner.cases.calls.variation import Change, Variation
 from runner.measure.screen import Look
 from runner.model.call import Call
-from runner.model.search import Coverage, Fate
+from runner.model.search import RAN, Coverage, Fate
 
 _Item = TypeVar("_Item")
 _COMBINATIONS, _MOST_CHANGES = 400, 4
@@ -66,22 +66,24 @@ class Screening:
             self._changes[given] = changes_of(given, ties, self._threads, self._most_elements(given))
         return self._changes[given]
 
-    def fits(self, variation: Variation) -> bool:
+    def look_within_bounds(self, variation: Variation) -> Look:
         # With room for a length that is rounded up.
-        return variation.call.elements <= 1.1 * self._most_elements(variation.given)
+        if variation.changes and variation.call.elements > 1.1 * self._most_elements(variation.given):
+            return Look("too large")
+        return self._screen.look(variation.call)
 
     def coverage(self) -> tuple[Coverage, ...]:
         fates, aspects = defaultdict[str, Counter[Fate]](Counter), defaultdict[str, Counter[str]](Counter)
         for variation, look in self.looks.items():
             fates[variation.given.operator][look.fate] += 1
-            if look.fate in ("compared", "unchecked"):
+            if look.fate in RAN:
                 aspects[variation.given.operator].update({change.aspect for change in variation.changes})
         for operator, number in self._unreached.items():
             fates[operator]["not reached"] = number
         return tuple(Coverage(operator=name, fates=own, aspects=aspects[name]) for name, own in fates.items())
 
     def _has_run(self, given: Call) -> bool:
-        return self.looks.get(Variation(given), Look("not reached")).fate in ("compared", "unchecked")
+        return self.looks.get(Variation(given), Look("not reached")).fate in RAN
 
     def _most_elements(self, given: Call) -> int:
         seconds = self.looks[Variation(given)].seconds
@@ -106,7 +108,7 @@ class Screening:
         """Of changes that the base has not rejected by themselves. Each kind is as likely, however many it has."""
         by_aspect, variation = defaultdict(list), Variation(given := chance.choice(calls))
         for change in self.changes_for(given):
-            if self.looks.get(Variation(given, (change,)), Look("compared")).fate in ("compared", "unchecked"):
+            if self.looks.get(Variation(given, (change,)), Look("compared")).fate in RAN:
                 by_aspect[change.aspect].append(change)
         kinds = list(by_aspect.values())
         for changes in chance.sample(kinds, min(len(kinds), chance.randint(2, _MOST_CHANGES))):
@@ -116,8 +118,7 @@ class Screening:
     def _look_at(self, variation: Variation) -> None:
         if (code := whole_code(variation.call, "cpu")) not in self._seen or not variation.changes:
             self._seen.add(code)
-            is_bounded = not variation.changes or self.fits(variation)
-            self.looks[variation] = self._screen.look(variation.call) if is_bounded else Look("too large")
+            self.looks[variation] = self.look_within_bounds(variation)
 
 
 def _in_turns(streams: Iterable[Iterator[_Item]]) -> Iterator[_Item]:
