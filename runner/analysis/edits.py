@@ -1,7 +1,10 @@
 """A changed file, and which of its lines with code stand for the change."""
 
+import ast
+import contextlib
 import difflib
 import re
+import warnings
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -17,6 +20,8 @@ class Hunk(NamedTuple):
 
 class Edit:
     def __init__(self, path: str, old: str, new: str) -> None:
+        if path.endswith(".py"):
+            old, new = _without_docstrings(old), _without_docstrings(new)
         self.path, self._lines = path, ["", *new.split("\n")]
         self.hunks = list(_hunks(["", *old.split("\n")], self._lines, "#" if path.endswith(".py") else "//"))
 
@@ -64,6 +69,27 @@ class Edit:
         around = range(hunk.lines.start - 1, 0, -1), range(hunk.lines.stop, len(self._lines))
         near = [line for lines in around for line in first_in(lines)]
         return max(near, key=lambda line: _indent(self._lines[line]), default=None)
+
+
+def _without_docstrings(code: str) -> str:
+    """Their lines are left blank."""
+    lines = code.split("\n")
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError, IndexError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for node in ast.walk(ast.parse(code)):
+            if (
+                isinstance(node, ast.Expr)
+                and isinstance(node.value, ast.Constant)
+                and isinstance(node.value.value, str)
+            ):
+                first, last = node.lineno - 1, node.end_lineno or node.lineno
+                before, after = (
+                    lines[first].encode()[: node.col_offset],
+                    lines[last - 1].encode()[node.end_col_offset :],
+                )
+                if not (before + after).strip():
+                    lines[first:last] = [""] * (last - first)
+    return "\n".join(lines)
 
 
 def _indent(text: str) -> int:

@@ -51,7 +51,7 @@ def warnings(builds: Sequence[Build], all_facts: Sequence[BuildFacts | None]) ->
     for position, (build, facts) in enumerate(zip(builds, all_facts, strict=True)):
         live = facts.patch if facts and build.recipe else None
         found += [*build.notes, *(live.notes if live else ())]
-        if position and build.reason and build.is_wheel and not (build.overlay or build.recompiled):
+        if position and build.reason and build.recipe and not build.recipe.torch_source:
             found.append(f"{build.name} changes nothing that is in the wheel, so it was measured as that wheel.")
         caveat = "Both sides are alike, but the speed-up in a released wheel may be another."
         if live and live.compiler.partition(".")[0] != live.wheel_compiler.partition(".")[0]:

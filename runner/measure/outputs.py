@@ -2,13 +2,14 @@
 
 import base64
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy
 
 from runner.environments.replies import Leaf, Leaves, Piece
 from runner.model.records import Outputs
+from runner.worker.bands import bands_of, note_largest
 
 # (rtol, atol). Looser than torch.testing's for the short types: another build may sum in another order.
 DEFAULT_TOLERANCE = {
@@ -36,6 +37,8 @@ class Mismatch(NamedTuple):
     # The largest error, where only values differ. None for a difference that chance cannot explain.
     error: float | None = None
     wrong_values: int = 1
+    # Of the values that are out of tolerance: the largest error in each band of the base's magnitudes.
+    by_band: Mapping[int, float] = {}
 
 
 class Difference(NamedTuple):
@@ -73,17 +76,17 @@ def compare_outputs(
     mismatches, errors = [], dict[str, float]()
     for position, (one, other) in enumerate(zip(base.leaves, head.leaves, strict=True)):
         problems, error, wrong = _form_differences(one, other), math.inf, 1
-        is_in_form = bool(problems)
+        is_in_form, by_band = bool(problems), dict[int, float]()
         if one.digest != other.digest and one.kind == other.kind == "value":
             problems.append(f"{one.text} against {other.text}")
         elif one.digest != other.digest and one.shape == other.shape and one.pieces and other.pieces:
-            wrong, error, is_as_finite = _compare_values(position, one, readers, _bounds(one, tolerance))
+            wrong, error, is_as_finite = _compare_values(position, one, readers, _bounds(one, tolerance), by_band)
             errors[one.path], is_in_form = error, is_in_form or not is_as_finite
             if wrong:
                 size = "NaN or infinity on one side" if math.isinf(error) else f"largest error {error:.4g}"
                 problems.insert(0, f"{size}, in {wrong:,} of {math.prod(one.shape):,} values")
         if problems:
-            mismatches.append(Mismatch(one.path, "; ".join(problems), None if is_in_form else error, wrong))
+            mismatches.append(Mismatch(one.path, "; ".join(problems), None if is_in_form else error, wrong, by_band))
     opaque = next((leaf for leaf in base.leaves if leaf.kind == "opaque"), None)
     obstacle = f"{opaque.path} is of a type that cannot be compared: {opaque.text}" if opaque else ""
     largest = max(errors.values(), default=0.0)
@@ -110,9 +113,16 @@ def _bounds(leaf: Leaf, tolerance: dict[str, dict[str, float]]) -> tuple[float, 
 
 
 def _compare_values(
-    position: int, leaf: Leaf, readers: tuple[PieceReader, PieceReader], bounds: tuple[float, float]
+    position: int,
+    leaf: Leaf,
+    readers: tuple[PieceReader, PieceReader],
+    bounds: tuple[float, float],
+    by_band: dict[int, float],
 ) -> tuple[int, float, bool]:
-    """How many values are out of tolerance, the largest error of any, and whether both sides are as finite."""
+    """How many values are out of tolerance, the largest error of any, and whether both sides are as finite.
+
+    It fills in `by_band`.
+    """
     wrong, largest = 0, 0.0
     # Whether each side has a NaN, an infinity, and a finite value. Chance can move those, but not make or remove them.
     has = numpy.zeros((2, 3), bool)
@@ -131,7 +141,9 @@ def _compare_values(
             if one.dtype.kind in "iu" and other.dtype.kind in "iu":
                 errors = numpy.maximum(errors, 1)  # float64 cannot tell large neighbours apart
             allowed = bounds[1] + bounds[0] * numpy.abs(one.astype(wide))
-            wrong += int(numpy.count_nonzero(numpy.isinf(errors) | (errors > allowed)))
+            is_wrong = numpy.isinf(errors) | (errors > allowed)
+            wrong += int(numpy.count_nonzero(is_wrong))
+            note_largest(by_band, bands_of(one[is_wrong].astype(wide)), errors[is_wrong])
         largest = max(largest, float(errors.max()))
     return wrong, largest, bool((has[0] == has[1]).all())
 

@@ -99,6 +99,18 @@ class Screen:
             except CellFailure as failure:  # in a later call than the first
                 return _failure(*((failure.cause, "") if failure.cell == BASE else ("", failure.cause)))
 
+    def goes_wrong(self, call: Call, seed: int) -> bool:
+        """Whether the head fails or gives another result, with the inputs' values drawn from this seed."""
+        with contextlib.suppress(SandboxRestarted, CellFailure):
+            workers, case = self._begin(call, CELLS)
+            base, head = (self._first_result(workers, case, cell, seed) for cell in CELLS)
+            if isinstance(base, str) or isinstance(head, str):
+                return not isinstance(base, str)
+            difference = ResultReader(workers, case).compare(base, head)
+            accuracy = accuracy_of(workers, case, base, head, difference)
+            return difference.result == "differ" or bool(accuracy and accuracy.is_much_worse)
+        return False
+
     def _begin(self, call: Call, cells: Sequence[Cell]) -> tuple[WorkerSet, Case]:
         case = case_for(call, self._launcher.experiment.matrices[0], self._launcher.options.device)
         if call.threads not in self._sets:
@@ -107,10 +119,12 @@ class Screen:
         self._sets[call.threads].begin(case, cells, dict.fromkeys(cells, ""))
         return self._sets[call.threads], case
 
-    def _first_result(self, workers: WorkerSet, case: Case, cell: Cell) -> Result | str:
+    def _first_result(self, workers: WorkerSet, case: Case, cell: Cell, seed: int = 0) -> Result | str:
         """Or why there is none."""
         try:
             workers.prepare(case, cell, padding(self._random))
+            if seed:
+                workers.prepare_again(case, cell, seed)
             return ResultReader(workers, case).call(cell, "the first result")
         except CellFailure as failure:
             return failure.cause
@@ -145,8 +159,7 @@ class Screen:
         accuracy = accuracy_of(workers, case, base, head, difference)
         if difference.result == "match" and accuracy and accuracy.is_much_worse:
             return "compared", {"less accurate": accuracy.head_error / (accuracy.base_error or accuracy.head_error)}
-        is_in_values = all(mismatch.error is not None for mismatch in difference.mismatches)
-        if accuracy and accuracy.is_only_rounding and is_in_values:
+        if accuracy and accuracy.is_only_rounding:
             return "compared", {}
         found = explain(workers, case, CELLS, difference)
         if found.excuse or found.difference.result == "unchecked":

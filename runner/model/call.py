@@ -39,7 +39,7 @@ class Argument(Frozen):
     # None for one that the call leaves out.
     value: Value | None = None
     # The values that the function's signature or its documentation offers.
-    choices: Annotated[tuple[bool | Short, ...], Field(max_length=16)] = ()
+    choices: Annotated[tuple[bool | int | float | Short, ...], Field(max_length=16)] = ()
 
 
 class Tensor(Frozen):

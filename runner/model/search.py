@@ -46,11 +46,13 @@ class Search(Frozen):
     undecided: tuple[str, ...] = ()
     # The cases and calls that could not be varied, and why.
     gaps: tuple[str, ...] = ()
+    # Whether one of those has work that the search has not looked at.
+    has_passed_over: bool = False
 
     def total(self, *fates: Fate) -> int:
         return sum(own.fates.get(fate, 0) for own in self.coverage for fate in fates)
 
     @property
     def is_complete(self) -> bool:
-        """Whether every single change was tried, on an operator that ran."""
-        return all(own.has_run for own in self.coverage) and not self.total("not reached")
+        """Whether every single change was tried, and every given call has run."""
+        return all(own.has_run for own in self.coverage) and not (self.total("not reached") or self.has_passed_over)

@@ -107,9 +107,10 @@ def _first_call(variant: Variant, device: str) -> str:
     elif not isinstance(last, ast.Expr):
         lines.append("_output = None")
     lines.append(
-        "if isinstance(_output, torch.Tensor) and _output.layout == torch.strided:\n"
-        '    print("output", _output.dtype, tuple(_output.shape), "strides", _output.stride(), '
-        '"sum", _output.detach().sum().item())'
+        "for _part in _output if isinstance(_output, (tuple, list)) else [_output]:\n"
+        "    if isinstance(_part, torch.Tensor) and _part.layout == torch.strided:\n"
+        '        print("output", _part.dtype, tuple(_part.shape), "strides", _part.stride(), '
+        '"sum", _part.detach().sum().item())'
     )
     if variant.check:
         lines += ["output = _output", variant.check]

@@ -37,7 +37,8 @@ def conclusion(comparison: Comparison) -> Conclusion:
     search = comparison.search
     assert search
     tried, symptoms = count(search.total(*RAN), "variation"), [f.symptom for f in search.findings]
-    slowest = min((row.speedup or 1 for row in comparison.rows if row.verdict == "slower"), default=1)
+    slower = {finding.label for finding in search.findings if finding.symptom == "slower"}
+    slowest = min((row.speedup or 1 for row in comparison.rows if row.label in slower), default=1)
     extremes = {"slower": f" ({'down to ' * (symptoms.count('slower') > 1)}{findings.ratio(slowest)}×)"}
     if found := [symptom for symptom in _TITLES if symptom in symptoms]:
         words = (
@@ -50,7 +51,7 @@ def conclusion(comparison: Comparison) -> Conclusion:
         return Conclusion("Inconclusive", f"{count(len(search.undecided), 'suspect')} left open among {tried}", "open")
     if not search.is_complete:
         return Conclusion("Incomplete", f"nothing found in {tried}, but not all could be tried", "open")
-    unchecked = f", of which {number:,} have unchecked outputs" if (number := search.total("unchecked")) else ""
+    unchecked = f", {number:,} of them with unchecked outputs" if (number := search.total("unchecked")) else ""
     return Conclusion(
         "Nothing found",
         f"no slowdown past {comparison.threshold_percent:g}% and no wrong result in {tried}{unchecked}",
@@ -101,8 +102,6 @@ def coverage(comparison: Comparison) -> list[str]:
         lines.append(f"The outputs of {count(number, 'variation')} are random or absent, and so unchecked.")
     if number := search.total("not reached"):
         lines.append(f"The budget ended before {number:,} of the given calls and single changes. Raise --budget.")
-    if idle := [own.operator for own in search.coverage if not (own.has_run or own.fates.get("not reached"))]:
-        lines.append(f"Not searched: {listing(idle)}. The base does not run the given call on random values.")
     if search.undecided:
         lines.append(f"Neither confirmed nor ruled out: {'; '.join(search.undecided[:12])}.")
     return [*lines, *search.gaps]

@@ -14,6 +14,8 @@ from .signatures import named_arguments
 _FUNCTION = re.compile(r"torch\.((Tensor|nn\.functional|linalg|fft|special|masked|ops\.aten(\.\w+)?)\.)?\w+")
 # They have no work of their own to vary, or none that a variation could keep valid.
 _PASSED_OVER = re.compile(r"(.*\.)?(backward|grad|requires_grad_|retain_grad|__get__|__set__|(new_)?empty\w*)")
+_BACKWARD = re.compile(r"(.*\.)?(backward|grad)")
+# No schema of a plain call has them.
 _LEFT_OUT_KEYWORDS = ("out", "generator")
 _MOST_ITEMS, _MOST_CALLS = 64, 200
 
@@ -26,11 +28,14 @@ def record(run: Callable[[], Any], keeps_views: bool = False) -> dict[str, Any]:
     """The different calls, each with the time of all like it. Those that they make in turn are not seen."""
     calls: dict[str, dict[str, Any]] = {}
     left_out: dict[str, str] = {}
+    backward_passes: list[str] = []
 
     class Recording(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             name, kwargs, call, obstacle = _name_of(function), kwargs or {}, None, ""
             given = _tensors_in([args, list(kwargs.values())])
+            if _BACKWARD.fullmatch(name):
+                backward_passes.append(name)
             if not given or _PASSED_OVER.fullmatch(name):
                 return function(*args, **kwargs)
             try:
@@ -54,7 +59,15 @@ def record(run: Callable[[], Any], keeps_views: bool = False) -> dict[str, Any]:
         run()
     for key in sorted(calls, key=lambda key: -calls[key]["total_seconds"])[_MOST_CALLS:]:
         left_out[calls.pop(key)["call"]["function"]] = f"only the {_MOST_CALLS} longest calls of a case are kept"
-    return {"calls": list(calls.values()), "left_out": dict(list(left_out.items())[:_MOST_CALLS])}
+    entries = [own for entry in calls.values() for own in _passes_of(entry, bool(backward_passes))]
+    return {"calls": entries, "left_out": dict(list(left_out.items())[:_MOST_CALLS])}
+
+
+def _passes_of(entry: dict[str, Any], has_backward: bool) -> list[dict[str, Any]]:
+    """The call with its gradients first, if the statement takes those. An in-place one can only be varied without."""
+    call = entry["call"]
+    forward = {**entry, "call": {**call, "tensors": [{**form, "requires_grad": False} for form in call["tensors"]]}}
+    return [entry, forward] if has_backward and forward != entry else [forward]
 
 
 def describe(name: str, function: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -63,6 +76,11 @@ def describe(name: str, function: Any, args: Any, kwargs: dict[str, Any]) -> dic
     tensors: list[Any] = []
     kept = {key: value for key, value in kwargs.items() if key not in _LEFT_OUT_KEYWORDS}
     arguments = named_arguments(name, function, args, kept)
+    if kwargs.get("out") is not None:
+        arguments = [
+            *(own for own in arguments if own["name"] != "out"),
+            {"name": "out", "is_keyword": True, "value": kwargs["out"]},
+        ]
     for argument in (argument for argument in arguments if "value" in argument):
         argument["value"] = _value(argument["value"], tensors)
     if not 0 < len(tensors) <= _MOST_ITEMS or len(arguments) > _MOST_ITEMS:
@@ -74,6 +92,8 @@ def describe(name: str, function: Any, args: Any, kwargs: dict[str, Any]) -> dic
 
 def _name_of(function: Any) -> str:
     name = torch.overrides.resolve_name(function) or ""
+    if name.startswith("torch.functional."):  # torch has these at its top
+        return name.replace(".functional", "")
     if name and not name.startswith("torch."):
         return f"torch.ops.{name}"
     own = getattr(function, "__name__", "")

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import collections
 import hashlib
 import itertools
-import math
 from typing import Any, Callable
 
 import numpy
 import torch
 
+from .bands import bands_of, note_largest
 from .outputs import MAX_LEAVES, Leaf, leaves
 from .statement import Statement
 from .variables import Variables
 
 _WIDE = ("float64", "complex128")
+# Among so many different values, not all are near the truth by luck.
+_MANY_VALUES = 16
 
 
 def rounding_errors(statement: Statement, value_of_a_call: Callable[[], Any]) -> dict[str, Any]:
@@ -68,14 +71,28 @@ def _is_rounded_from(leaf: Leaf, wide: Leaf) -> bool:
 
 def _error_of(leaf: Leaf, wide: Leaf) -> dict[str, Any]:
     """Over the values that are finite in both. The check of outputs sees to the others."""
-    error = magnitude = 0.0
+    by_band: dict[int, float] = {}
+    counts: collections.Counter[int] = collections.Counter()
+    different: set[Any] = set()
+    magnitude = 0.0
     for index in range(leaf.piece_count):
         own, exact = leaf.piece(index), wide.piece(index)
         finite = numpy.isfinite(own) & numpy.isfinite(exact)
-        error = max(error, float(numpy.abs(own[finite] - exact[finite]).max(initial=0)))
-        magnitude = max(magnitude, float(numpy.abs(exact[finite]).max(initial=0)))
-    step = torch.finfo(getattr(torch, _dtype_of(leaf))).eps * magnitude
-    return {"path": leaf.path, "error": error, "magnitude": magnitude, "step": step, "values": math.prod(leaf.shape)}
+        own, exact = own[finite], exact[finite]
+        note_largest(by_band, bands := bands_of(exact), numpy.abs(own - exact))
+        magnitude = max(magnitude, float(numpy.abs(exact).max(initial=0)))
+        counts.update(dict(zip(*(side.tolist() for side in numpy.unique(bands, return_counts=True)))))
+        for part in (exact[:_MANY_VALUES], exact):  # the first few are mostly enough
+            if len(different) < _MANY_VALUES:
+                different.update(numpy.unique(part)[:_MANY_VALUES].tolist())
+    return {
+        "path": leaf.path,
+        "error": max(by_band.values(), default=0.0),
+        "magnitude": magnitude,
+        "epsilon": torch.finfo(getattr(torch, _dtype_of(leaf))).eps,
+        "values": len(different),
+        "bands": [(band, counts[band], error) for band, error in sorted(by_band.items())],
+    }
 
 
 def _digest_of_inputs(statement: Statement) -> str:

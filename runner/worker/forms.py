@@ -31,6 +31,7 @@ def form_of(tensor: Any, holds_data: bool) -> dict[str, Any]:
         "dtype": str(tensor.dtype).replace("torch.", ""),
         "order": order,
         "view": view,
+        "requires_grad": tensor.requires_grad and torch.is_grad_enabled(),
         **_range(tensor, holds_data),
     }
 

@@ -34,8 +34,15 @@ def named_arguments(name: str, function: Any, args: Any, kwargs: dict[str, Any])
         elif own not in positional[: len(args)]:
             found.append({"name": own, "is_keyword": True})
     for argument in (argument for argument in found if argument["name"] in known):
-        argument["choices"] = _choices(known[argument["name"]], function)
+        parameter = known[argument["name"]]
+        argument["choices"] = _choices(parameter, function) or ([] if "value" in argument else _near(parameter.default))
     return found
+
+
+def _near(default: Any) -> list[Any]:
+    """A Python function hands on all its arguments, so a default cannot be told from a number that was given."""
+    numbers = [0.5, 2.0, 3.0] if type(default) is float else [default + 1, default + 2] if type(default) is int else []
+    return [number for number in numbers if number != default]
 
 
 def _is_default(value: Any, default: Any) -> bool:

@@ -60,6 +60,14 @@ def chosen(change, lines, with_code=WITH_CODE):
     return choose([change], {change.path: [*with_code]} if with_code else {}, ran, [])
 
 
+def test_a_docstring_is_no_change_but_a_string_that_is_used_is():
+    code = 'def f():\n    r"""Doubles.\n\n    {}\n    """\n    return """\n    {}\n    """\n'
+    assert Edit("a.py", code.format("Old", "a"), code.format("New\n    and more", "a")).hunks == []
+    assert [hunk.lines for hunk in Edit("a.py", code.format("Old", "a"), code.format("New", "b")).hunks] == [
+        range(7, 8)
+    ]
+
+
 def test_of_many_operators_that_run_a_change_its_namesake_comes_first():
     users = {name: [4, 12] for name in ("a", "b", "c", "roll", "d")}
     choice = chosen(edit("done(x)", "other(x)"), {**users, "flip": [16], "add": []})

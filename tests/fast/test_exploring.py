@@ -28,8 +28,9 @@ IMAGE = call_of("torch.relu", (1, 3, 64, 64), order=(0, 2, 3, 1))
 
 
 class KnownScreen:
-    def __init__(self, symptoms, digest=lambda process: ""):
+    def __init__(self, symptoms, digest=lambda process: "", with_seed=lambda call, seed: True):
         self.symptoms, self.digest, self.process, self.seen = symptoms, digest, 0, []
+        self.goes_wrong = with_seed
 
     def accepts(self, call):
         return True
@@ -76,8 +77,8 @@ def test_a_mild_symptom_everywhere_does_not_hide_a_bad_one(symptom, mild, bad):
 @pytest.mark.parametrize(
     ("is_slow", "words"),
     [
-        (lambda x: x.elements > 100_000, "from x.shape[2]=x.shape[3]=183, that is with 100,467 elements"),
-        (lambda x: 0 < x.elements < 1_000 and x.shape[2] == x.shape[3], "up to x.shape[2]=x.shape[3]=18, that is"),
+        (lambda x: x.elements > 100_000, "from x.shape[2]=x.shape[3]=183 (with 100,467 elements"),
+        (lambda x: 0 < x.elements < 1_000 and x.shape[2] == x.shape[3], "up to x.shape[2]=x.shape[3]=18 (with"),
     ],
 )
 def test_a_boundary_is_located_exactly(is_slow, words):
@@ -95,6 +96,16 @@ def test_a_gradual_or_scattered_slowdown_gets_no_boundary(slowdown):
     suspects, _ = search(KnownScreen(lambda call, x, _: slowdown(x) > 0.1 and {"slower": float(slowdown(x))}))
     assert suspects
     assert {own.boundary for own in suspects} == {""}
+
+
+@pytest.mark.parametrize(("is_for_any_values", "words"), [(True, "from x.shape[2]=x.shape[3]=183"), (False, "")])
+def test_a_wrong_result_has_a_boundary_only_if_other_values_agree(is_for_any_values, words):
+    def symptoms(call, x, process):
+        return x.elements > 100_000 and x.shape[:2] == (1, 3) and x.shape[2] == x.shape[3] and {"wrong": 1}
+
+    (suspect,), _ = search(KnownScreen(symptoms, with_seed=lambda call, seed: is_for_any_values or seed % 3))
+    assert words in suspect.boundary
+    assert bool(suspect.boundary) is is_for_any_values
 
 
 def test_a_wrong_result_is_shown_at_the_smallest_size():

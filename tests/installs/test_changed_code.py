@@ -31,7 +31,8 @@ def test_each_changed_file_is_told_apart_by_what_ran(nightly):
         "cpu/ScaleKernel.cpp": "ran",
         "cpu/Width.h": "unknown",
     }
-    assert "No case ran the changed code of native/Plain.cpp" in Path("run/speedup.md").read_text()
+    for report in (Path("run/speedup.md").read_text(), runner("report", "run", "--format=text").out):
+        assert "No case ran the changed code of native/Plain.cpp" in report
 
 
 def test_a_run_that_misses_a_python_change_is_not_called_unchanged(upstream):

@@ -1,14 +1,29 @@
 """A search on real torch, whose head has faults that the given statement does not meet."""
 
+import contextlib
 import json
 import subprocess
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from runner import load_run
+from runner.cases.calls.changes import changes_of
 from runner.cases.calls.code import input_code
+from runner.environments.backends import Backends
+from runner.environments.provision import provision_all
+from runner.measure.launcher import open_launcher
+from runner.measure.screen import Screen, for_screening
 from runner.model.call import Call
+from runner.report.search import conclusion
+from runner.store.folder import RunFolder
+from runner.workflows.explore.recording import record
+from runner.workflows.pinning import pinned_builds
+from runner.workflows.publish import publish
+from runner.workflows.request import RunRequest
 from support.command import ROOT, report_of, runner, write
+from support.library import write_all
 
 PLANTED = """
 import importlib.machinery, sys
@@ -39,6 +54,26 @@ class Planting:
 
 sys.meta_path.insert(0, Planting)
 """
+# Each hides from a search that is a little less careful.
+SUBTLE = """
+def plant(torch):
+    F = torch.nn.functional
+    elu, relu, celu, l1_loss = F.elu, F.relu, F.celu, F.l1_loss
+    cdist, mul, var_mean = torch.cdist, torch.mul, torch.var_mean
+
+    def var_mean_without_a_nan(x, *rest, **keywords):
+        variance, mean = var_mean(x, *rest, **keywords)
+        return variance * (1 + 2**-23), torch.cat([mean[:-1], mean[-1:].nan_to_num()])
+
+    F.elu = lambda x, *rest, **keywords: elu(x, *rest, **keywords).masked_fill(x < -20, 1)
+    F.relu = lambda x, **keywords: x + (relu(x) - x).detach() if x.requires_grad else relu(x)
+    F.celu = lambda x, alpha=1.0, **keywords: celu(x)
+    F.l1_loss = lambda x, y, **keywords: l1_loss(x, y.masked_fill(y != y, 0), **keywords)
+    torch.cdist = lambda *given, **keywords: cdist(*given, **keywords) + 1
+    torch.mul = lambda x, y, out=None: mul(x, y) if out is None else torch.add(x, y, out=out)
+    torch.var_mean = var_mean_without_a_nan
+"""
+PROJECT = '[project]\nname = "mylib"\nversion = "1"\n'
 # The planted functions' own microsecond must not count.
 OPTIONS = ("--threshold=300", "--threads=1", "--budget=20m")
 STATEMENT = ("--setup=x = torch.ones(64, 64)", "--stmt=torch.cumsum(x, 1), torch.roll(x, 1, 0), torch.log1p(x), x.t()")
@@ -82,11 +117,52 @@ def test_the_rows_are_the_findings_and_each_has_a_script_that_runs(run, torch_py
     assert (run / "speedup.md").read_text().startswith("**Different results: outputs differ in ")
 
 
+def test_the_headline_gives_the_speed_up_of_a_slower_finding_and_not_that_of_a_wrong_one(run):
+    comparison = publish(RunFolder.open(run))
+    slower = {own.label for own in comparison.search.findings if own.symptom == "slower"}
+    rows = [replace(row, verdict="slower", speedup=0.25 if row.label in slower else 0.1) for row in comparison.rows]
+    assert "0.25×)" in conclusion(replace(comparison, rows=rows))[1]
+
+
 def test_the_findings_matrix_is_a_regression_test(run, sides, found):
     runner("ab", *sides, "--matrix", run / "findings.yaml", "--budget=2", "--out=again", code=4)
     rows = {row["label"]: row for row in report_of("again")["rows"]}
     assert rows[found["roll", "wrong"]["label"]]["outputs"] == "differ"
     assert rows[found["log1p", "less accurate"]["label"]]["less_accurate"]
+
+
+def test_faults_in_small_values_masks_defaults_and_later_arguments_are_seen(spec, tmp_path):
+    start, end = PLANTED.index("def plant"), PLANTED.index("class Planting")
+    folder = write(tmp_path / "subtle/sitecustomize.py", PLANTED[:start] + SUBTLE + PLANTED[end:]).parent
+    sides = RunRequest.of({"base": spec, "heads": (spec,), "head_env": [("PYTHONPATH", str(folder))]})
+    setup = "F = torch.nn.functional; x, y, z = torch.randn(3, 9, 9).unbind(); wide = (100 * x).bfloat16()"
+    statement = (
+        "F.elu(wide), F.relu(x), F.celu(x, alpha=1.0), F.l1_loss(x, y), torch.cdist(x, y), torch.mul(x, y, out=z), "
+        "torch.var_mean(x, 1)"
+    )
+    request = sides.replace(sources={"setup": setup, "stmt": statement})
+    builds = pinned_builds(request, backends := Backends())
+    given, environments = request.experiment(builds), provision_all(builds, backends, tmp_path)
+    with open_launcher(given, environments, backends, tmp_path) as launcher:
+        calls = {own[0].call.operator: own[0].call for own in record(launcher).calls}
+    changes = {"elu": "", "relu": "backward", "celu": "alpha=2.0", "l1_loss": "with NaN in y", "cdist": "", "mul": ""}
+    with (
+        open_launcher(for_screening(given, [1]), environments, backends, tmp_path) as launcher,
+        contextlib.closing(Screen(launcher)) as screen,
+    ):
+        for name, words in {**changes, "var_mean": "with NaN"}.items():
+            known = {"": calls[name]} | {
+                own.words: own.apply(calls[name]) for own in changes_of(calls[name], [], [], 99)
+            }
+            assert "wrong" in screen.look(known[words]).symptoms, name
+        assert "wrong" not in screen.look(calls["var_mean"]).symptoms
+
+
+def test_a_given_call_that_cannot_be_searched_does_not_pass_for_another_of_its_operator(spec):
+    setup = "--setup=x = torch.rand(16, 16); x, y = x @ x.T + torch.eye(16), torch.ones(1, 1)"
+    cases = (setup, "--stmt=torch.linalg.cholesky(x), torch.linalg.cholesky(y)")
+    result = runner("explore", "--base", spec, "--head", spec, *cases, *OPTIONS, code=6)
+    assert "Not searched: linalg.cholesky of [16, 16]" in result.out
 
 
 def test_one_build_on_both_sides_gives_a_run_without_rows(spec):
@@ -100,6 +176,14 @@ def test_one_build_on_both_sides_gives_a_run_without_rows(spec):
 def test_a_search_that_runs_out_of_time_does_not_pass(spec):
     result = runner("explore", "--base", spec, "--head", spec, *STATEMENT, "--budget=0.01", "--threshold=300", code=6)
     assert "Incomplete" in result.out
+
+
+def test_a_search_does_not_pass_for_a_changed_library_whose_code_it_cannot_vary():
+    for side, factor in (("old", "2"), ("new", "(1 + 1)")):
+        write_all(Path(side), {"mylib/__init__.py": f"def f(x):\n    return x * {factor}\n", "pyproject.toml": PROJECT})
+    sides = ("--base=2.1.0", "--head=2.1.0", "--backend=local", "--base-with=./old", "--head-with=./new")
+    cases = ("--setup=import mylib; x = torch.ones(8)", "--stmt=mylib.f(x)", *OPTIONS[:2], "--budget=5")
+    assert "Change not run" in runner("explore", *sides, *cases, code=6).out
 
 
 def test_a_statement_without_work_is_refused(spec):
@@ -119,6 +203,21 @@ def test_the_code_of_a_recorded_tensor_makes_one_with_its_strides(torch_python):
 
     calls = map(Call.model_validate, json.loads(printed(recording, views)))
     assert printed(forms, [input_code(call, "cpu")["x"] for call in calls]) == printed(forms, views)
+
+
+@pytest.mark.parametrize(
+    ("statement", "passes"),
+    [
+        ("x.exp()", [False]),
+        ("x.exp().backward(x)", [True, False]),
+        ("torch.autograd.grad(x.exp(), x, x)", [True, False]),
+    ],
+)
+def test_a_backward_pass_of_the_statement_is_varied_too(torch_python, statement, passes):
+    code = f"""import json, sys, torch; sys.path.append({str(ROOT / "runner")!r}); from worker.calls import record
+x = torch.rand(4, requires_grad=True)
+print(json.dumps([entry["call"]["tensors"][0]["requires_grad"] for entry in record(lambda: {statement})["calls"]]))"""
+    assert json.loads(subprocess.check_output([torch_python, "-c", code])) == passes
 
 
 def test_an_operator_gets_cases_of_a_size_worth_timing():

@@ -32,7 +32,7 @@ def changes_of(call: Call, ties: Sequence[Tie], threads: Sequence[int], most_ele
         *(Change("dtype", "dtype", dtype, partial(_with_dtype, dtype)) for dtype in _DTYPES),
         *_backward_passes(call),
         *(change for at, argument in enumerate(call.arguments) for change in _flags(call, at, argument)),
-        *_values(),
+        *_values(call),
         *_broadcasts(call),
     )
     by_effect: dict[str, Change | None] = {whole_code(call, "cpu"): None}
@@ -87,11 +87,18 @@ def _backward_passes(call: Call) -> Iterator[Change]:
         yield Change("backward", "backward", words, partial(_with_first_floats, most, {"requires_grad": True}))
 
 
-def _values() -> Iterator[Change]:
-    for words, (low, high) in _RANGES.items():
-        yield Change("values", "range", f"values {words}", partial(_with_first_floats, 1, {"low": low, "high": high}))
-    for words, special in (("NaN", "nan"), ("infinities", "infinite")):
-        yield Change("values", "special", f"with {words}", partial(_with_first_floats, 1, {"special": special}))
+def _values(call: Call) -> Iterator[Change]:
+    floats = [at for at, own in enumerate(call.tensors) if own.is_floating]
+    for at in floats[:_MOST_TENSORS]:
+        setting, of = partial(_setting_floats, at), f" in {tensor_name(at)}" * (at != floats[0])
+        for words, (low, high) in _RANGES.items():
+            yield Change("values", f"range{of}", f"values {words}{of}", partial(setting, {"low": low, "high": high}))
+        for words, special in (("NaN", "nan"), ("infinities", "infinite")):
+            yield Change("values", f"special{of}", f"with {words}{of}", partial(setting, {"special": special}))
+
+
+def _setting_floats(at: int, fields: dict[str, object], call: Call) -> Call:
+    return _setting([at] * call.tensors[at].is_floating, fields, call)
 
 
 def _broadcasts(call: Call) -> Iterator[Change]:

@@ -39,8 +39,9 @@ def call_code(call: Call) -> str:
     forward = f"{function}({', '.join(texts)})"
     if not (leaves := [tensor_name(at) for at, tensor in enumerate(call.tensors) if tensor.requires_grad]):
         return forward
-    # The output serves as its own gradient, since ones would give softmax and the norms none.
-    return f"torch.autograd.grad(out := {forward}{'[0]' * call.returns_several}, [{', '.join(leaves)}], out.detach())"
+    # Ones would give softmax and the norms no gradient, and the output alone is 0 just where relu has to mask it.
+    output = f"out := {forward}{'[0]' * call.returns_several}"
+    return f"torch.autograd.grad({output}, [{', '.join(leaves)}], out.detach() + 0.7)"
 
 
 def whole_code(call: Call, device: str) -> str:

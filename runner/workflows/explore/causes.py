@@ -32,7 +32,7 @@ class Suspect:
 class Causes:
     def __init__(self, screen: Looker, screening: Screening, seconds: float) -> None:
         screen.close()  # what was only the luck of one pair of processes does not come back in the next
-        self.screening, self._deadline = screening, time.monotonic() + seconds
+        self.screen, self.screening, self._deadline = screen, screening, time.monotonic() + seconds
         self._looks: dict[str, Look] = {}
         self._suspects: dict[object, Suspect] = {}
         # The head crashed or gave another result once, and then did not.

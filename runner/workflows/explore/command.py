@@ -5,13 +5,14 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from runner.analysis.edits import Edit
 from runner.analysis.repeat import repeat_command
 from runner.cases.calls.matrix import FILE, case_for
 from runner.console import Progress, Show
 from runner.environments.backends import Backends
 from runner.environments.choice import timing_runtime
 from runner.environments.provision import as_made, provision_all
-from runner.errors import InputError
+from runner.errors import InputError, listing
 from runner.measure.cpus import cores_of
 from runner.measure.launcher import WorkerLauncher, open_launcher
 from runner.measure.screen import Screen, for_screening
@@ -49,7 +50,8 @@ def start(request: RunRequest, seed: int, show: Show) -> run.Outcome:
     given = listed(request.experiment(list(map(as_made, builds, environments))), environments, backends, out)
     started, machine = time.monotonic(), timing_runtime(backends, builds).machine()
     with open_launcher(given, environments, backends, logs) as launcher:
-        recorded, gaps = record(launcher)
+        recorded, gaps, is_whole = record(launcher)
+        edits = edits_of(launcher, 1) if has_a_change(*given.builds) else []
     calls = [[own.call for own in function] for function in recorded]
     cores = min(len(request.cpus or cores_of(machine)), _MOST_THREADS) if request.device == "cpu" else 1
     threads = request.threads or sorted({1, cores, *(case.threads for case in given.cases)})
@@ -57,7 +59,7 @@ def start(request: RunRequest, seed: int, show: Show) -> run.Outcome:
     experiment = for_screening(given, threads, slowest).replace(machine=machine)
     with open_launcher(experiment, environments, backends, logs) as launcher:
         screening, suspects, undecided = _search(launcher, calls, threads, seed)
-        traces = _traces(launcher, screening, given)
+        traces = [_trace(launcher, screening, edits)] if edits else []
         confirmed = Confirmed([], [], experiment.matrices[0].replace(cases=()), [*launcher.records.values()], 0)
     if worst := chosen(suspects):
         confirmed = confirm(experiment, worst, backends, out / _SUSPECTS)
@@ -67,6 +69,8 @@ def start(request: RunRequest, seed: int, show: Show) -> run.Outcome:
     undecided += [f"{label_of(own)} ({own.symptom})" for own in lesser if own.symptom not in shown]
     if number := sum(own.symptom in shown for own in lesser):
         gaps.append(f"Left for after a fix: {count(number, 'lesser suspect')}.")
+    if rejected := [f"{own.operator} of {[*own.tensors[0].shape]}" for own in screening.rejected_calls()]:
+        gaps.append(f"Not searched: {listing(dict.fromkeys(rejected))}. The base does not run that on random values.")
     search = Search(
         seed=seed,
         seconds=round(time.monotonic() - started, 1),
@@ -76,6 +80,7 @@ def start(request: RunRequest, seed: int, show: Show) -> run.Outcome:
         dropped=confirmed.dropped,
         undecided=(*confirmed.undecided, *undecided),
         gaps=tuple(gaps),
+        has_passed_over=bool(rejected) or not is_whole,
     )
     options = experiment.options.replace(budget_seconds=None, timeout_seconds=request.timeout_seconds)
     matrix = confirmed.matrix.replace(choice=given.matrices[0].choice)
@@ -113,13 +118,11 @@ def _search(
     return screening, suspects, once
 
 
-def _traces(launcher: WorkerLauncher, screening: Screening, given: Experiment) -> list[TraceRecord]:
+def _trace(launcher: WorkerLauncher, screening: Screening, edits: Sequence[Edit]) -> TraceRecord:
     """Of the variations that ran in both builds."""
-    if not (has_a_change(*given.builds) and (edits := edits_of(launcher, 1))):
-        return []
     (matrix,) = launcher.experiment.matrices
     calls = sorted((own.call for own, look in screening.looks.items() if look.fate in RAN), key=lambda c: c.threads)
-    return [follow(launcher, 1, edits, [case_for(call, matrix, given.options.device) for call in calls])]
+    return follow(launcher, 1, edits, [case_for(call, matrix, launcher.options.device) for call in calls])
 
 
 def _command(given: Experiment, seed: int) -> str:

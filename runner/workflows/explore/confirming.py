@@ -46,7 +46,9 @@ def chosen(suspects: Sequence[Suspect]) -> list[Suspect]:
 
 def label_of(suspect: Suspect) -> str:
     call = suspect.variation.call
-    return f"{call.operator} of {call.tensors[0].dtype} {list(call.tensors[0].shape)}: {suspect.variation.words}"
+    words = suspect.variation.words
+    threads = f", threads={call.threads}" * (call.threads > 1 and "threads=" not in words)
+    return f"{call.operator} of {call.tensors[0].dtype} {list(call.tensors[0].shape)}: {words}{threads}"
 
 
 def confirm(experiment: Experiment, suspects: Sequence[Suspect], backends: Backends, path: Path) -> Confirmed:

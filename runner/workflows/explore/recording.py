@@ -22,6 +22,8 @@ class Recording(NamedTuple):
     calls: list[list[RecordedCall]]
     # What could not be recorded, in words.
     gaps: list[str]
+    # Whether all work that the cases do is among the calls.
+    is_whole: bool
 
 
 def record(launcher: WorkerLauncher) -> Recording:
@@ -30,23 +32,29 @@ def record(launcher: WorkerLauncher) -> Recording:
     gaps = [f"Only {len(cases)} of the {len(all_cases):,} cases were recorded."] * (len(cases) < len(all_cases))
     calls: dict[str, dict[str, RecordedCall]] = defaultdict(dict)
     obstacles: dict[str, dict[str, None]] = defaultdict(dict)
+    idle: list[str] = []
     with Progress(f"Recording the calls of {count(len(cases), 'case')}") as progress:
         for group in dict.fromkeys(map(Group.of, cases)):
             with contextlib.closing(WorkerSet(launcher, group)) as workers:
                 for case, variant in ((c, v) for c in cases if Group.of(c) == group for v in c.variants):
                     progress.update(case.label)
                     found = _calls_of(workers, case, variant)
+                    idle += [case.label] * (not (found.calls or found.left_out or variant.reference))
                     for own in found.calls:
                         own = own.replace(call=own.call.replace(threads=case.threads))
                         calls[own.call.function].setdefault(repr(own.call), own)
                     for name, cause in found.left_out.items():
                         obstacles[cause][name] = None
     gaps += [f"Not varied: {listing(names, 4)}, since {cause}." for cause, names in obstacles.items()][:10]
+    is_whole = not gaps
+    if calls and idle:
+        gaps.append(f"No work to vary was seen in: {listing((label[:200] for label in dict.fromkeys(idle)), 4)}.")
     if not calls:
         cause = " ".join(["The cases make no call to torch that can be varied.", *gaps[:2]])
-        raise InputError(cause, "Give a statement that computes something from a tensor, and that runs on the base.")
+        remedy = "Give a statement that computes something from a tensor, and that runs on the base."
+        raise InputError(cause, f"{remedy} A backward pass needs its forward pass in the statement too.")
     ordered = [list(own.values()) for own in calls.values()]
-    return Recording(sorted(ordered, key=lambda own: -sum(call.total_seconds for call in own)), gaps)
+    return Recording(sorted(ordered, key=lambda own: -sum(call.total_seconds for call in own)), gaps, is_whole)
 
 
 def _calls_of(workers: WorkerSet, case: Case, variant: Variant) -> RecordedCalls:

@@ -26,6 +26,8 @@ class Looker(Protocol):
 
     def look(self, call: Call) -> Look: ...
 
+    def goes_wrong(self, call: Call, seed: int) -> bool: ...
+
     def close(self) -> None:
         """The next look starts fresh processes."""
 
@@ -82,6 +84,12 @@ class Screening:
             fates[operator]["not reached"] = number
         return tuple(Coverage(operator=name, fates=own, aspects=aspects[name]) for name, own in fates.items())
 
+    def rejected_calls(self) -> list[Call]:
+        """Given ones that the base does not run on random values, with gradients or without."""
+        given = [own.given for own, look in self.looks.items() if not own.changes]
+        ran = {_forward(call) for call in given if self._has_run(call)}
+        return [call for call in dict.fromkeys(map(_forward, given)) if call not in ran]
+
     def _has_run(self, given: Call) -> bool:
         return self.looks.get(Variation(given), Look("not reached")).fate in RAN
 
@@ -119,6 +127,10 @@ class Screening:
         if (code := whole_code(variation.call, "cpu")) not in self._seen or not variation.changes:
             self._seen.add(code)
             self.looks[variation] = self.look_within_bounds(variation)
+
+
+def _forward(call: Call) -> Call:
+    return call.replace(tensors=[own.replace(requires_grad=False) for own in call.tensors])
 
 
 def _in_turns(streams: Iterable[Iterator[_Item]]) -> Iterator[_Item]:
