@@ -8,7 +8,7 @@ ARGS ?=
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo install test test-fast test-slurm lint base-image bench-cpu bench-cuda calibrate scale operators patching reach searching
+.PHONY: demo install test test-fast test-slurm lint base-image bench-cpu bench-cuda calibrate scale operators patching reach searching compiling
 
 demo: $(READY)
 	$(BIN)/runner ab --base 2.0.1 --head 2.1.0 --matrix matrices/interp.yaml $(ARGS)
@@ -60,7 +60,7 @@ scale: $(READY)
 operators: $(READY)
 	$(BIN)/python -m benchmarks.operators $(ARGS)
 
-# These three take a repository of PyTorch 2.6.0, as in: make reach ARGS=~/pytorch
+# These take a repository of PyTorch 2.6.0, as in: make reach ARGS=~/pytorch
 patching: $(READY)
 	$(BIN)/python -m benchmarks.patching $(ARGS)
 
@@ -69,3 +69,6 @@ reach: $(READY)
 
 searching: $(READY)
 	$(BIN)/python -m benchmarks.searching $(ARGS)
+
+compiling: $(READY)
+	$(BIN)/python -m benchmarks.compiling $(ARGS)

@@ -46,7 +46,7 @@ runs:
       run: '"$RUNNER_TEMP/torch-ab/bin/python" "$GITHUB_ACTION_PATH/scripts/action.py"'
     - name: Keep the run folder
       if: always() && steps.measure.outputs.folder
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
       with:
         name: ${{ inputs.artifact }}
         path: ${{ steps.measure.outputs.folder }}

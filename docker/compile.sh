@@ -4,6 +4,17 @@
 set -eu
 
 export CMAKE_PREFIX_PATH="${CMAKE_PREFIX_PATH:-$(python -c 'import sys; print(sys.prefix)')}"
+if [ -z "${CXX:-}" ] && [ -n "${WANTED_GCC:-}" ]; then
+  if command -v "g++-$WANTED_GCC" >/dev/null; then
+    export CC="gcc-$WANTED_GCC" CXX="g++-$WANTED_GCC"
+  else
+    echo "There is no g++-$WANTED_GCC, so this takes the system's compiler, and may differ from PyTorch's wheels."
+  fi
+fi
+case $("${CXX:-c++}" -dumpfullversion 2>/dev/null) in 12.[12].*)
+  # These warn of their own AVX-512 headers, and FBGEMM has -Werror.
+  export CXXFLAGS="${CXXFLAGS:-} -Wno-error=maybe-uninitialized -Wno-error=uninitialized -Wno-error=restrict" ;;
+esac
 if command -v ccache >/dev/null; then
   # The tree is unpacked anew for each commit, so neither its place nor its times may count.
   export CCACHE_BASEDIR="$PWD" CCACHE_NOHASHDIR=1 CCACHE_COMPILERCHECK=content
@@ -17,6 +28,10 @@ fi
 
 # -I, or a project's own build.py would be taken for the tool.
 python -I -m build --wheel --no-isolation --skip-dependency-check --outdir "$1"
+
+if [ -n "${CCACHE_REMOTE_ONLY:-}" ]; then  # ccache keeps only its local storage within bounds
+  ccache --trim-dir "${CCACHE_REMOTE_STORAGE#file:}" --trim-max-size "$CCACHE_MAXSIZE" >/dev/null
+fi
 
 if [ -f "$1/ccache.stats" ]; then
   echo "ccache: $(grep -c '_cache_hit$' "$1/ccache.stats") hits, $(grep -c '^cache_miss$' "$1/ccache.stats") misses"

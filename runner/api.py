@@ -113,6 +113,7 @@ def compare(
     budget: float | str | None = None,
     jobs: int | None = None,
     cold_l2: bool = False,
+    clock: Literal["wall", "device"] | None = None,
     fail_on: Literal["regression"] | None = None,
     allow_output_changes: bool = False,
     collect_code: bool = False,

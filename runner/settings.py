@@ -1,13 +1,21 @@
 """Settings from the environment, and where the shipped files are."""
 
 import os
+import re
 from pathlib import Path
 
 import platformdirs
 
+_SECRET = re.compile(r"TOKEN($|_)|SECRET|PASSWORD|CREDENTIAL|API_KEY|^TORCH_AB_|INDEX(_URL)?$")
+
 
 def setting(name: str, default: str = "") -> str:
     return os.environ.get(f"TORCH_AB_{name}", "").strip() or default
+
+
+def environment_without_secrets(isolated: bool) -> dict[str, str]:
+    dropped = ("PYTHONPATH", "PYTHONHOME", "PYTHONOPTIMIZE") if isolated else ("PYTHONOPTIMIZE",)
+    return {name: value for name, value in os.environ.items() if name not in dropped and not _SECRET.search(name)}
 
 
 def cache_root() -> Path:

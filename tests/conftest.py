@@ -3,6 +3,7 @@ import os
 import pytest
 
 from support import command, needs
+from support.ci import Ci
 from support.github import FakeGitHub
 from support.index import WheelIndex
 from support.miniature import Upstream
@@ -57,10 +58,18 @@ def index(tmp_path):
 @pytest.fixture
 def upstream(tmp_path, index, empty_cache, monkeypatch):
     """A miniature PyTorch: its repository, its nightly index and its release index."""
+    monkeypatch.setenv("UV_COMPILE_BYTECODE", "0")  # for all of numpy, that would be most of a small build's time
     project = Upstream(tmp_path / "upstream", index)
     for name, value in project.settings.items():
         monkeypatch.setenv(name, value)
     return project
+
+
+@pytest.fixture
+def ci(upstream, github, tmp_path, monkeypatch):
+    with Ci(upstream, github, tmp_path / "ci") as server:
+        monkeypatch.setenv("TORCH_AB_CI_ARTIFACTS", server.url)
+        yield server
 
 
 @pytest.fixture(scope="session")

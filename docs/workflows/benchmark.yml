@@ -4,15 +4,19 @@ on:
   pull_request:
     types: [labeled, synchronize]
 permissions:
+  actions: read
   contents: read
   pull-requests: read
-concurrency:
-  group: benchmark-${{ github.event.number }}
-  cancel-in-progress: true
 
 jobs:
   measure:
-    if: contains(github.event.pull_request.labels.*.name, 'benchmark')
+    # Another label neither starts a run nor cancels one.
+    if: >-
+      github.event.action == 'labeled' && github.event.label.name == 'benchmark'
+      || github.event.action == 'synchronize' && contains(github.event.pull_request.labels.*.name, 'benchmark')
+    concurrency:
+      group: benchmark-${{ github.event.number }}
+      cancel-in-progress: true
     runs-on: ubuntu-latest
     steps:
       - uses: OWNER/torch-ab-runner@main

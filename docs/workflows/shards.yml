@@ -8,6 +8,7 @@ on:
         type: number
         required: true
 permissions:
+  actions: read
   contents: read
   pull-requests: read
 env:
@@ -24,7 +25,7 @@ jobs:
       - run: runner pin --base merge-base --head "pr:$PR" --matrix "$MATRIX" > pins.json
         env:
           GITHUB_TOKEN: ${{ github.token }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: pins
           path: pins.json
@@ -37,7 +38,7 @@ jobs:
       matrix:
         shard: [1, 2, 3, 4]
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: pins
       - uses: OWNER/torch-ab-runner@main
@@ -55,7 +56,7 @@ jobs:
       pull-requests: write
     steps:
       - run: pipx install "$PACKAGE"
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: shards
@@ -67,7 +68,7 @@ jobs:
           runner comment merged --pr "$PR" --dry-run >> "$GITHUB_STEP_SUMMARY"
           runner comment merged --pr "$PR"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: torch-ab-run
           path: merged

@@ -7,7 +7,7 @@ from runner.analysis.comparison import BuildSummary, LibrarySummary
 from runner.analysis.samples import Samples
 from runner.analysis.verdict import FALSE_ALARM_RATE
 from runner.errors import listing
-from runner.model.build import ELSEWHERE, Build, Library, Source
+from runner.model.build import ELSEWHERE, Build, Library, Source, commit_named_by
 from runner.model.experiment import Experiment, Machine
 from runner.model.facts import BuildFacts
 from runner.text import byte_size, count, duration
@@ -19,7 +19,7 @@ _COMMIT_PATH = re.compile(r"[\w.-]+/[\w.-]+/commit/[0-9a-f]{40}")
 def summarize_build(build: Build, facts: BuildFacts | None) -> BuildSummary:
     commit = build.commit
     if commit is None and facts and re.fullmatch(r"[0-9a-f]{40}", facts.git_version):
-        commit = facts.git_version
+        commit = commit_named_by(facts.torch_version, facts.git_version)
     return BuildSummary(
         name=build.name,
         spec=build.spec,
@@ -132,7 +132,9 @@ def describe_method(experiment: Experiment, samples: Samples) -> list[str]:
     steady = "a steady allocator (glibc keeps freed memory, which hides page-fault costs)"
     allocator = steady if options.allocator == "steady" else "the system's allocator"
     cache = " and a cold L2 cache" if options.cold_l2 else ""
+    kernels = "The times are the kernels' own, on the GPU's timeline. What the host takes to launch them is left out."
     return [
+        *[kernels] * (options.clock == "device"),
         f"The sides took turns in short blocks, in random order on the same CPUs, with {allocator}{cache}: "
         f"up to {count(samples.last_round, 'round')} of fresh processes, in {duration(samples.seconds)}.",
         f"Speed-up is base time over head time, with a 95% interval over the rounds. Faster and slower are past "

@@ -22,6 +22,7 @@ _FLAGS = {
     "threshold_percent": "--threshold",
     "allocator": "--allocator",
     "cold_l2": "--cold-l2",
+    "clock": "--clock",
     "budget_seconds": "--budget",
     "timeout_seconds": "--timeout",
     "allow_output_changes": "--allow-output-changes",

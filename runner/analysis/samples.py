@@ -3,7 +3,7 @@
 import itertools
 import threading
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -84,6 +84,7 @@ class Samples:
         self.end: EndRecord | None = None
         self.last_round, self.seconds, self.timed_seconds = 0, 0.0, 0.0
         self.most_jobs = 1
+        self.timed_blocks, self.throttled_blocks = 0, Counter[str]()
         # What the visits have taken of the budget, and the budget that `resume` has set.
         self.spent_seconds = 0.0
         self.granted_seconds: float | None = None
@@ -109,6 +110,9 @@ class Samples:
                 cell = self._cells.setdefault(entry.cell, entry.cell)  # one copy, not one a visit
                 blocks[cell] = array("d", [value * scale for value in entry.nanoseconds])
                 timed += sum(entry.nanoseconds) * 1e-9
+                self.timed_blocks += len(entry.nanoseconds)
+                if entry.throttled:
+                    self.throttled_blocks.update(entry.throttled)
             case.visits.append((record.round, blocks))
             case.known_rounds.clear()
             case.spent_seconds += record.seconds or timed

@@ -12,11 +12,15 @@ from runner.text import call_time, count
 # A first call and a setup are seen once, and may have to read a library from the disk.
 _ONE_OFF_FACTOR, _FACTOR_OF_UNEQUAL_CALLS = 4, 1.5
 _LEAST_FIRST_CALL_SECONDS, _LEAST_SETUP_SECONDS = 0.1, 0.4
+# Below this, the GPU waits for the host.
+_LAUNCH_BOUND_SHARE = 0.8
 
 
 def of_cell(probe: CellProbe | None, threads: int) -> Iterator[str]:
     if probe and probe.period:
         yield f"a slow call comes back about every {count(probe.period, 'call')}, and the time is the average with it"
+    if probe and probe.kernel_share is not None and probe.kernel_share < _LAUNCH_BOUND_SHARE:
+        yield "it is launch-bound, so a faster or slower kernel may not show; --clock device times the kernels"
     if probe and probe.processes:
         yield (
             f"it starts processes, such as DataLoader workers, which share its {count(threads, 'CPU')} "

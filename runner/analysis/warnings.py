@@ -26,15 +26,21 @@ _CONFIG_FACTS = {
 }
 _ROUNDS_TO_BLAME_NOISE = 8
 _NOISY_SHARE = 0.25
-WHEEL_AGAINST_SOURCE = (
-    "A wheel is compared with a source build, so the compiler and its flags differ along with the code. "
+_BUILT_UNLIKE = (
+    "{} is compared with {}, so the compiler and its flags differ along with the code. "
     "Use --base merge-base to build both the same way."
 )
 
 
-def pairs_a_wheel_with_source(builds: Sequence[Build]) -> bool:
+def built_unlike(builds: Sequence[Build]) -> list[str]:
+    """Nothing is known of a build that is used as it is."""
     base, *heads = builds
-    return any((base.is_wheel and head.is_compiled) or (base.is_compiled and head.is_wheel) for head in heads)
+    if base.target:
+        return []
+    if any(base.is_compiled != head.is_compiled for head in heads if not head.target):
+        return [_BUILT_UNLIKE.format("A wheel", "a source build")]
+    is_mixed = any(bool(base.ci_wheel) != bool(head.ci_wheel) for head in heads if not head.target)
+    return [_BUILT_UNLIKE.format("A wheel of CI", "one that was built elsewhere")] * is_mixed
 
 
 def warnings_for(
@@ -50,7 +56,7 @@ def warnings_for(
                 warnings.append(f"{builds[0].name} and {head.name} also differ in: {text}.")
             warnings += _differing_files(builds[0], first, head, facts)
     warnings += [note for matrix in experiment.matrices if matrix.program for note in matrix.program.notes]
-    warnings += [WHEEL_AGAINST_SOURCE] * pairs_a_wheel_with_source(builds) + patches.warnings(builds, all_facts)
+    warnings += built_unlike(builds) + patches.warnings(builds, all_facts)
     for build, facts in zip(builds, all_facts, strict=True):
         if facts and facts.debug:
             warnings.append(f"{build.name} is a debug build.")
@@ -64,6 +70,12 @@ def warnings_for(
     crowded = {(record.threads, len(record.facts.cpus)) for record in samples.builds}
     for threads, cpus in sorted(pair for pair in crowded if pair[0] > pair[1] > 0):
         warnings.append(f"{threads} threads shared {count(cpus, 'CPU')}, so those times include waiting for one.")
+    if throttled := samples.throttled_blocks:
+        share = f"{sum(throttled.values()):,} of {samples.timed_blocks:,} blocks"
+        warnings.append(
+            f"The GPU was throttled ({listing(sorted(throttled))}) in {share}. A side that draws more power can "
+            "slow both, so fix the clock with `nvidia-smi --lock-gpu-clocks`."
+        )
     return warnings + _noise(rows, samples, experiment.options.threshold_percent)
 
 
@@ -105,6 +117,7 @@ def _conditions(build: Build, facts: BuildFacts, device: str) -> dict[str, str]:
         **stated_in(facts.config),
         "debug build": "yes" if facts.debug else "no",
         "Python": facts.python,
+        **({"Python's compiler": facts.python_compiler} if facts.python_compiler else {}),
         **({} if facts.libc is None else {"C library": facts.libc or "not glibc"}),
         **{name: version for name, version in facts.packages.items() if name != "torchvision"},
         **({"CUDA": facts.gpu.get("cuda", "")} if device == "cuda" else {}),

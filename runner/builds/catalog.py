@@ -20,6 +20,11 @@ _NIGHTLY_SUBJECT = re.compile(r"(\d{4}-\d\d-\d\d) nightly release \(([0-9a-f]{40
 _NIGHTLY_DEPTH = 200
 
 
+def pytorch_index() -> str:
+    """The folder that has an index for each platform."""
+    return setting("PYTORCH_INDEX", PYTORCH_INDEX).rstrip("/")
+
+
 class DoesNotFit(InputError):
     """No wheel for this Python. Another Python may have one."""
 
@@ -57,13 +62,13 @@ class Catalog:
 
     @cached_property
     def nightly_index(self) -> Index:
-        return Index(setting("NIGHTLY_INDEX", f"{PYTORCH_INDEX}/nightly/{self.compute_platform}"))
+        return Index(setting("NIGHTLY_INDEX", f"{pytorch_index()}/nightly/{self.compute_platform}"))
 
     @cached_property
     def configured_release_index(self) -> Index:
         if self.device == "cuda" and not self.cuda and not setting("RELEASE_INDEX"):
             return self.default_index  # it has each release with that release's usual CUDA
-        return Index(setting("RELEASE_INDEX", f"{PYTORCH_INDEX}/{self.compute_platform}"), works_offline=True)
+        return Index(setting("RELEASE_INDEX", f"{pytorch_index()}/{self.compute_platform}"), works_offline=True)
 
     @cached_property
     def release_index(self) -> Index:
@@ -71,11 +76,13 @@ class Catalog:
         if index is self.default_index or setting("RELEASE_INDEX") or self.cuda:
             return index
         try:
-            index.wheels("torch")
+            if index.wheels("torch"):
+                return index
+            cause = f"{index.url} has no torch."
         except IndexUnreachable as error:
-            notice(f"{error.cause} Releases come from the default package index, whose wheels are larger.")
-            return self.default_index
-        return index
+            cause = error.cause
+        notice(f"{cause} Releases come from the default package index, whose wheels are larger.")
+        return self.default_index
 
     @cached_property
     def torch_repository(self) -> Repository:

@@ -98,6 +98,9 @@ class Index:
         except pypi_simple.NoSuchProjectError:
             return []
         except (requests.RequestException, ValueError) as error:
+            # That is how PyTorch's bucket says "not there". A login that is refused is another matter.
+            if network.explain(error) == "HTTP 403" and network.with_credentials(self.url) == self.url:
+                return []
             problem = f"Cannot read the index {self.url}: {network.explain(error)}."
             if self._works_offline and memo.exists():
                 notice(f"{problem} Using its listing of {project} from an earlier run.")

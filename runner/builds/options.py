@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from runner.model.build import Recipe
+from runner.services.gpu import Gpu
 
 
 @dataclass(frozen=True)
@@ -14,8 +15,8 @@ class BuildOptions:
     from_source: bool = False
     flags: dict[str, str] = field(default_factory=dict)
     exact: bool = False
-    # Why no C++ may be patched in, if it may not.
-    no_cpp_patches: str = ""
+    # Why CI's wheels are of no use, once that is known.
+    no_ci: str = ""
     # From each C++ file that a compile has shown to be unpatchable to the reason.
     refused_files: dict[str, str] = field(default_factory=dict)
 
@@ -29,3 +30,6 @@ class Target:
     linux_architecture: str | None
     # What a recipe would be compiled on, which is part of a compiled wheel's key.
     system_of: Callable[[Recipe], str]
+    # The GPU that the builds will run on, where that can be seen from here.
+    gpu: Callable[[], Gpu | None] = lambda: None
+    has_python: Callable[[str], bool] = lambda python: True

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from runner.builds import published, source, wheels
 from runner.builds.catalog import Catalog, DoesNotFit
@@ -14,8 +14,9 @@ from runner.builds.extras import Extras
 from runner.builds.lock import Needs, lock_together
 from runner.builds.options import BuildOptions
 from runner.builds.spec import Resolution, Spec
+from runner.builds.triton import triton_for
 from runner.builds.vision import choose_vision
-from runner.model.build import Library, PinnedTorch, Recipe, Source, WheelFile
+from runner.model.build import CiWheel, Library, PinnedTorch, Recipe, Source, WheelFile
 
 # A torch whose recipe is complete, and the version of its torchvision.
 WithVision = tuple[PinnedTorch, str | None]
@@ -38,6 +39,8 @@ def with_packages(
         basics = (numpy, "pillow", "setuptools<70" if _is_old(torch, run.catalog) else "setuptools")
         chosen = frozenset((name, str(wanted)) for name, wanted in extras.requirements.items() if wanted.specifier)
         packages = {Requirement(text).name: text for text in (*basics, *["requests"] * bool(vision))}
+        triton, index = triton_for(torch.recipe, run)
+        packages |= {Requirement(text).name: text for text in triton}
         packages |= {n: str(r) for n, r in extras.requirements.items() if r.specifier or r.extras or n not in packages}
         packages.pop("torchvision", None)  # it is installed without its dependencies
         libraries = [_for_this_run(library, run, options) for library in extras.libraries]
@@ -45,13 +48,12 @@ def with_packages(
         packages = {name: text for name, text in packages.items() if name not in given}
         others = (*(text for name, text in packages.items() if name != "pillow-simd"), *_needs_of(torch, run))
         others += tuple(text for library in libraries for text in library.requirements)
-        needs.append(
-            Needs(tuple(t for t in basics if t in packages.values()), others, chosen, torch.recipe.index, given)
-        )
+        needs.append(Needs(tuple(t for t in basics if t in packages.values()), others, chosen, index, given))
         is_compiled = isinstance(vision, Source) or any(library.is_native for library in libraries)
         held = [text for name, text in packages.items() if Requirement(text).specifier and name != "pillow-simd"]
         recipe = torch.recipe.replace(
             torchvision=vision,
+            index=index,
             packages=[text for name, text in packages.items() if name != "pillow" or "pillow-simd" not in packages],
             toolchain=torch.recipe.toolchain or extras.compiler or is_compiled or "pillow-simd" in packages,
             cuda_toolkit=run.catalog.cuda_version if is_compiled else torch.recipe.cuda_toolkit,
@@ -59,10 +61,17 @@ def with_packages(
             held=sorted(held) if libraries else (),
         )
         drafts[position] = recipe, version
+    system = _common_system([recipe for recipe, _ in drafts.values()]) if run.target.linux_architecture else {}
     complete: list[WithVision] = [(torch, None) for _, torch, _ in sides]
     for (position, (recipe, version)), lock in zip(drafts.items(), lock_together(needs, run.platform), strict=True):
-        complete[position] = sides[position][1].replace(recipe=_locked(recipe, lock)), version
+        complete[position] = sides[position][1].replace(recipe=_locked(recipe, lock).replace(**system)), version
     return complete
+
+
+def _common_system(recipes: Sequence[Recipe]) -> dict[str, object]:
+    """A toolkit brings another parent image and Python, and a newer GCC another C library. So all sides get them."""
+    toolkit, gcc = max((r.cuda_toolkit for r in recipes), default=""), max((r.gcc for r in recipes), default=0)
+    return {"cuda_toolkit": toolkit, **({"gcc": gcc, "toolchain": True} if gcc else {})}
 
 
 def _for_this_run(library: Library, run: Resolution, options: BuildOptions) -> Library:
@@ -72,9 +81,8 @@ def _for_this_run(library: Library, run: Resolution, options: BuildOptions) -> L
     with contextlib.suppress(InvalidSpecifier):  # the build says what is wrong with it
         if not any(SpecifierSet(library.python).contains(f"{run.platform.python}.{patch}") for patch in (0, 99)):
             raise DoesNotFit(f"{library.name} needs Python {library.python}, not {run.platform.python}.")
-    # The container that compiles has no GPU to be found.
-    cuda = {"FORCE_CUDA": "1"} if library.is_native and run.catalog.cuda_version else {}
-    return library if library.wheel else library.replace(flags={**cuda, **options.flags})
+    flags = source.extension_flags(run, options.flags) if library.is_native else options.flags
+    return library if library.wheel else library.replace(flags=flags)
 
 
 def _locked(recipe: Recipe, versions: dict[str, str]) -> Recipe:
@@ -86,7 +94,7 @@ def _locked(recipe: Recipe, versions: dict[str, str]) -> Recipe:
 
 def _needs_of(torch: PinnedTorch, run: Resolution) -> list[str]:
     package = torch.recipe and torch.recipe.torch
-    if isinstance(package, Source):
+    if isinstance(package, Source | CiWheel):
         listed = source.requirements_in(run.catalog.torch_repository, package.commit, "requirements.txt")
         return [str(wanted) for wanted in listed if canonicalize_name(wanted.name) in _AT_RUN_TIME]
     if isinstance(package, WheelFile) and not package.url:
@@ -97,8 +105,8 @@ def _needs_of(torch: PinnedTorch, run: Resolution) -> list[str]:
 
 
 def _is_old(torch: PinnedTorch, catalog: Catalog) -> bool:
-    stated = None if torch.torch or not torch.commit else catalog.torch_repository.read(torch.commit, "version.txt")
-    try:
-        return Version(torch.torch or (stated or b"").decode(errors="replace")) < _FIRST_MODERN_TORCH
-    except InvalidVersion:
-        return False
+    if torch.torch or not torch.commit:
+        return bool(torch.torch) and Version(torch.torch or "") < _FIRST_MODERN_TORCH
+    version = source.stated_version(catalog.torch_repository, torch.commit)
+    is_early = version is not None and version < _FIRST_MODERN_TORCH
+    return is_early or source.needs_numpy_1(catalog.torch_repository, torch.commit)

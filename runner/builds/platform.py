@@ -30,6 +30,10 @@ class Platform:
     def architecture(self) -> str:
         return self.linux_architecture or platform.machine()
 
+    @property
+    def is_linux(self) -> bool:
+        return bool(self.linux_architecture) or sys.platform == "linux"
+
     def _fits_python(self, tag: tags.Tag) -> bool:
         minor = self.python.split(".")[1]
         if tag.abi == "abi3":

@@ -12,6 +12,8 @@ from runner.model.build import Package, PinnedTorch, Recipe
 
 # A nightly torchvision pins the torch of its own day or of one shortly before.
 _DAYS_BETWEEN_PARTNERS = 7
+# A nightly is often missing for a day or two.
+FRESH_DAYS = 4
 
 
 def releases(catalog: Catalog, platform: Platform | None = None) -> dict[str, ListedWheel]:

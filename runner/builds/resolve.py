@@ -1,10 +1,13 @@
 """All the specs of a run to pinned builds that share as much as they can."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from runner.builds.catalog import Catalog, DoesNotFit
+from runner.builds.ci import OnOtherPythons
+from runner.builds.cuda import common_cuda
 from runner.builds.extras import Extras
 from runner.builds.libraries.entry import parse_entry
 from runner.builds.libraries.sides import additions_of, sameness_notes
@@ -14,7 +17,7 @@ from runner.builds.packages import WithVision, with_packages
 from runner.builds.platform import HOST_PYTHON, PYTHONS, Platform
 from runner.builds.router import CommitRouter
 from runner.builds.spec import ReadyKind, Resolution, Spec
-from runner.errors import InputError
+from runner.errors import InputError, listing
 from runner.model.build import Build, Library
 from runner.model.experiment import role_names
 
@@ -32,8 +35,9 @@ class BuildRequest:
 
     @property
     def is_trusted(self) -> bool:
-        kinds = [e.kind for e in map(parse_entry, self.extras) if e] + [library.kind for library in self.libraries]
-        return self.spec.kind.is_trusted and "git" not in kinds and not self.requirements.vision_ref
+        are_remote = [entry.is_url for entry in map(parse_entry, self.extras) if entry]
+        are_remote += ["://" in library.place for library in self.libraries]
+        return self.spec.kind.trusts(self.spec) and not any(are_remote) and not self.requirements.vision_ref
 
     @property
     def requirements(self) -> Extras:
@@ -59,6 +63,8 @@ def check_requests(requests: Sequence[BuildRequest]) -> None:
 
 def resolve(requests: Sequence[BuildRequest], catalog: Catalog, options: BuildOptions, target: Target) -> list[Build]:
     catalog.checkout = next(filter(None, (r.spec.kind.checkout(r.spec) for r in requests)), "")
+    if catalog.device == "cuda" and not catalog.cuda:
+        catalog.cuda = common_cuda([request.spec for request in requests], target.gpu())
     additions = additions_of([request.extras for request in requests], catalog)
     requests = [
         replace(request, extras=own.texts, libraries=(*request.libraries, *own.libraries))
@@ -114,19 +120,31 @@ class _Resolver:
         misfits = []
         for python in [self.options.python] if self.options.python else usual:
             try:
-                return self._on(requests, Platform(python, self.target.linux_architecture))
+                return self._near(requests, Platform(python, self.target.linux_architecture))
             except DoesNotFit as misfit:
                 misfits.append(misfit)
         others = " Nor does another Python fit." if len(misfits) > 1 else ""
         raise _NoPythonFits(misfits[0].cause + others, misfits[0].remedy or "Choose another build or --python.")
 
+    def _near(self, requests: Sequence[BuildRequest], platform: Platform) -> list[WithVision]:
+        """On another Python if that spares a compile."""
+        try:
+            return self._on(requests, platform)
+        except OnOtherPythons as found:
+            pythons = [] if self.options.python else list(filter(self.target.has_python, found.pythons))
+            no_ci = f"CI's wheels are for Python {listing(found.pythons)}"
+        for python in pythons:
+            with contextlib.suppress(DoesNotFit, OnOtherPythons):
+                return self._on(requests, replace(platform, python=python))
+        return replace(self, options=replace(self.options, no_ci=no_ci))._on(requests, platform)
+
     def _on(self, requests: Sequence[BuildRequest], platform: Platform) -> list[WithVision]:
         extras = [Extras.parse([*(self.options.requires or ()), *r.extras], r.libraries) for r in requests]
         needs_vision = any(own.needs_matching_vision for own in extras)
-        run = Resolution([r.spec for r in self.requests], self.catalog, platform, needs_vision, self.known)
+        run = Resolution([r.spec for r in self.requests], self.catalog, platform, needs_vision, self.known, self.target)
         specs = dict.fromkeys(request.spec for request in requests)
         pinned = {spec: spec.kind.resolve(spec, run) for spec in specs if isinstance(spec.kind, ReadyKind)}
         if commits := [spec for spec in specs if spec not in pinned]:
-            pinned |= CommitRouter(run, self.options, self.target, pinned).route(commits)
+            pinned |= CommitRouter(run, self.options, pinned).route(commits)
         sides = [(r.spec, pinned[r.spec], own) for r, own in zip(requests, extras, strict=True)]
         return with_packages(sides, run, self.options)

@@ -2,17 +2,17 @@
 
 1. Its whole difference from a wheel is patched in.
 2. Its own change is carried onto a nightly, and patched in.
-3. Its tree is compiled.
+3. Its own tree comes from CI, or is compiled.
 """
 
 import contextlib
-import sys
 from dataclasses import replace
 
 from packaging.version import Version
 
-from runner.builds import published, source, wheels
-from runner.builds.options import BuildOptions, Target
+from runner.builds import published
+from runner.builds.options import BuildOptions
+from runner.builds.own_trees import OwnTrees
 from runner.builds.patch import changes
 from runner.builds.patch.routes import CommitRoute, PatchRoutes
 from runner.builds.patch.scope import Limits, Scope, Unpatchable
@@ -20,7 +20,7 @@ from runner.builds.patch.wheel import KnownWheel, patched
 from runner.builds.refs import branch_point
 from runner.builds.spec import CommitKind, ReadyKind, Resolution, Revision, Spec
 from runner.errors import InputError
-from runner.model.build import Change, PinnedTorch, Recipe, Source
+from runner.model.build import Change, PinnedTorch
 
 
 def _recompiled(routes: list[CommitRoute]) -> set[str]:
@@ -28,13 +28,13 @@ def _recompiled(routes: list[CommitRoute]) -> set[str]:
 
 
 class CommitRouter:
-    def __init__(self, run: Resolution, options: BuildOptions, target: Target, ready: dict[Spec, PinnedTorch]) -> None:
+    def __init__(self, run: Resolution, options: BuildOptions, ready: dict[Spec, PinnedTorch]) -> None:
         """`ready` has the run's other specs."""
-        self._run, self._options, self._target, self._ready = run, options, target, ready
+        self._run, self._options, self._ready, self._trees = run, options, ready, OwnTrees(run, options)
         self._repository, platform = run.catalog.torch_repository, run.platform
         self._must_compile = bool(options.from_source or options.flags)
-        is_supported = platform.architecture == "x86_64" and (platform.linux_architecture or sys.platform == "linux")
-        no_cpp = options.no_cpp_patches or ("" if is_supported else "C++ is patched in only on x86-64 Linux")
+        is_supported = platform.architecture == "x86_64" and platform.is_linux
+        no_cpp = "" if is_supported else "C++ is patched in only on x86-64 Linux"
         limits = Limits(run.catalog.device, no_cpp, options.refused_files)
         self._patches = PatchRoutes(run.catalog, platform, limits, self._has_vision)
 
@@ -59,7 +59,7 @@ class CommitRouter:
         base, *heads = revisions
         routes = self._own_trees(revisions, self._patches)
         files = _recompiled(routes)
-        is_ready = not files if routes[0].wheel else all(self._is_compiled(route.commit) for route in routes)
+        is_ready = not files if routes[0].wheel else self._trees.are_compiled(revisions)
         if base.spec.kind.follows_heads and not (is_ready or self._options.exact or self._must_compile):
             try:
                 carried = self._patches.carried_onto_any_nightly(base, heads)
@@ -70,7 +70,7 @@ class CommitRouter:
                 if not routes[0].wheel:
                     reason = f"the change cannot be carried onto a nightly, as {obstacle}"
                     routes = [replace(route, reason=reason) for route in routes]
-        return [self._pin(route, files, base.commit if heads else "") for route in routes]
+        return [self._pin(route, files, base.commit if heads else "") for route in self._trees.completed(routes)]
 
     def _route_beside(self, wheel: KnownWheel | None, head: Revision) -> CommitRoute:
         why_not = ""
@@ -91,7 +91,7 @@ class CommitRouter:
         limits = self._patches.limits
         no_cpp = limits.no_cpp or "the base is not a wheel that can get the same files"
         (route,) = self._own_trees([head], replace(self._patches, limits=replace(limits, no_cpp=no_cpp)))
-        return replace(route, reason=why_not) if why_not and not route.wheel else route
+        return self._trees.completed([replace(route, reason=why_not) if why_not and not route.wheel else route])[0]
 
     def _against_a_stand_in(self, heads: list[CommitRoute]) -> list[PinnedTorch]:
         nightly, files = heads[0].wheel, _recompiled(heads)
@@ -104,7 +104,7 @@ class CommitRouter:
     def _own_trees(self, revisions: list[Revision], patches: PatchRoutes) -> list[CommitRoute]:
         if self._must_compile:
             reason = "that was asked for"
-        elif all(self._is_compiled(revision.commit) for revision in revisions):
+        elif self._trees.are_compiled(revisions):
             reason = "it has been compiled before"
         else:
             try:
@@ -127,7 +127,10 @@ class CommitRouter:
         repository, revision, wheel = self._repository, route.revision, route.wheel
         change, is_public = self._change_of(route, base_source), not revision.checked_out
         commit = change.commit if change else route.commit
-        pinned = patched(repository, wheel, commit, route.scope, recompiled) if wheel else self._compiled(commit)
+        pinned = patched(repository, wheel, commit, route.scope, recompiled) if wheel else route.own_tree
+        assert pinned
+        if change and not wheel:
+            pinned = self._trees.compiled(replace(revision, commit=commit), self._trees.gcc_of(pinned))
         # A ghstack base moves on, and with it what the SHA's own change would be taken to be.
         by_sha &= is_public and (not route.since or repository.is_ancestor(route.since, repository.main_branch()))
         return pinned.replace(
@@ -158,15 +161,3 @@ class CommitRouter:
             return None
         parent = base_source or (route.wheel.commit if route.wheel else branch_point(route.revision, self._repository))
         return changes.as_change(self._repository, route.commit, parent)
-
-    def _compiled(self, commit: str) -> PinnedTorch:
-        cuda, platform = self._run.catalog.cuda_version, self._run.platform
-        torch = source.torch_source(self._repository, commit, platform.architecture, cuda, self._options.flags)
-        recipe = Recipe(python=platform.python, torch=torch, toolchain=True, cuda_toolkit=cuda)
-        origin = "compiled from source"
-        return PinnedTorch(route="source", origin=origin, pinned_spec=commit, git_version=commit, recipe=recipe)
-
-    def _is_compiled(self, commit: str) -> bool:
-        recipe = self._compiled(commit).recipe
-        assert recipe and isinstance(recipe.torch, Source)
-        return bool(wheels.cached_wheel(source.compiled_key(recipe, recipe.torch, self._target.system_of(recipe))))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from runner.builds.catalog import Catalog
+from runner.builds.options import Target
 from runner.builds.patch.wheel import KnownWheel
 from runner.builds.platform import Platform
 from runner.errors import InputError
@@ -51,6 +52,7 @@ class Resolution:
     needs_vision: bool
     # What must not be looked up again for the next Python, since it is slow or may move.
     known: dict[object, Any]
+    target: Target
 
     def once(self, key: object, look_up: Callable[[], _Found]) -> _Found:
         if key not in self.known:
@@ -90,6 +92,9 @@ class Kind:
 
     def checked(self, value: str) -> str:
         return value
+
+    def trusts(self, spec: Spec) -> bool:
+        return self.is_trusted
 
     def hint(self, typed: str) -> str:
         """The remedy for text that is no spec, if it looks like an attempt at this kind."""
@@ -136,6 +141,10 @@ class CommitKind(Kind):
 
     def revision(self, spec: Spec, run: Resolution, base_source: str | None) -> Revision:
         raise NotImplementedError
+
+    def line(self, revision: Revision, run: Resolution) -> str:
+        """Names the work that this commit is one step of."""
+        return f"{self.name}:{revision.spec.value}"
 
 
 def check_ref(ref: str) -> str:

@@ -24,8 +24,11 @@ def choose_vision(
         return _pinned(spec, torch, asked, run)
     if extras.vision_ref or (asked and torch.torch is None):
         repository = catalog.vision_repository
-        commit = repository.resolve(extras.vision_ref) if extras.vision_ref else _commit_of_the_day(torch, catalog)
-        return source.vision_source(repository, commit, catalog.cuda_version, options.flags), commit
+        if extras.vision_ref:
+            commit = repository.resolve(extras.vision_ref)
+        else:  # the first side's for all, or torchvision's own changes would be measured too
+            commit = run.once("torchvision", lambda: _commit_of_the_day(torch, catalog))
+        return source.vision_source(run, commit, options.flags), commit
     # With no matrix to say whether torchvision is needed, it comes along if there is a wheel.
     wheel = None
     if torch.torch and (asked or options.requires is None):

@@ -54,7 +54,7 @@ def fetch(wheel: WheelFile) -> Path:
             raise BuildError(f"{wheel.filename} is no longer in the cache.", "Start a new run with the wheel.")
         with scratch_dir() as scratch, _opened(wheel.url) as response:
             path = scratch / wheel.filename
-            _save(response, path)
+            save(response, path)
             if not zipfile.is_zipfile(path) or wheel.sha256 not in ("", sha256(path)):
                 raise ServiceError(f"The download of {wheel.url} is damaged.", "Try again.")
             return keep(path, wheel.key)
@@ -97,7 +97,7 @@ def adopt(location: str) -> WheelFile:
                     return known
             path = scratch / "download" / (PurePosixPath(unquote(urlsplit(location).path)).name or "wheel")
             path.parent.mkdir()
-            _save(response, path)
+            save(response, path)
         if not zipfile.is_zipfile(path):
             raise ServiceError(f"{without_credentials(location)} gave no wheel or zip file.", "Check the URL.")
         wheel = _adopt_file(path, scratch)
@@ -107,20 +107,27 @@ def adopt(location: str) -> WheelFile:
 
 def _adopt_file(path: Path, scratch: Path) -> WheelFile:
     if path.suffix != ".whl":
-        with _archive(path, InputError) as archive:
-            found = [name for name in archive.namelist() if PurePosixPath(name).match("torch-*.whl")]
-            if len(found) != 1:
-                remedy = "Give a .whl file, or the artifacts.zip of a build job of PyTorch's CI."
-                raise InputError(f"{path.name} holds {len(found)} torch wheels, not one.", remedy)
-            path = scratch / PurePosixPath(found[0]).name
-            with archive.open(found[0]) as packed, path.open("wb") as unpacked:
-                shutil.copyfileobj(packed, unpacked)
+        path = unpacked(path, scratch, InputError)
     metadata(path, InputError)
     wheel = WheelFile(filename=path.name, sha256=sha256(path))
     hold(wheel.key)
     if not cached_wheel(wheel.key):
         keep(path if path.parent == scratch else Path(shutil.copy(path, scratch)), wheel.key)
     return wheel
+
+
+def unpacked(path: Path, folder: Path, blame: type[RunnerError], may_be_nested: bool = True) -> Path:
+    """The torch wheel in an archive of CI. An Actions artifact is a zip file that holds that archive."""
+    with _archive(path, blame) as archive:
+        found = [name for name in archive.namelist() if PurePosixPath(name).match("torch-*.whl")]
+        inner = [name for name in archive.namelist() if name == "artifacts.zip" and may_be_nested]
+        if len(found or inner) != 1:
+            remedy = "Give a .whl file, or the artifacts.zip of a build job of PyTorch's CI."
+            raise blame(f"{path.name} holds {len(found)} torch wheels, not one.", remedy)
+        target = folder / (PurePosixPath(found[0]).name if found else "inner-artifacts.zip")
+        with archive.open((found or inner)[0]) as packed, target.open("wb") as stream:
+            shutil.copyfileobj(packed, stream)
+    return target if found else unpacked(target, folder, blame, may_be_nested=False)
 
 
 def sha256(path: Path) -> str:
@@ -193,7 +200,7 @@ def _opened(url: str) -> Iterator[requests.Response]:
         raise ServiceError(cause, "Check the URL and the network, and try again.") from None
 
 
-def _save(response: requests.Response, path: Path) -> None:
+def save(response: requests.Response, path: Path) -> None:
     total, done = int(response.headers.get("Content-Length") or 0), 0
     with Progress(f"Downloading {path.name}") as progress, path.open("wb") as stream:
         for chunk in response.iter_content(_CHUNK_BYTES):

@@ -54,11 +54,12 @@ def run_one(request: options.Request) -> int:
 @click.command()
 @click.argument("path", metavar="RUN", type=options.PATH)
 @click.option("--budget", type=options.DURATION, help="Measure for this much longer, also if the run has finished.")
-def resume(path: Path, budget: float | None) -> int:
+@click.option("--trust", is_flag=True, help="Go on with a folder from another machine, and run the code in it.")
+def resume(path: Path, budget: float | None, trust: bool) -> int:
     """Finish an interrupted run or bisection, with its pinned builds."""
     from runner.workflows import run
 
-    return run.resume(path, budget, click.echo)
+    return run.resume(path, budget, trust, click.echo)
 
 
 @click.command()

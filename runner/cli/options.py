@@ -174,6 +174,7 @@ def limits(threshold: str, budget: str) -> Decorator:
     )
 
 
+_CLOCKS = click.Choice(["wall", "device"])
 timing = stacked(
     _setting(
         "--jobs",
@@ -182,6 +183,7 @@ timing = stacked(
         help="Measure N cases at a time, each on cores of its own.  [default: by the machine]",
     ),
     click.option("--cold-l2", is_flag=True, help="Flush the GPU's L2 cache before each call."),
+    _setting("--clock", type=_CLOCKS, default="wall", help="`device` times a GPU's kernels without their launch cost."),
 )
 judging = stacked(limits("3", "A cap on the time in setups and calls.  [default: by the cases]"), timing)
 repository = click.option(

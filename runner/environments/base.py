@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from runner.builds.options import Target
 from runner.environments.log import BuildLog
 from runner.model.build import Recipe
 from runner.model.experiment import Machine
+from runner.services.gpu import local_gpu
 from runner.settings import setting
 
 CHANNEL, LOG = 1, 2
@@ -35,6 +36,25 @@ class CacheEntry:
     description: str
     size_bytes: int
     last_used: float
+
+
+class Caches(NamedTuple):
+    """By their names. Whoever can write to a cache can put code into every later build that reads it."""
+
+    # The one that this line of work writes to. Empty for a commit on main, which writes to the shared one.
+    own: str
+    shared: str = ""
+
+
+class Compile(NamedTuple):
+    builder: Environment
+    # What that was made from, and what no stranger's code has touched.
+    reviewed: Environment
+    # A tar file with the folder `source`.
+    source: Path
+    variables: dict[str, str]
+    output: Path
+    caches: Caches
 
 
 class Process(Protocol):
@@ -82,7 +102,7 @@ class Builder(Protocol):
     def install(self, key: str, recipe: Recipe, summary: str, steps: Path, log: BuildLog) -> None: ...
 
     def extend(self, key: str, bare: Environment, recipe: Recipe, summary: str, steps: Path, log: BuildLog) -> None:
-        """Shares the files of `bare`, which has the recipe's torch, and takes only the last of the steps."""
+        """Shares the files of `bare`, and takes only the last of the steps."""
 
     def derive(self, key: str, wheel: Environment, summary: str, step: Path, log: BuildLog) -> None:
         """Shares the files of `wheel`, but for what `overlay.py` in the folder `step` changes."""
@@ -93,8 +113,8 @@ class Builder(Protocol):
         The files that it leaves in the folder's `output` come back. In a container it has no network.
         """
 
-    def compile(self, builder: Environment, source: Path, flags: dict[str, str], output: Path, log: BuildLog) -> int:
-        """Runs `docker/compile.sh` on a tar file's `source` folder, and returns its exit code."""
+    def compile(self, job: Compile, log: BuildLog) -> int:
+        """Runs `docker/compile.sh` on the source, and returns its exit code."""
 
 
 class Cache(Protocol):
@@ -156,5 +176,11 @@ class Backend:
 
     @property
     def target(self) -> Target:
-        architecture = self.runtime.machine().architecture if self.is_isolated else None
-        return Target(self.name, architecture, self.builder.system_of)
+        machine = self.runtime.machine()
+        return Target(
+            self.name,
+            machine.architecture if self.is_isolated else None,
+            self.builder.system_of,
+            gpu=local_gpu if machine.is_here else lambda: None,
+            has_python=lambda python: not self.builder.obstacle(python),
+        )

@@ -10,6 +10,9 @@ from runner.environments.backends import CONTAINERS, HOST, Backends
 from runner.environments.base import Backend, Runtime
 from runner.errors import EngineError, InputError
 from runner.model.build import Build
+from runner.services.gpu import local_gpu
+
+UNREVIEWED = "A commit or a download is unreviewed code, so it is not run on the host unasked."
 
 
 def choose_backend(
@@ -31,7 +34,7 @@ def choose_backend(
         if wanted != "auto" or bound:
             raise
         if not all(build.is_trusted for build in builds):
-            cause = f"{error.cause} A commit is unreviewed code, so it is not run on the host unasked."
+            cause = f"{error.cause} {UNREVIEWED}"
             remedy = error.remedy.replace(", or use --backend local", "")
             raise EngineError(cause, f"{remedy} If you trust the code, use --backend local.") from None
         notice(f"{error.cause} Using virtual environments on the host.")
@@ -50,4 +53,4 @@ def timing_runtime(backends: Backends, builds: Sequence[Build]) -> Runtime:
 def assumed_target(wanted: str) -> Target:
     """For a dry run, which asks no engine."""
     architecture = platform.machine().replace("arm64", "aarch64")
-    return Backends()[HOST].target if wanted == HOST else Target(CONTAINERS, architecture, lambda recipe: "")
+    return Backends()[HOST].target if wanted == HOST else Target(CONTAINERS, architecture, lambda _: "", local_gpu)

@@ -1,13 +1,11 @@
 """Facts about the machine that the runner is on."""
 
 import contextlib
-import ctypes
 import os
 import platform
 import socket
 from pathlib import Path
 
-from runner.errors import EngineError
 from runner.model.experiment import Machine
 from runner.model.frozen import content_key
 
@@ -29,16 +27,6 @@ def this_machine() -> Machine:
         cpus=usable_cpus(),
         memory_bytes=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
     )
-
-
-def require_nvidia_driver() -> None:
-    remedy = "Run on a machine where `nvidia-smi` lists a GPU, or use --device cpu."
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        raise EngineError("There is no GPU to measure on: no NVIDIA driver is installed.", remedy) from None
-    if status := driver.cuInit(0):
-        raise EngineError(f"There is no GPU to measure on: the NVIDIA driver reports error {status}.", remedy)
 
 
 def folder_bytes(folder: Path) -> int:

@@ -1,14 +1,12 @@
 """From a pinned build to an environment that workers can start in. What exists is not made again."""
 
-import io
-import tarfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from runner.builds import wheels
+from runner.builds import ci, wheels
 from runner.builds.libraries.building import build_kind, build_variables, library_builder, library_key, write_archive
 from runner.builds.libraries.needs import check_wheel
 from runner.builds.libraries.pin import stored_file
@@ -17,14 +15,15 @@ from runner.builds.source import builder_recipe, compiled_key, parallel_compiles
 from runner.console import notice
 from runner.environments import lineage
 from runner.environments.backends import Backends
-from runner.environments.base import Backend, Environment
+from runner.environments.base import Backend, Caches, Compile, Environment
+from runner.environments.compiling import compiler_caches, pack_tree
 from runner.environments.log import build_log
 from runner.environments.patch.library import PatchLibrary, tool_version
 from runner.environments.patch.step import write_step
 from runner.environments.steps import Installable, write_steps
 from runner.errors import BuildError, listing
 from runner.leases import hold
-from runner.model.build import Build, Library, Package, Recipe, Source, WheelFile
+from runner.model.build import Build, CiWheel, Library, Package, Recipe, Source, WheelFile
 from runner.model.experiment import role_names
 from runner.model.frozen import content_key
 from runner.scratch import cache_dir, exclusive, scratch_dir
@@ -81,12 +80,12 @@ def missing_keys(recipe: Recipe | None, backend: Backend) -> list[str]:
         return []
     if recipe.is_patched:
         return [key, *missing_keys(recipe.unpatched(), backend)]
-    downloads = [package.key for package in (recipe.torch, recipe.torchvision) if isinstance(package, WheelFile)]
+    downloads = [own.key for own in (recipe.torch, recipe.torchvision) if isinstance(own, WheelFile | CiWheel)]
     system = backend.builder.system_of(recipe)
     built = [*compiled_sources(recipe, backend), *(library_key(recipe, own, system) for own in _sources(recipe))]
     builders = [environment_key(library_builder(recipe, own), backend) for own in _sources(recipe)]
     made = [key for key in builders if not backend.cache.has(key)]
-    made += missing_keys(recipe.bare(), backend) if recipe.adds_to_a_torch else []
+    made += missing_keys(recipe.bare(), backend) if recipe.is_an_addition else []
     return list(dict.fromkeys([key, *made, *(key for key in (*downloads, *built) if not wheels.cached_wheel(key))]))
 
 
@@ -100,20 +99,24 @@ def _environment(recipe: Recipe, name: str, backend: Backend, log_path: Path) ->
         is_new = not (backend.cache.has(key) or ((shared := backend.shared) and shared.pull_build(key)))
         if is_new:
             (_patch if recipe.is_patched else _install)(key, recipe, name, backend, log_path)
-        if recipe.adds_to_a_torch and backend.cache.has(bare_key := environment_key(recipe.bare(), backend)):
+        if recipe.is_an_addition and backend.cache.has(bare_key := environment_key(recipe.bare(), backend)):
             lineage.note_use(backend.cache.use(bare_key).key, key)
         return replace(backend.cache.use(key), is_new=is_new)
 
 
 def _install(key: str, recipe: Recipe, name: str, backend: Backend, log_path: Path) -> None:
     backend.builder.prepare_parent(recipe)
-    bare = _environment(recipe.bare(), name, backend, log_path) if recipe.adds_to_a_torch else None
-    packages = None if bare else recipe.torch, recipe.torchvision
+    below = name if recipe.bare().torch else f"the system under {name}"
+    bare = _environment(recipe.bare(), below, backend, log_path) if recipe.is_an_addition else None
+    packages = None if bare and not recipe.has_unpublished_torch else recipe.torch, recipe.torchvision
     torch, vision = (_installable(package, recipe, name, backend, log_path) for package in packages)
     libraries = [_library_wheel(library, recipe, name, backend, log_path) for library in recipe.libraries]
     for library, wheel in zip(recipe.libraries, libraries, strict=True):
         check_wheel(library, wheels.metadata(wheel), recipe)
-    title, kind = (f"Adding {_additions(recipe)} to {name}", "extend") if bare else (f"Installing {name}", "install")
+    is_quick = bare and recipe.torch and not torch
+    title, kind = (
+        (f"Adding {_additions(recipe)} to {name}", "extend") if is_quick else (f"Installing {name}", "install")
+    )
     with scratch_dir() as steps, build_log(log_path, title, kind, backend.name) as log:
         write_steps(steps, recipe, torch, vision, libraries, backend.runtime.machine().architecture)
         if bare:
@@ -146,6 +149,8 @@ def _patch(key: str, recipe: Recipe, name: str, backend: Backend, log_path: Path
 def _installable(package: Package | None, recipe: Recipe, name: str, backend: Backend, log_path: Path) -> Installable:
     if isinstance(package, WheelFile):
         return wheels.fetch(package)
+    if isinstance(package, CiWheel):
+        return ci.fetch(package)
     if isinstance(package, Source):
         return compiled_wheel(package, recipe, name, backend, log_path)
     return package
@@ -161,13 +166,13 @@ def compiled_wheel(source: Source, recipe: Recipe, name: str, backend: Backend, 
         output = scratch / "output"
         output.mkdir()
         if not ((shared := backend.shared) and shared.pull_wheel(key, output)):
-            builder = _environment(builder_recipe(recipe, source), f"the builder for {name}", backend, log_path)
-            archive = scratch / "source.tar"
-            with Repository(source.repository).checked_out(source.commit) as tree:
-                _pack(tree, source.commit, archive)
-            flags = {**_parallelism(recipe, backend), **source.flags}
+            builder, repository = builder_recipe(recipe, source), Repository(source.repository)
+            with repository.checked_out(source.commit) as tree:
+                pack_tree(tree, source.commit, scratch / "source.tar")
+            caches = compiler_caches(source, builder, repository)
+            job = _job(builder, name, backend, log_path, scratch, source.flags, caches)
             with build_log(log_path, f"Compiling {what}", source.project, backend.name) as log:
-                if backend.builder.compile(builder, archive, flags, output, log):
+                if backend.builder.compile(job, log):
                     raise log.failure(f"Compiling {what}")
         made = list(output.glob(f"{source.project}-*.whl"))
         if len(made) != 1:
@@ -183,48 +188,47 @@ def _library_wheel(library: Library, recipe: Recipe, name: str, backend: Backend
     with exclusive(key, f"the wheel of {library.label}"), scratch_dir() as scratch:
         if wheel := wheels.cached_wheel(key):
             return wheel
-        write_archive(library, archive := scratch / "source.tar")
-        builder = _environment(library_builder(recipe, library), f"the builder for {name}", backend, log_path)
+        write_archive(library, scratch / "source.tar")
         (output := scratch / "output").mkdir()
-        flags = {**_parallelism(recipe, backend), **build_variables(library)}
+        builder = library_builder(recipe, library)
+        caches = Caches(own=content_key(library.place, builder.without_locations()))
+        job = _job(builder, name, backend, log_path, scratch, build_variables(library), caches)
         with build_log(log_path, title, kind, backend.name) as log:
-            if backend.builder.compile(builder, archive, flags, output, log):
+            if backend.builder.compile(job, log):
                 raise log.failure(title)
         if len(made := list(output.glob("*.whl"))) != 1:
             raise BuildError(f"{title} gave {len(made)} wheels, not one.", f"The log: {log_path}")
         return wheels.keep(made[0], key)
 
 
-def _parallelism(recipe: Recipe, backend: Backend) -> dict[str, str]:
-    return {"MAX_JOBS": str(parallel_compiles(backend.runtime.machine(), "cuda" if recipe.cuda_toolkit else "cpu"))}
-
-
-def _pack(tree: Path, commit: str, archive: Path) -> None:
-    """The history stays behind. A bare HEAD is enough for the build to stamp its commit."""
-
-    def without_git(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        member.uid = member.gid = 0
-        return None if Path(member.name).name == ".git" else member
-
-    with tarfile.open(archive, "w") as tar:
-        tar.add(tree, "source", filter=without_git)
-        for name, content in (("HEAD", f"{commit}\n".encode()), ("objects/.keep", b""), ("refs/.keep", b"")):
-            member = tarfile.TarInfo(f"source/.git/{name}")
-            member.size = len(content)
-            tar.addfile(member, io.BytesIO(content))
+def _job(
+    builder: Recipe, name: str, backend: Backend, log_path: Path, folder: Path, flags: dict[str, str], caches: Caches
+) -> Compile:
+    jobs = parallel_compiles(backend.runtime.machine(), "cuda" if builder.cuda_toolkit else "cpu")
+    environment, reviewed = (
+        _environment(own, f"the builder for {name}", backend, log_path) for own in (builder, builder.bare())
+    )
+    variables = {"MAX_JOBS": str(jobs), **({"WANTED_GCC": str(builder.gcc)} if builder.gcc else {}), **flags}
+    return Compile(environment, reviewed, folder / "source.tar", variables, folder / "output", caches)
 
 
 def _summary(recipe: Recipe) -> str:
     """For `runner cache`."""
 
     def short(package: Package) -> str:
+        if isinstance(package, CiWheel):
+            return f"torch@{package.commit[:10]} from CI"
         if isinstance(package, Source):
             return f"{package.project}@{package.commit[:10]}"
         return package if isinstance(package, str) else "==".join(package.filename.split("-")[:2])
 
-    parts = [short(package) for package in (recipe.torch or "builder", recipe.torchvision) if package]
+    parts = [
+        short(package)
+        for package in (recipe.torch or ("builder" if recipe.packages else "system"), recipe.torchvision)
+        if package
+    ]
     parts += [library.label for library in recipe.libraries] + ["builder"] * recipe.builds_libraries
-    parts += ["without packages"] * (recipe.torch is not None and recipe == recipe.bare())
+    parts += ["without packages"] * (not recipe.is_an_addition and not recipe.is_patched)
     if recipe.overlay:
         parts.append(f"overlay {recipe.overlay.commit[:10]}")
     if recipe.recompiled:

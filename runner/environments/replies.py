@@ -91,10 +91,13 @@ class RoundingError(Frozen):
 
     path: Short
     error: Size
-    # Its largest value, and the step from there to the next one that its dtype can hold.
+    # Its largest value, and its dtype's step from 1 to the next.
     magnitude: Size
-    step: Size
+    epsilon: Size
+    # How many different ones it has, as far as that was worth counting.
     values: Count
+    # From the smallest magnitudes up: each band, how many values it has, and their largest error.
+    bands: Annotated[list[tuple[Annotated[int, Field(ge=-1000, le=1000)], Count, Size]], Field(max_length=1000)]
 
 
 class RoundingErrors(Frozen):
@@ -111,7 +114,7 @@ class RecordedCall(Frozen):
 
 
 class RecordedCalls(Frozen):
-    calls: Annotated[list[RecordedCall], Field(max_length=200)]
+    calls: Annotated[list[RecordedCall], Field(max_length=400)]
     # From a function to why it cannot be varied.
     left_out: Annotated[dict[Short, Short], Field(max_length=200)]
 
@@ -145,11 +148,13 @@ class Calibration(Frozen):
     metrics: Annotated[dict[Short, Count | Annotated[float, Field(allow_inf_nan=False)] | None], Field(max_length=50)]
     generators: Annotated[list[Generator], Field(max_length=4)]
     has_work_between: bool = False
+    kernel_share: Size | None = None
 
 
 class Timing(Frozen):
     nanoseconds: Nanoseconds
     has_grown_heap: bool = False
+    throttled_by: Literal["", "power", "heat", "hardware"] = ""
 
 
 class TurnsTaken(Frozen):

@@ -39,6 +39,8 @@ def _mismatch(build: Build, environment: Environment, facts: BuildFacts) -> str:
         return f"it is torch {facts.torch_version}, not {build.torch}"
     if build.git_version and facts.git_version != build.git_version:
         return f"it was built from the commit {facts.git_version}, not {build.git_version}"
+    if build.ci_wheel and not build.ci_wheel.is_named_in(facts.torch_version):
+        return f"it is torch {facts.torch_version}, and not CI's wheel of {build.ci_wheel.commit[:10]}"
     laid_over = expected_hashes(build)
     if wrong := [path for path, digest in laid_over.items() if facts.file_hashes.get(path) != digest]:
         return f"these files are not the commit's: {listing(wrong, 5)}"

@@ -122,6 +122,7 @@ class _FirstPass:
             cell=cell,
             seconds=rhythm.seconds or found.seconds,
             has_work_between=found.has_work_between,
+            kernel_share=found.kernel_share,
             setup_seconds=max(setup.seconds - setup.starting_seconds, 0),
             generators=tuple(found.generators),
             check_failure=first.check_failure[:1000],

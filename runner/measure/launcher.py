@@ -169,6 +169,7 @@ class WorkerLauncher:
             device=self.options.device,
             threads=group.threads,
             cold_l2=self.options.cold_l2,
+            times_kernels=self.options.clock == "device",
             patience_seconds=self.patience_seconds,
             cold_folder=self._caches(launch) if launch.is_cold else "",
             program=program.model_dump(exclude={"notes"}) if program else None,

@@ -3,6 +3,7 @@
 import itertools
 import random
 import statistics
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from runner.analysis.samples import Samples
@@ -23,15 +24,17 @@ _LONGEST_RELAYED_CYCLE_SECONDS = 0.1
 class Visitor:
     """`effort` is a visit's length, in plain visits. All seconds are those that count against the budget."""
 
-    def __init__(self, samples: Samples, now: Callable[[], float], chance: random.Random, flushes_cache: bool) -> None:
-        self._samples, self._now, self._random, self._flushes_cache = samples, now, chance, flushes_cache
+    def __init__(
+        self, samples: Samples, now: Callable[[], float], chance: random.Random, has_untimed_work: bool
+    ) -> None:
+        self._samples, self._now, self._random, self._has_untimed_work = samples, now, chance, has_untimed_work
         self._setup_seconds: dict[str, float] = {}
 
     def probes(self, case: Case, cells: Sequence[Cell] | None = None) -> list[CellProbe]:
         """With the times of the last visit, so that one unlucky first guess does not shape every round."""
         entry = self._samples[case]
-        # Flushing takes time too, which only the first pass has seen.
-        last = entry.visits[-1][1] if entry.visits and not self._flushes_cache else {}
+        # Flushing a cache or holding a stream takes time too, which only the first pass has seen.
+        last = entry.visits[-1][1] if entry.visits and not self._has_untimed_work else {}
         probes = []
         for cell, probe in (entry.probes or {}).items():
             if cells is None or cell in cells:
@@ -120,11 +123,19 @@ class Visitor:
                 if repeats_left and any(timing.has_grown_heap for timing in itertools.compress(own, may_repeat)):
                     planned.append(cycle)
                 else:
-                    timed.append([timing.nanoseconds for timing in own])
+                    timed.append(own)
             if not planned:
                 break
         by_cell = zip(cells, zip(*timed, strict=True), strict=True)
-        return [Blocks(cell=cell, calls=sizes.peers[cell].block.calls, nanoseconds=times) for cell, times in by_cell]
+        return [
+            Blocks(
+                cell=cell,
+                calls=sizes.peers[cell].block.calls,
+                nanoseconds=tuple(timing.nanoseconds for timing in own),
+                throttled=Counter(timing.throttled_by for timing in own if timing.throttled_by),
+            )
+            for cell, own in by_cell
+        ]
 
     def _cycle(self, cells: list[Cell], sizes: plan.VisitPlan, seed: int, number: int) -> list[tuple[Cell, plan.Block]]:
         shift, blocks = self._random.random() < _CHANCE_OF_A_SHIFT, (sizes.peers[cell].block for cell in cells)

@@ -1,6 +1,7 @@
 """A pinned build: all that is needed to make it again, with no credentials. Runs store these."""
 
 import base64
+import re
 from typing import Literal
 
 from runner.model.frozen import Frozen, content_key
@@ -25,6 +26,29 @@ class Source(Frozen):
     commit: str
     flags: dict[str, str] = {}
     build_requirements: tuple[str, ...] = ()
+    # The PR, branch or checkout that the commit is one step of. Off main, only those share a compiler cache.
+    line: str = ""
+
+
+class CiWheel(Frozen):
+    """The wheel in an archive that PyTorch's CI has made for a commit."""
+
+    repository: str
+    commit: str
+    # The name of the job's environment.
+    environment: str
+    # In the bucket, or else the path of an Actions artifact in GitHub's API.
+    address: str
+    # A job that is run again replaces its archive.
+    stamp: str = ""
+
+    @property
+    def key(self) -> str:
+        return content_key(self.commit, self.address, self.stamp)
+
+    def is_named_in(self, version: str) -> bool:
+        """Its `git_version` says nothing: CI leaves the old one in a wheel that it reuses."""
+        return f"+git{self.commit[:7]}" in version
 
 
 class Overlay(Frozen):
@@ -66,7 +90,8 @@ class Change(Frozen):
 
 
 # A string is a requirement such as `torch==2.1.0`.
-Package = str | WheelFile | Source
+Package = str | WheelFile | Source | CiWheel
+FromRepository = Source | CiWheel | Overlay | Recompiled
 LibraryKind = Literal["folder", "wheel", "git"]
 # Stands for the folders above a library, which are nobody else's business.
 ELSEWHERE = "PATH/TO"
@@ -126,6 +151,8 @@ class Recipe(Frozen):
     overlay: Overlay | None = None
     recompiled: Recompiled | None = None
     toolchain: bool = False
+    # The major version of GCC that joins the toolchain, with its libraries. 0 leaves the system's own.
+    gcc: int = 0
     # The CUDA toolkit's version, where something is compiled for CUDA.
     cuda_toolkit: str = ""
     libraries: tuple[Library, ...] = ()
@@ -136,35 +163,60 @@ class Recipe(Frozen):
 
     def without_locations(self) -> "Recipe":
         """A commit is the same wherever its repository lies, so keys leave the place out."""
-        parts = {name: part.replace(repository="") for name, part in self.from_repositories.items()}
+        parts = {name: without_place(part) for name, part in self.from_repositories.items()}
         return self.replace(**parts, libraries=[library.without_location() for library in self.libraries])
 
     @property
-    def from_repositories(self) -> dict[str, Source | Overlay | Recompiled]:
-        return {name: part for name, part in self if isinstance(part, Source | Overlay | Recompiled)}
+    def from_repositories(self) -> dict[str, FromRepository]:
+        return {name: part for name, part in self if isinstance(part, FromRepository)}
 
     @property
-    def torch_source(self) -> Source | Overlay | Recompiled | None:
+    def torch_source(self) -> FromRepository | None:
         """What names the commit that its torch is made from."""
-        return self.recompiled or self.overlay or (self.torch if isinstance(self.torch, Source) else None)
+        return self.recompiled or self.overlay or (self.torch if isinstance(self.torch, Source | CiWheel) else None)
+
+    @property
+    def has_unpublished_torch(self) -> bool:
+        return isinstance(self.torch, Source | CiWheel) or (isinstance(self.torch, WheelFile) and not self.torch.url)
+
+    @property
+    def is_unreviewed(self) -> bool:
+        """Whether it installs what a stranger may have built or named. A builder's packages are a commit's choice."""
+        is_a_builder = self.builds_libraries or (self.torch is None and bool(self.packages))
+        has_others = bool(self.libraries) or isinstance(self.torchvision, Source)
+        return self.has_unpublished_torch or has_others or is_a_builder
 
     @property
     def is_patched(self) -> bool:
         return bool(self.overlay or self.recompiled)
 
     def bare(self) -> "Recipe":
-        """Its torch alone, which is slow to install, and which all builds of that torch share."""
-        has_toolchain = self.toolchain and (self.torch is None or isinstance(self.torch, Source))
-        shared = {name: getattr(self, name) for name in ("python", "torch", "index", "cuda_toolkit")}
-        return Recipe(**shared, toolchain=has_toolchain)
+        """What it is added to: a published torch, which is slow to install, and nothing of a stranger's.
+
+        An unreviewed build is added offline, so its compiler must be there by then.
+        """
+        has_toolchain = self.toolchain and bool(self.is_unreviewed or self.gcc or self.torch is None)
+        system = Recipe(python=self.python, cuda_toolkit=self.cuda_toolkit, gcc=self.gcc, toolchain=has_toolchain)
+        is_published = self.torch and not self.has_unpublished_torch
+        return system.replace(torch=self.torch, index=self.index) if is_published else system
 
     @property
-    def adds_to_a_torch(self) -> bool:
-        return self.torch is not None and self.unpatched() != self.bare()
+    def is_an_addition(self) -> bool:
+        return self.unpatched() != self.bare()
 
     def unpatched(self) -> "Recipe":
         """The wheel's own environment, which all its patches share."""
         return self.replace(overlay=None, recompiled=None)
+
+
+def without_place(part: FromRepository) -> FromRepository:
+    return part.replace(repository="", **({"line": ""} if isinstance(part, Source) else {}))
+
+
+def commit_named_by(version: str, git_version: str | None) -> str | None:
+    """CI reuses a wheel for a later commit, and writes that one only into the version, by its first digits."""
+    digits = re.search(r"\+git([0-9a-f]{7,40})", version)
+    return digits[1] if digits and not (git_version or "").startswith(digits[1]) else git_version
 
 
 class PinnedTorch(Frozen):
@@ -198,11 +250,11 @@ class PinnedTorch(Frozen):
 
     @property
     def is_compiled(self) -> bool:
-        return self.route == "source"
+        return self.route == "source" or bool(self.recipe and isinstance(self.recipe.torch, Source))
 
     @property
-    def is_wheel(self) -> bool:
-        return not (self.is_compiled or self.target)
+    def ci_wheel(self) -> CiWheel | None:
+        return self.recipe.torch if self.recipe and isinstance(self.recipe.torch, CiWheel) else None
 
     @property
     def overlay(self) -> Overlay | None:

@@ -28,6 +28,7 @@ class Options(Frozen):
     threshold_percent: float = 3.0
     allocator: Literal["steady", "system"] = "steady"
     cold_l2: bool = False
+    clock: Literal["wall", "device"] = "wall"
     cpus: tuple[int, ...] = ()
     # 0 leaves it to the machine's size.
     jobs: int = 0
@@ -84,6 +85,8 @@ class Experiment(Frozen):
     format: int = RUN_FORMAT
     runner_version: str = __version__
     started: str = ""
+    # The id of the machine on which the command was given.
+    started_on: str = ""
     # The first is the base.
     builds: Annotated[tuple[Build, ...], Field(min_length=1)]
     options: Options = Options()

@@ -31,6 +31,7 @@ class BuildFacts(Frozen):
     debug: bool
     config: Long
     python: Short
+    python_compiler: Short = ""
     # Such as `glibc 2.36`. Empty for another C library, and None where it was not asked.
     libc: Short | None = None
     # The few that every report names, and all that are installed. Format 1 has only the few.

@@ -55,6 +55,8 @@ class CellProbe(Frozen, extra="allow"):
     processes: int = 0
     # Untimed work comes between its calls, and `seconds` includes it.
     has_work_between: bool = False
+    # What its kernels take of a call's wall time, where the wall clock times a GPU.
+    kernel_share: float | None = None
 
     def metric(self, name: str) -> float | None:
         return self.__pydantic_extra__.get(name)
@@ -110,6 +112,8 @@ class Blocks(Frozen):
     cell: Cell
     calls: PositiveInt
     nanoseconds: Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
+    # For each reason, after how many of these the GPU was holding its clock down.
+    throttled: Annotated[dict[str, int], Field(exclude_if=lambda found: not found)] = {}
 
 
 class VisitRecord(CaseRecord):

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from runner.errors import ServiceError
@@ -26,11 +27,16 @@ class GitError(ServiceError):
 
 
 def git_bytes(
-    folder: Path, *arguments: str, config: _Values | None = None, stdin: bytes = b"", env: _Values | None = None
+    folder: Path,
+    *arguments: str,
+    config: _Values | None = None,
+    stdin: bytes = b"",
+    env: _Values | None = None,
+    inherited: Mapping[str, str] = os.environ,
 ) -> bytes:
     # A hook or an alias may have pointed git at another repository.
     pointers = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
-    environment = {name: value for name, value in os.environ.items() if name not in pointers}
+    environment = {name: value for name, value in inherited.items() if name not in pointers}
     environment.update(GIT_TERMINAL_PROMPT="0", GIT_OPTIONAL_LOCKS="0", LC_ALL="C", **(env or {}))
     # Through the environment, since the values may hold credentials that `ps` would show.
     position = int(environment.get("GIT_CONFIG_COUNT") or 0)

@@ -45,13 +45,14 @@ class GitHub:
             raise InputError("GITHUB_TOKEN holds spaces or other characters that no token has.", "Set it again.")
         return cls(os.environ.get("GITHUB_API_URL") or "https://api.github.com", token)
 
-    def base_branch(self, repository: str, number: int) -> str:
+    def base_of(self, repository: str, number: int) -> tuple[str, str]:
+        """The branch that a PR goes into, and its commit."""
         try:
-            content = self.json("GET", f"/repos/{repository}/pulls/{number}")
+            base = self.json("GET", f"/repos/{repository}/pulls/{number}").get("base") or {}
         except NotFound:
             cause = f"{repository} has no PR {number}, or the token cannot see that repository."
             raise NotFound(cause, "Check the number and --repo.") from None
-        return str((content.get("base") or {}).get("ref", "main"))
+        return str(base.get("ref", "main")), str(base.get("sha", ""))
 
     def commit_count(self, repository: str, number: int) -> int | None:
         commits = self.json("GET", f"/repos/{repository}/pulls/{number}").get("commits")
@@ -64,11 +65,32 @@ class GitHub:
             cause = f"{repository} has no commit {abbreviation}, or more than one that starts so."
             raise InputError(cause, "Check it, or give all 40 digits.") from None
 
-    def pages(self, path: str) -> Iterator[dict[str, Any]]:
-        url = f"{self._api_url}{path}?per_page=100"
+    def workflow_runs(self, repository: str, workflow: str, commit: str) -> list[int]:
+        """The newest first."""
+        path = f"/repos/{repository}/actions/workflows/{workflow}/runs?head_sha={commit}"
+        try:
+            runs = [int(run["id"]) for run in self.pages(path, "workflow_runs") if run["head_sha"] == commit]
+        except NotFound:
+            return []
+        return sorted(runs, reverse=True)
+
+    def artifacts(self, repository: str, run: int) -> dict[str, str]:
+        """From the name of each that has not expired to the path of its zip file."""
+        listed = self.pages(f"/repos/{repository}/actions/runs/{run}/artifacts", "artifacts")
+        found = sorted((int(own["id"]), str(own["name"])) for own in listed if not own["expired"])
+        return {name: f"/repos/{repository}/actions/artifacts/{number}/zip" for number, name in found}
+
+    def download(self, path: str) -> requests.Response:
+        """The token does not follow the redirect to another host."""
+        return self._send("GET", self._api_url + path, None, stream=True)
+
+    def pages(self, path: str, key: str = "") -> Iterator[dict[str, Any]]:
+        """`key` is where a page has its list."""
+        url = f"{self._api_url}{path}{'&' if '?' in path else '?'}per_page=100"
         for _ in range(_MOST_PAGES):
             response = self.request("GET", url)
-            yield from self._decoded(response)
+            page = self._decoded(response)
+            yield from page[key] if key else page
             url = response.links.get("next", {}).get("url", "")
             if not url:
                 return
@@ -105,7 +127,7 @@ class GitHub:
         notice(f"{error.cause} Trying again.")
         self.sleep(2 ** (attempt - 1))
 
-    def _send(self, method: str, url: str, body: dict[str, str] | None) -> requests.Response:
+    def _send(self, method: str, url: str, body: dict[str, str] | None, stream: bool = False) -> requests.Response:
         def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
             if self._token:
                 request.headers["Authorization"] = f"Bearer {self._token}"
@@ -115,7 +137,7 @@ class GitHub:
         try:
             # As `auth`, or an entry in ~/.netrc would take the token's place.
             response = network.http().request(
-                method, url, json=body, headers=headers, auth=authorize, timeout=_TIMEOUT_SECONDS
+                method, url, json=body, headers=headers, auth=authorize, timeout=_TIMEOUT_SECONDS, stream=stream
             )
         except requests.RequestException as error:
             raise Unconfirmed(f"GitHub cannot be reached: {network.explain(error)}.", "Try again later.") from None

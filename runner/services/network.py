@@ -14,7 +14,7 @@ from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from runner import __version__
 from runner.scratch import cache_dir
-from runner.settings import setting
+from runner.settings import environment_without_secrets, setting
 from runner.text import without_credentials
 
 TIMEOUT_SECONDS = (10, 180)
@@ -66,7 +66,7 @@ def with_credentials(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or "@" in parts.netloc:
         return url
-    names = ("NIGHTLY_INDEX", "RELEASE_INDEX", "TORCH_REPO", "VISION_REPO")
+    names = ("PYTORCH_INDEX", "NIGHTLY_INDEX", "RELEASE_INDEX", "TORCH_REPO", "VISION_REPO", "CI_ARTIFACTS")
     for configured in map(urlsplit, (*map(setting, names), default_index())):
         if "@" in configured.netloc and configured.netloc.rpartition("@")[2] == parts.netloc:
             return parts._replace(netloc=configured.netloc).geturl()
@@ -87,8 +87,9 @@ def index_environment(torch_index: str) -> dict[str, str]:
 
 
 def uv_environment(torch_index: str) -> dict[str, str]:
-    """For uv on the host."""
-    inherited = {name: value for name, value in os.environ.items() if name != "UV_INDEX_URL"}
+    """For uv on the host. Of the secrets, it gets only its own."""
+    own = {name: value for name, value in os.environ.items() if name.startswith("UV_") and name != "UV_INDEX_URL"}
+    inherited = {**environment_without_secrets(isolated=True), **own}
     trust = {"SSL_CERT_FILE": bundle} if (bundle := ca_bundle()) else {}
     return {"UV_CACHE_DIR": str(cache_dir("uv")), **inherited, **index_environment(torch_index), **trust}
 

@@ -12,7 +12,7 @@ from runner.errors import InputError
 from runner.leases import hold
 from runner.model.frozen import content_key
 from runner.scratch import cache_dir, exclusive, scratch_dir
-from runner.services import network
+from runner.services import network, submodules
 from runner.services.git import GitError, git, git_bytes
 from runner.services.github import GitHub
 from runner.settings import setting
@@ -60,6 +60,11 @@ class Repository:
     @cached_property
     def github(self) -> str | None:
         return github_project(self.remote)
+
+    @property
+    def api_project(self) -> str | None:
+        """What to ask GitHub's API about. A mirror has none, unless the user has named a server."""
+        return self.github or ("pytorch/pytorch" if os.environ.get("GITHUB_API_URL") else None)
 
     def git(self, *arguments: str) -> str:
         return git(self._clone, *arguments, config=self._config)
@@ -155,16 +160,19 @@ class Repository:
         return [(line[:40], line[41:]) for line in lines]
 
     @contextlib.contextmanager
-    def checked_out(self, commit: str) -> Iterator[Path]:
-        """The clone's own work tree, with submodules. It is kept, so the next commit fetches little."""
+    def checked_out(self, commit: str, is_the_users_choice: bool = True) -> Iterator[Path]:
+        """The clone's own work tree, with submodules. It is kept, so the next commit fetches little.
+
+        The submodules of main are as trusted as the repository. In one that may be a stranger's, only its owner's are.
+        """
         self.resolve(commit)
         with exclusive(f"tree-{self._name}", f"the work tree of {self.location}"):
-            with Progress(f"Checking out {commit[:10]} and its submodules"):
+            with Progress(f"Checking out {commit[:10]} and its submodules") as progress:
                 self.git("checkout", "--quiet", "--force", "--detach", commit)
-                self.git("submodule", "--quiet", "sync", "--recursive")
-                self.git("submodule", "--quiet", "update", "--init", "--recursive", "--force", "--jobs=4")
-                self.git("clean", "-ffdxq")
-                self.git("submodule", "--quiet", "foreach", "--recursive", "git clean -ffdxq")
+                owner = "" if is_the_users_choice else submodules.absolute("../", self.remote)
+                on_main = submodules.listed(self._clone, self.main_branch(), self.remote, self._config)
+                trusted = {own.url for own in on_main if own.url.removeprefix("file://").startswith(owner)}
+                submodules.update(self._clone, self.remote, trusted, self._config, progress.update)
             yield self._clone
 
     @cached_property
@@ -173,7 +181,6 @@ class Repository:
         if (authenticated := network.with_credentials(self._as_given)) != self.location:
             config[f"url.{authenticated}.insteadOf"] = self.location
         if self.remote.startswith(("/", "file://")):
-            # Only here: a stranger's PR must not pull this machine's repositories in as submodules.
             config["protocol.file.allow"] = "always"
         return config
 

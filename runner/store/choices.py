@@ -1,13 +1,14 @@
 """The formats of `run.json` after the second. A run gets the oldest that holds it, so that older releases can read it.
 
 Format 3 is for values that are too long to repeat: a case has their positions on the axes instead. Format 4 has
-fields that an older release would pass over, and then measure something else: programs, preludes, libraries
-and a search.
+fields that an older release would pass over, and then measure something else: programs, preludes, libraries,
+CI's wheels, a chosen GCC, the device's clock and a search.
 """
 
 from typing import Any
 
 from runner.cases.long_values import has_long_values, once_per_value
+from runner.model.build import Build
 from runner.model.experiment import Experiment
 from runner.model.matrix import Matrix, values_by_name
 from runner.model.values import canonical
@@ -15,10 +16,14 @@ from runner.model.values import canonical
 FORMAT, NEWEST_FORMAT = 3, 4
 
 
+def is_a_newer_build(build: Build) -> bool:
+    return bool(build.libraries or build.ci_wheel or (build.recipe and build.recipe.gcc))
+
+
 def needs_newest_format(experiment: Experiment) -> bool:
-    has_libraries = any(build.libraries for build in experiment.builds)
+    has_newer_builds = any(map(is_a_newer_build, experiment.builds))
     has_code = any(m.program or m.operators or any(case.prelude for case in m.cases) for m in experiment.matrices)
-    return has_libraries or has_code or experiment.search is not None
+    return has_newer_builds or has_code or experiment.search is not None or experiment.options.clock != "wall"
 
 
 def dump_experiment(experiment: Experiment) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from runner.store.versioned import read_versioned
 
 
 class Pins(Frozen):
-    # 3 only where a build has libraries, which an earlier release would leave out without a word.
+    # 3 only where a build has what an earlier release would leave out without a word.
     format: int = 3
     device: str
     # What the matrices needed when the builds were pinned.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import gc
 import math
@@ -13,6 +14,7 @@ from typing import Iterator, NamedTuple, Sequence
 import torch
 
 from .company import has_children, has_one_thread
+from .device_clock import CannotBeHeld, DeviceClock
 from .heap import Heap, Mark
 from .requests import SINGLE_CALLS, Watch
 from .state import seed_generators
@@ -24,6 +26,7 @@ _MOST_EXTRA_WARM_UP_CALLS = 24
 _CALIBRATION_NS = 500_000
 LONG_CALL_NS = 200_000_000
 _BATCH_NS = 50_000
+_CALLS_FOR_KERNELS, _LONGEST_CALL_TO_HOLD_NS = 16, 50_000_000
 _MOST_BATCHES = 50_000
 _MOST_BYTES_TO_GROW = 1 << 30
 
@@ -46,8 +49,9 @@ class _Usage(NamedTuple):
 
 
 class Clock:
-    def __init__(self, device: str, cold_l2: bool) -> None:
-        self._on_gpu = device == "cuda"
+    def __init__(self, device: str, cold_l2: bool, times_kernels: bool = False) -> None:
+        self._on_gpu, self._times_kernels = device == "cuda", times_kernels
+        self._device_clocks: dict[Statement, DeviceClock] = collections.defaultdict(DeviceClock)
         self.heap = Heap()
         self._null = os.open(os.devnull, os.O_WRONLY)
         self._log = os.dup(2)
@@ -60,6 +64,23 @@ class Clock:
     def synchronize(self) -> None:
         if self._on_gpu:
             torch.cuda.synchronize()
+
+    def forget_case(self) -> None:
+        self._device_clocks.clear()
+
+    def kernel_share(self, statement: Statement, call_nanoseconds: float) -> float | None:
+        """Of the wall time. None where that is not what is timed, or where the statement waits for the GPU."""
+        if not self._on_gpu or self._times_kernels or self._l2_filler is not None:
+            return None
+        if call_nanoseconds > _LONGEST_CALL_TO_HOLD_NS:  # one that waits costs 20 calls' time to find that out
+            return None
+        calls = (
+            1 if statement.has_work_between else min(_CALLS_FOR_KERNELS, 1 + int(_CALIBRATION_NS / call_nanoseconds))
+        )
+        wall = min(self.nanoseconds(statement, calls, (), 0, False) for _ in range(2))
+        with contextlib.suppress(CannotBeHeld):
+            return self._device_time(statement, calls) / wall
+        return None
 
     @contextlib.contextmanager
     def undisturbed(self) -> Iterator[None]:
@@ -141,14 +162,30 @@ class Clock:
     ) -> int:
         seed_generators(seed, generators)
         if not (seeds_each_call or statement.has_work_between) and self._l2_filler is None:
-            return self._wall_time(statement, calls)
+            return (self._device_time if self._times_kernels else self._wall_time)(statement, calls)
         total = 0
         for call in range(calls):
             if call and seeds_each_call:
                 seed_generators(seed + call, generators)
-            statement.make_ready()
-            total += self._wall_time(statement, 1) if self._l2_filler is None else self._cold_time(statement)
+            total += self._device_time(statement, 1) if self._times_kernels else self._single_time(statement)
         return total
+
+    def first_call_nanoseconds(self, statement: Statement, generators: Sequence[str], seed: int) -> int:
+        """Never by the device's clock, which may have to make a call again."""
+        seed_generators(seed, generators)
+        return self._single_time(statement)
+
+    def _single_time(self, statement: Statement) -> int:
+        statement.make_ready()
+        return self._wall_time(statement, 1) if self._l2_filler is None else self._cold_time(statement)
+
+    def _device_time(self, statement: Statement, calls: int) -> int:
+        def make_ready() -> None:
+            statement.make_ready()
+            if self._l2_filler is not None:
+                self._l2_filler.zero_()
+
+        return self._device_clocks[statement].nanoseconds(statement.repeater, calls, make_ready)
 
     def _wall_time(self, statement: Statement, calls: int) -> int:
         run = statement.repeater(calls)

@@ -37,6 +37,7 @@ def describe(device: str, request: Describe) -> dict[str, Any]:
         "debug": bool(torch.version.debug),
         "config": torch.__config__.show(),
         "python": platform.python_version(),
+        "python_compiler": platform.python_compiler(),
         "libc": libc(),
         "packages": {name.replace("-simd", ""): installed[name] for name in _ALWAYS_NAMED if name in installed},
         "distributions": installed,

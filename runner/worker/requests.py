@@ -40,6 +40,8 @@ class Start(Request):
     program_folder: str = ""
     # Whether all requests up to `EndFork` are for a fork, after which the worker can be started again.
     in_a_fork: bool = False
+    # On the GPU's own timeline, and not by the wall clock.
+    times_kernels: bool = False
 
 
 @dataclass

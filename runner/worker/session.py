@@ -28,6 +28,7 @@ from .spending import Meter, Spent
 from .state import CaseError
 from .statement import Statement
 from .switches import Settings, read_settings, write_settings
+from .throttling import ThrottleWatch
 from .variables import Variables
 
 if TYPE_CHECKING:
@@ -63,7 +64,9 @@ class Session:
             torch.zeros(1, device="cuda")
         state.pin_to(request.cpus)
         self._device, self._threads, self._cpus = request.device, request.threads, state.current_cpus()
-        self._clock, self._patience_seconds = Clock(request.device, request.cold_l2), request.patience_seconds
+        self._clock = Clock(request.device, request.cold_l2, request.times_kernels)
+        self._patience_seconds = request.patience_seconds
+        self._throttling = ThrottleWatch() if request.device == "cuda" else None
         self._dynamo, self.results = DynamoWatch(), Results()
         self.stage = _stage_for(request, self._dynamo)
         self._footprint = Footprint()
@@ -222,9 +225,10 @@ class Session:
             generators = sorted({*prepared.generators, *state.draws_since(before)})
             is_long = min(first.seconds * 1e9, *times) >= LONG_CALL_NS and not statement.has_work_between
             per_call = min(times) if is_long else self._clock.guess_nanoseconds(statement, generators)
+            kernel_share = self._clock.kernel_share(statement, per_call)
         self._finish_turn()
         found = {"metrics": metrics, "generators": generators, "has_work_between": statement.has_work_between}
-        return {"seconds": per_call / 1e9, **found}
+        return {"seconds": per_call / 1e9, "kernel_share": kernel_share, **found}
 
     def time_block(self, request: requests.TimeBlock) -> dict[str, Any]:
         statement, clock, generators = self._select(request.variant).statement, self._clock, request.generators
@@ -240,7 +244,8 @@ class Session:
         self._finish_turn()
         if self._dynamo.graphs() != graphs:
             raise CaseError("torch.compile recompiled while the case was being timed")
-        return {"nanoseconds": nanoseconds, "has_grown_heap": has_grown}
+        throttling = {"throttled_by": self._throttling.reason()} if self._throttling else {}
+        return {"nanoseconds": nanoseconds, "has_grown_heap": has_grown, **throttling}
 
     def time_once(self, request: requests.TimeOnce) -> Handler:
         if once.needs_bare_interpreter(request.setups, request.stmt):
@@ -249,7 +254,7 @@ class Session:
         state.seed_generators(0)
         statement = yield from _statement_for(request, 0, True)
         with self._clock.undisturbed():
-            nanoseconds = self._clock.nanoseconds(statement, 1, state.GENERATORS, _FIRST_CALL_SEED, False)
+            nanoseconds = self._clock.first_call_nanoseconds(statement, state.GENERATORS, _FIRST_CALL_SEED)
         self._finish_turn()
         return {"nanoseconds": nanoseconds}
 
@@ -311,7 +316,10 @@ class Session:
         self._variants.clear()
         self._selected = None
         self._padding.clear()
+        self._clock.forget_case()
         gc.collect()
+        if self._device == "cuda":
+            torch.cuda.empty_cache()  # the other side needs that memory too
         if len(sys.modules) != self._modules_at_freeze:
             gc.freeze()  # or each collection would walk all that the imports made
             self._modules_at_freeze = len(sys.modules)

@@ -57,7 +57,7 @@ def check_access(github: GitHub, target: CommentTarget) -> str:
     """Returns the login that comments will be posted under."""
     if not github.has_token:
         raise InputError("GITHUB_TOKEN is not set.", "Set it to a token that may write to pull requests.")
-    github.base_branch(target.repository, target.number)
+    github.base_of(target.repository, target.number)
     try:
         return str(github.json("GET", "/user")["login"])
     except (Forbidden, NotFound):  # a workflow's or an app's token has no user

@@ -1,11 +1,13 @@
 """From a request to its pinned builds: resolved now, or read from the file of `runner pin`."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
+from runner.builds import cuda
 from runner.builds.options import Target
-from runner.builds.resolve import resolve
+from runner.builds.resolve import BuildRequest, resolve
 from runner.console import notice
 from runner.environments.backends import Backends
 from runner.environments.base import Backend
@@ -13,6 +15,7 @@ from runner.environments.choice import assumed_target, choose_backend
 from runner.errors import EngineError, InputError
 from runner.measure.cpus import check_cpus
 from runner.model.build import Build
+from runner.store.choices import is_a_newer_build
 from runner.store.pins import Pins, read_pins
 from runner.text import without_credentials
 from runner.workflows.preview import announce, describe_run
@@ -25,9 +28,16 @@ def pinned_builds(request: RunRequest, backends: Backends, will_measure_here: bo
     backend = _backend_for(request, backends)
     if will_measure_here:
         check_machine(request, backend)
+
+    def resolved(refused_files: dict[str, str]) -> list[Build]:
+        builds = _resolved(request, backend.target, refused_files)
+        if request.device == "cuda":
+            cuda.check_builds(builds, backend.target.gpu() if will_measure_here else None)
+        return builds
+
     if not request.pins:
-        return settle_routes(partial(_resolved, request, backend.target), backend)
-    announce(builds := _resolved(request, backend.target), backend)
+        return settle_routes(resolved, backend)
+    announce(builds := resolved({}), backend)
     return compile_patches(builds, backend)
 
 
@@ -38,8 +48,9 @@ def builds_without_a_backend(request: RunRequest) -> list[Build]:
 def write_pins(request: RunRequest) -> str:
     request.check()
     requires, builds = request.build_options.requires or (), tuple(builds_without_a_backend(request))
+    cuda.check_builds(builds, None)
     pins = Pins(device=request.device, requires=requires, builds=builds)
-    return (pins if any(build.libraries for build in builds) else pins.replace(format=2)).model_dump_json(indent=1)
+    return (pins if any(map(is_a_newer_build, builds)) else pins.replace(format=2)).model_dump_json(indent=1)
 
 
 def preview(request: RunRequest) -> str:
@@ -61,9 +72,16 @@ def check_machine(request: RunRequest, backend: Backend) -> None:
     check_cpus(request.cpus, backend.runtime.machine(), request.jobs, threads)
 
 
+def is_trusted_on_the_host(request: RunRequest) -> bool:
+    return all(build.is_trusted for build in _wanted(request))
+
+
+def _wanted(request: RunRequest) -> Sequence[BuildRequest | Build]:
+    return _from_pins(request, request.pins) if request.pins else request.build_requests
+
+
 def _backend_for(request: RunRequest, backends: Backends) -> Backend:
-    builds = _from_pins(request, request.pins) if request.pins else request.build_requests
-    return choose_backend(backends, request.backend, builds, request.python)
+    return choose_backend(backends, request.backend, _wanted(request), request.python)
 
 
 def _resolved(request: RunRequest, target: Target, refused_files: dict[str, str] | None = None) -> list[Build]:
@@ -85,4 +103,5 @@ def _from_pins(request: RunRequest, path: Path) -> tuple[Build, ...]:
         raise InputError(f"{path} was written for another --device or command.", "Run `runner pin` again.")
     if missing := [text for text in request.build_options.requires or () if text not in pins.requires]:
         raise InputError(f"The matrix needs {missing[0]}, which {path} lacks.", "Give `runner pin` the same --matrix.")
-    return pins.builds
+    # An earlier release trusted a wheel from a URL.
+    return tuple(b.replace(is_trusted=b.is_trusted and not re.match("(wheel:)?https?://", b.spec)) for b in pins.builds)

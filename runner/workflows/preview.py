@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from runner.analysis.description import route_in_words
-from runner.analysis.warnings import WHEEL_AGAINST_SOURCE, pairs_a_wheel_with_source
-from runner.builds import wheels
+from runner.analysis.warnings import built_unlike
+from runner.builds import cuda, wheels
 from runner.builds.libraries.building import build_kind, library_key
 from runner.builds.source import parallel_compiles
 from runner.cases.program.script import timed_lines
@@ -74,9 +74,7 @@ def _describe_builds(builds: Sequence[Build], seconds: list[float]) -> list[str]
         if build.recompiled and build is builds[-1]:
             lines.append(f"  Recompiled: {listing(build.recompiled.files, 30)}")
         lines += [f"  Warning: {note}" for note in build.notes]
-    if pairs_a_wheel_with_source(builds):
-        lines.append(f"Warning: {WHEEL_AGAINST_SOURCE}")
-    return lines
+    return lines + [f"Warning: {text}" for text in (*built_unlike(builds), *cuda.warnings(builds))]
 
 
 def _build_seconds(builds: Sequence[Build], backend: Backend | None) -> list[float]:
@@ -91,7 +89,7 @@ def _build_seconds(builds: Sequence[Build], backend: Backend | None) -> list[flo
         if recipe and not is_ready(recipe):
             if not is_ready(recipe.unpatched()):
                 time += expected_seconds("install", name) * (not is_ready(recipe.bare()))
-                time += expected_seconds("extend", name)
+                time += expected_seconds("install" if recipe.has_unpublished_torch else "extend", name)
                 time += sum(expected_seconds(source.project, name) for source in _to_compile(recipe, backend))
                 time += sum(expected_seconds(build_kind(library), name) for library in _to_build(recipe, backend))
             if recipe.is_patched:

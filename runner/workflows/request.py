@@ -16,6 +16,7 @@ from runner.cases.expand import Surroundings, load_matrices
 from runner.cases.matrix_file.objects import hints
 from runner.cases.sources import SOURCE_OPTIONS
 from runner.console import notice
+from runner.environments import host
 from runner.errors import InputError
 from runner.measure.launcher import refuse_thread_variables
 from runner.model.build import Build
@@ -66,8 +67,9 @@ class RunRequest(Options, extra="forbid"):
         fields = {name: value for name, value in parameters.items() if value}
         sources = {option.name: fields.pop(option.name) for option in SOURCE_OPTIONS if option.name in fields}
         request = cls.model_validate({**fields, "sources": sources, "build_flags": flags})
-        if request.device != "cuda" and (request.cold_l2 or request.cuda):
-            raise InputError(f"{'--cold-l2' if request.cold_l2 else '--cuda'} is for the GPU.", "Add --device cuda.")
+        for_the_gpu = {"--cold-l2": request.cold_l2, "--cuda": request.cuda, "--clock device": request.clock != "wall"}
+        if request.device != "cuda" and (flag := next(filter(for_the_gpu.get, for_the_gpu), None)):
+            raise InputError(f"{flag} is for the GPU.", "Add --device cuda.")
         if request.device == "cuda" and request.jobs > 1:
             raise InputError(
                 "With --jobs, the cases would slow each other down on the one GPU.", "Use --shard instead."
@@ -143,10 +145,11 @@ class RunRequest(Options, extra="forbid"):
     def experiment(self, builds: Sequence[Build]) -> Experiment:
         return Experiment(
             started=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+            started_on=host.this_machine().id,
             builds=tuple(builds),
             matrices=tuple(self.matrices),
             metrics=tuple(Metric(name=metric.NAME, title=metric.TITLE, unit=metric.UNIT) for metric in METRICS),
-            options=Options(**self.model_dump(include=set(Options.model_fields))),
+            options=Options(**self.model_dump(include=set(Options.model_fields))).replace(cuda=self.catalog.cuda),
             build_env=dict(self.build_env),
             exact=self.exact,
             python=self.python,

@@ -10,17 +10,19 @@ from typing import NamedTuple
 
 from runner.analysis.compare import exit_code
 from runner.analysis.comparison import Comparison
+from runner.analysis.samples import Samples
 from runner.console import Show, notice
 from runner.environments.backends import Backends
 from runner.errors import ExitCode, InputError, RunnerError
 from runner.report import terminal
 from runner.services.github import GitHub
-from runner.store.folder import BISECTION, SHARDS, RunFolder, refuse_occupied
+from runner.store.folder import BISECTION, EXPERIMENT, SHARDS, RunFolder, refuse_occupied
 from runner.store.merge import check_shards, merge_into
 from runner.workflows import comment, slurm
 from runner.workflows.bisect.command import resume_bisection
 from runner.workflows.measuring import measure
-from runner.workflows.pinning import pinned_builds
+from runner.workflows.origin import require_own
+from runner.workflows.pinning import is_trusted_on_the_host, pinned_builds
 from runner.workflows.publish import publish
 from runner.workflows.request import RunRequest
 
@@ -37,7 +39,8 @@ def start(request: RunRequest, show: Show) -> Outcome:
         remedy = "Comment on the merged run; --slurm makes its own shards."
         raise InputError("--shard cannot go with --slurm or --comment.", remedy)
     if request.slurm:
-        request = request.replace(backend=slurm.backend_for_jobs(request.backend, request.cpus))
+        is_trusted = is_trusted_on_the_host(request)
+        request = request.replace(backend=slurm.backend_for_jobs(request.backend, request.cpus, is_trusted))
     elif request.slurm_options:
         raise InputError("--slurm-option needs --slurm.", "Add --slurm N, the number of shards.")
     request.check()
@@ -47,15 +50,21 @@ def start(request: RunRequest, show: Show) -> Outcome:
     return _finish(folder, backends, show)
 
 
-def resume(path: Path, more_seconds: float | None, show: Show) -> ExitCode:
+def resume(path: Path, more_seconds: float | None, is_trusted: bool, show: Show) -> ExitCode:
     if (path / BISECTION).exists():
         if more_seconds:
             raise InputError("--budget is not for resuming a bisection.", "Leave it out, or start a new one with it.")
-        return resume_bisection(path, show)
+        return resume_bisection(path, is_trusted, show)
     if (folder := RunFolder.open(path)).experiment.slurm and more_seconds:
         remedy = f"Resume each folder in {folder.path / SHARDS} on the node that measured it, and `runner merge` them."
         raise InputError("--budget cannot extend a run that Slurm has measured.", remedy)
-    return _finish(folder, Backends(), show, more_seconds).exit_code
+    backends, shards = Backends(), map(RunFolder.open, folder.path.glob(f"{SHARDS}/*/{EXPERIMENT}"))
+    only_reports = folder.is_finished() and not (more_seconds or folder.experiment.comment)
+    if only_reports and Samples(folder.records()).is_complete:
+        return conclude(folder, publish(folder), show).exit_code
+    if not is_trusted:
+        require_own(folder.path, [own.experiment for own in (folder, *shards)], backends)
+    return _finish(folder, backends, show, more_seconds).exit_code
 
 
 def merge(paths: Sequence[Path], out: Path, show: Show) -> Outcome:

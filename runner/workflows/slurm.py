@@ -11,7 +11,7 @@ from typing import Any
 
 from runner.console import Progress, notice
 from runner.environments.backends import CONTAINERS, HOST, Backends
-from runner.environments.choice import timing_runtime
+from runner.environments.choice import UNREVIEWED, timing_runtime
 from runner.environments.provision import as_made, provision_all
 from runner.errors import EngineError, InputError
 from runner.model.experiment import Shard
@@ -27,8 +27,11 @@ _DEFAULT_MINUTES = 120
 _SECONDS_BETWEEN_LOOKS = 2
 
 
-def backend_for_jobs(wanted: str, cpus: tuple[int, ...]) -> str:
-    """Compute nodes seldom have Docker. Asking for Slurm is asking to run there, so `auto` means local."""
+def backend_for_jobs(wanted: str, cpus: tuple[int, ...], is_trusted: bool) -> str:
+    """Compute nodes seldom have Docker, so `auto` means local."""
+    if wanted == "auto" and not is_trusted:
+        remedy = "Use --backend docker with TORCH_AB_REGISTRY. If you trust the code, use --backend local."
+        raise InputError(f"Slurm's jobs run without containers by default. {UNREVIEWED}", remedy)
     try:
         import submitit  # noqa: F401
     except ImportError:

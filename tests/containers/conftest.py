@@ -1,16 +1,20 @@
 """These tests use the real engine. They remove the images that they make."""
 
+import contextlib
 import json
 import shutil
+import subprocess
 from types import SimpleNamespace
 
 import pytest
+import requests
 
 from runner.environments.docker.cache import REPOSITORY
 from runner.environments.docker.engine import LABEL, OWNER_LABEL
 from support import needs, real_source
-from support.command import runner
+from support.command import runner, wait_for, write
 from support.index import WheelIndex
+from support.server import free_port
 
 
 @pytest.fixture(scope="session")
@@ -20,14 +24,14 @@ def api():
     def names():
         return {name for image in api.images(REPOSITORY) for name in image["RepoTags"]}
 
-    def compilers():
-        return {volume["Name"] for volume in api.volumes(filters={"label": f"{LABEL}=compiler"})["Volumes"] or ()}
+    def volumes():
+        return {volume["Name"] for volume in api.volumes(filters={"label": LABEL})["Volumes"] or ()}
 
-    before, compilers_before = names(), compilers()
+    before, volumes_before = names(), volumes()
     yield api
     for name in names() - before:
         api.remove_image(name)
-    for name in compilers() - compilers_before:
+    for name in volumes() - volumes_before:
         api.remove_volume(name)
 
 
@@ -48,6 +52,28 @@ def _no_container_is_left(containers, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_AB_BACKEND", "docker")
     yield
     assert containers() == []
+
+
+@pytest.fixture
+def registry(tmp_path):
+    address = f"127.0.0.1:{free_port()}"
+    settings = {
+        "version": "0.1",
+        "storage": {"filesystem": {"rootdirectory": str(tmp_path / "registry")}},
+        "http": {"addr": address},
+    }
+    command = [needs.program("docker-registry"), "serve", write(tmp_path / "registry.yml", json.dumps(settings))]
+
+    def answers():
+        with contextlib.suppress(requests.ConnectionError):
+            return requests.get(f"http://{address}/v2/", timeout=5).ok
+
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_for(answers, seconds=30)
+            yield address
+        finally:
+            server.kill()
 
 
 @pytest.fixture(scope="session")

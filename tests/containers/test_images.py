@@ -18,36 +18,13 @@ from runner.builds.index import Index
 from runner.environments.docker.cache import REPOSITORY
 from runner.services import network
 from support import needs, relay
-from support.command import runner, steps_begun, wait_for, write
+from support.command import runner, steps_begun, write
 from support.index import WheelIndex
 from support.miniature import Upstream, kernel
-from support.server import free_port
 
 
 def build(*words, **options):
     return json.loads(runner("build", *words, "--json", **options).out)
-
-
-@pytest.fixture
-def registry(tmp_path):
-    address = f"127.0.0.1:{free_port()}"
-    settings = {
-        "version": "0.1",
-        "storage": {"filesystem": {"rootdirectory": str(tmp_path / "registry")}},
-        "http": {"addr": address},
-    }
-    command = [needs.program("docker-registry"), "serve", write(tmp_path / "registry.yml", json.dumps(settings))]
-
-    def answers():
-        with contextlib.suppress(requests.ConnectionError):
-            return requests.get(f"http://{address}/v2/", timeout=5).ok
-
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        try:
-            wait_for(answers, seconds=30)
-            yield address
-        finally:
-            server.kill()
 
 
 @pytest.fixture(scope="module")

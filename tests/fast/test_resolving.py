@@ -155,6 +155,14 @@ def test_merge_base_of_a_ghstack_pr_leaves_out_the_prs_below(upstream, github, m
     assert pinned_pair("merge-base", "pr:7")[0]["commit"] == below
 
 
+def test_merge_base_of_a_ghstack_pr_whose_branches_are_gone(upstream, github):
+    below = upstream.commit_aside("refs/pull/6/head", upstream.first, costing(200))
+    upstream.commit_aside("refs/pull/7/head", below, costing(300))
+    github.base_refs[7], github.base_commits[7] = "gh/me/2/base", below
+    pins = runner_here("pin", "--base=merge-base", "--head=pr:7", "--stmt=1").out
+    assert json.loads(pins)["builds"][0]["commit"] == below
+
+
 @pytest.fixture
 def topic(upstream):
     """A branch of three commits, which is also PR 7."""
@@ -221,7 +229,7 @@ def test_a_users_own_checkout_is_read_and_never_changed(upstream, tmp_path, monk
 
 
 def test_a_wheel_can_be_a_file_a_url_or_the_archive_of_ci(upstream, tmp_path):
-    wheel = upstream.wheel(upstream.index.root / "ci", "2.9.0a0+git1234567", "1" * 40)
+    wheel = upstream.wheel(upstream.index.root / "ci", "2.9.0a0+git1111111", "1" * 40)
     with zipfile.ZipFile(wheel.with_name("artifacts.zip"), "w") as archive:
         archive.write(wheel, f"dist/{wheel.name}")
         archive.writestr("build/lib/libtorch.so", "")
@@ -233,7 +241,7 @@ def test_a_wheel_can_be_a_file_a_url_or_the_archive_of_ci(upstream, tmp_path):
         f"wheel:{wheel.parent}/artifacts.zip",
     ):
         found = pins(spec)
-        assert (found["torch"], found["commit"], found["wheel"]) == ("2.9.0a0+git1234567", "1" * 40, wheel.name)
+        assert (found["torch"], found["commit"], found["wheel"]) == ("2.9.0a0+git1111111", "1" * 40, wheel.name)
 
 
 def test_a_wrong_or_broken_wheel_gets_a_message_and_leaves_nothing_half_made(upstream, tmp_path, empty_cache):
@@ -264,6 +272,7 @@ def test_cuda_builds_take_the_chosen_versions_index_and_toolkit(upstream, monkey
     for name in ("TORCH_AB_NIGHTLY_INDEX", "TORCH_AB_RELEASE_INDEX"):
         monkeypatch.delenv(name)
     monkeypatch.setattr("runner.builds.catalog.PYTORCH_INDEX", upstream.index.url)
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
     upstream.cut_nightly("2026-12-01")
     make_wheel(upstream.index.root / "nightly/cu126", "torch", "2.9.0.dev20261201+cu126")
     base, head = pinned_pair("nightly", upstream.commit(kernel("0")), "--device=cuda", "--cuda=12.6")

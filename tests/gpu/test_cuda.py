@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from runner.environments.host import require_nvidia_driver
 from runner.errors import EngineError
+from runner.services.gpu import require_shareable_gpu
 from support import needs
 from support.command import report_of, rows_by, runner, write
 
@@ -30,7 +30,7 @@ stmt: |
 @pytest.fixture
 def spec(tmp_path, monkeypatch):
     try:
-        require_nvidia_driver()
+        require_shareable_gpu()
     except EngineError as error:
         pytest.skip(error.cause)
     monkeypatch.chdir(tmp_path)
@@ -46,6 +46,15 @@ def test_the_gpus_own_time_is_measured_and_its_outputs_are_checked(spec, tmp_pat
     assert (rows["asynchronous"]["verdict"], rows["asynchronous"]["outputs"]) == ("slower", "match")
     assert (rows["wrong"]["outputs"], rows["wrong"]["head_peak_bytes"]) == ("differ", 4 << 20)
     assert all(word in report_of("run")["machines"][0] for word in ("GPU", "driver", "clock"))
+
+
+def test_only_the_devices_clock_sees_a_small_kernel_behind_its_launch(spec):
+    setup = "--setup=import os, time; cycles = 20_000 * (1 + int(os.environ['HEAD']))"
+    words = ("ab", "--base", spec, "--head", spec, "--base-env=HEAD=0", "--head-env=HEAD=1", "--device=cuda", setup)
+    for clock in ("wall", "device"):
+        runner(*words, "--stmt=time.sleep(5e-4); torch.cuda._sleep(cycles)", f"--clock={clock}", f"--out={clock}")
+    (wall,), (device,) = (report_of(clock)["rows"] for clock in ("wall", "device"))
+    assert (device["verdict"], wall["speedup"] > 0.9, "launch-bound" in json.dumps(wall)) == ("slower", True, True)
 
 
 def test_a_profile_lists_kernels(spec, tmp_path):

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from runner.environments.host import this_machine
 from support import needs
 from support.command import DATA, finish, report_of, runner, start, wait_for, write
 from support.miniature import MATRIX, costing, kernel
+from support.miniature_aten import edited
 
 OPTIONS = ("--matrix=work.yaml", "--out=search")
 
@@ -19,6 +21,10 @@ def unlike_steps():
 
     pairs = [report_of(step)["builds"] for step in Path("search/steps").iterdir() if (step / "report.json").exists()]
     return [(base["route"], head["route"]) for base, head in pairs if way(base) != way(head)]
+
+
+def routes_taken():
+    return {build["route"] for step in Path("search/steps").iterdir() for build in report_of(step)["builds"]}
 
 
 def bisected(good, bad, *words):
@@ -129,6 +135,23 @@ def test_a_wheel_and_a_commit_as_the_ends_are_both_built_from_their_commits(upst
     assert (result["ends"]["verdict"], result["first_bad"], unlike_steps()) == ("same", None, [])
 
 
+def test_commits_are_patched_into_a_wheel_and_not_compiled(nightly):
+    good = nightly.git("rev-parse", "main")
+    innocent = nightly.commit(edited(nightly, "Plain.cpp", "return 4;", "return 2 + 2;"))
+    guilty = nightly.commit(costing(300))
+    result = bisected(good, guilty)
+    assert (result["last_good"], result["first_bad"], result["confirmed"]) == (innocent, guilty, True)
+    assert routes_taken() - {"overlay"} == {"patch"}
+
+
+def test_commits_come_from_ci_and_are_not_compiled(upstream, ci):
+    commits = [upstream.commit({**kernel(str(at)), **costing(cost)}) for at, cost in enumerate((100, 300, 300))]
+    for commit in commits:
+        ci.run(commit)
+    result = bisected(commits[0], commits[2])
+    assert (result["first_bad"], result["confirmed"], routes_taken()) == (commits[1], True, {"ci"})
+
+
 def test_a_stored_finding_against_a_wheel_is_measured_again(upstream):
     upstream.nightly("2026-12-01")
     innocent, guilty = upstream.commit(costing(101)), upstream.commit(costing(300))
@@ -161,6 +184,9 @@ def test_a_bisection_of_an_earlier_format_goes_on_from_its_steps(upstream, versi
     if version == 2:
         matrix.update(setup="", variants=[{"stmt": "torch.work()"}], pairs=[])
     write(Path("search/bisect.json"), json.dumps({**state, "may_build_commits": False}))
+    # Those formats say only in their steps' folders where they ran.
+    step = json.loads((DATA / f"format-{version}/run/run.json").read_text())
+    write(Path("search/steps/earlier/run.json"), json.dumps({**step, "machine": this_machine().model_dump()}))
     result = runner("resume", "search")
     assert "Last good: 2.0.1\nFirst bad: 2.1.0\nConfirmed by a direct comparison: faster" in result.out
     assert "Trying" not in result.err

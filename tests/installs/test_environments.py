@@ -95,6 +95,14 @@ def test_a_given_wheel_is_installed_and_proved(upstream, tmp_path):
     assert (pins["route"], pins["torch"], pins["git_version"]) == ("wheel", "2.8.0", "1" * 40)
 
 
+def test_an_install_on_the_host_shows_a_wheel_no_token_and_no_login(upstream, tmp_path):
+    hook = f"import os; print(os.environ, file=open('{tmp_path}/seen', 'a'))\n"
+    wheel = upstream.wheel(tmp_path, "2.8.0", "1" * 40, more={"hook.pth": hook})
+    secrets = {"GITHUB_TOKEN": "ghp_secret", "UV_INDEX": f"{upstream.index.url.replace('//', '//me:secret@')}/cpu"}
+    runner("build", wheel, env=secrets)
+    assert "secret" not in (tmp_path / "seen").read_text()
+
+
 def test_a_build_that_is_not_what_its_route_gives_is_an_error(upstream):
     synthetic = upstream.nightly("2026-12-01", stamped_commit="1" * 40)
     assert f"built from the commit {'1' * 40}, not {synthetic}" in runner("build", "nightly", code=3).err

@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 from support.server import Reply, Server
 
@@ -21,7 +21,10 @@ class FakeGitHub(Server):
         self.login = "bench-bot"
         self.can_write = True
         self.base_refs = {7: "main"}
+        self.base_commits = {}
         self.commit_counts = {}
+        # The runs of workflows, and for each run's id its artifacts.
+        self.runs, self.artifacts = [], {}
         self.comments = []
         # For each method, the replies to give first, and whether the request is carried out all the same.
         self.faults = {"GET": [], "POST": [], "PATCH": []}
@@ -44,18 +47,22 @@ class FakeGitHub(Server):
         url = urlsplit(path)
         if not headers["User-Agent"] or headers["Accept"] != "application/vnd.github+json":
             return reply(400, {"message": "Bad headers"})
-        if headers["Authorization"] != f"Bearer {self.token}":
+        is_public = "/actions/" in url.path and not url.path.endswith("/zip") and not headers["Authorization"]
+        if headers["Authorization"] != f"Bearer {self.token}" and not is_public:
             return reply(401, {"message": "Bad credentials"})
         if (method != "GET" and not self.can_write) or (url.path == "/user" and not self.login):
             return reply(403, {"message": "Resource not accessible by integration"})
         if url.path == "/user":
             return reply(200, {"login": self.login})
+        if url.path.startswith("/repos/pytorch/pytorch/actions/"):
+            return self._actions(url.path, parse_qs(url.query))
         route = re.fullmatch(r"/(?:repos/pytorch/pytorch|repositories/1)/(\D+)(\d+)(/comments)?", url.path)
         if not route or (route[1] != "issues/comments/" and int(route[2]) not in self.base_refs):
             return reply(404, {"message": "Not Found"})
         if route[1] == "pulls/":
             number = int(route[2])
-            return reply(200, {"base": {"ref": self.base_refs[number]}, "commits": self.commit_counts.get(number, 1)})
+            base = {"ref": self.base_refs[number], "sha": self.base_commits.get(number)}
+            return reply(200, {"base": base, "commits": self.commit_counts.get(number, 1)})
         if method == "GET":
             return self._page(route[2], parse_qs(url.query))
         text = json.loads(body)["body"]
@@ -66,6 +73,21 @@ class FakeGitHub(Server):
         comment = next(comment for comment in self.comments if comment["id"] == int(route[2]))
         comment["body"] = text
         return reply(200, comment)
+
+    def _actions(self, path, query):
+        """One entry to a page, so that paging is always tested."""
+        kind, name, _ = path.split("/")[5:]
+        if kind == "artifacts":
+            artifact = next(own for listed in self.artifacts.values() for own in listed if own["id"] == int(name))
+            return reply(410, {}) if artifact["expired"] else reply(302, {}, Location=artifact["stored_at"])
+        runs = [run for run in self.runs if run["path"].endswith(name) and [run["head_sha"]] == query.get("head_sha")]
+        key, found = (
+            ("workflow_runs", runs) if kind == "workflows" else ("artifacts", self.artifacts.get(int(name), []))
+        )
+        page = int(query.get("page", [1])[0])
+        following = f"{self.url}{path}?{urlencode({**query, 'page': [page + 1]}, doseq=True)}"
+        link = {"Link": f'<{following}>; rel="next"'} if page < len(found) else {}
+        return reply(200, {"total_count": len(found), key: found[page - 1 : page]}, **link)
 
     def _page(self, number, query):
         size, page = min(int(query.get("per_page", [30])[0]), 100), int(query.get("page", [1])[0])

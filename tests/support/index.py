@@ -1,4 +1,7 @@
-"""A PEP 503 index laid out like PyTorch's: `+` is encoded, the files are elsewhere, and there are no hashes."""
+"""A PEP 503 index laid out like PyTorch's: `+` is encoded, the files are elsewhere, and there are no hashes.
+
+What it lacks gets a 403.
+"""
 
 import base64
 import zipfile
@@ -46,7 +49,7 @@ class WheelIndex(Server):
             for wheel in wheels
         ]
         page = f"<!DOCTYPE html><html><body>{''.join(links)}</body></html>"
-        return Reply(200, page.encode(), {"Content-Type": "text/html"}) if links else Reply(404)
+        return Reply(200, page.encode(), {"Content-Type": "text/html"}) if links else Reply(403)
 
     def _file(self, path, wanted):
         if path.suffix == ".metadata":

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from runner.analysis.samples import Samples
 from runner.cases.expand import expand
 from runner.cases.matrix_file.grid import read_grid
+from runner.environments.host import this_machine
 from runner.environments.replies import Prepared, Timing, Watched
 from runner.measure.plan import Block
 from runner.measure.rhythm import Rhythm, find_rhythm
@@ -213,6 +214,7 @@ def matrices_of(text, options=None):
 def experiment_of(text, builds=None, options=None, **fields):
     builds, options = builds or (release("2.0.1"), release("2.1.0")), options or Options()
     fields = {"metrics": FORMAT_1_METRICS, "machine": machine("one"), **fields}
+    fields = {"started_on": this_machine().id, **fields}
     return Experiment(builds=builds, matrices=matrices_of(text, options), options=options, **fields)
 
 

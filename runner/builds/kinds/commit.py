@@ -4,6 +4,7 @@ import re
 
 from runner.builds.spec import GIT_REF, CommitKind, Resolution, Revision, Spec, check_ref
 from runner.model.build import PinnedTorch
+from runner.services.git import GitError
 from runner.services.repository import Repository
 
 
@@ -38,3 +39,12 @@ class Sha(Ref):
 
     def default_name(self, spec: Spec, pinned: PinnedTorch) -> str:
         return spec.value[:10]
+
+    def line(self, revision: Revision, run: Resolution) -> str:
+        """Its branch, by the first commit that is not on main."""
+        repository = run.catalog.torch_repository
+        try:
+            main = run.once("main", repository.main_branch)
+        except GitError:  # a commit that is in the cache needs no network
+            return revision.commit
+        return repository.git("rev-list", "--first-parent", revision.commit, f"^{main}").rpartition("\n")[2]

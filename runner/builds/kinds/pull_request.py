@@ -1,7 +1,6 @@
 """`pr:N`, and a PR's URL."""
 
 import contextlib
-import os
 import re
 
 from runner.builds.spec import CommitKind, Resolution, Revision, Spec
@@ -44,12 +43,16 @@ class PullRequest(CommitKind):
         raise InputError(f"{repository.location} has no PR {spec.value}.", "Check the number.")
 
     def target_branch(self, spec: Spec, repository: Repository) -> str | None:
-        project = _project(spec, repository)
+        if not (project := _project(spec, repository)):
+            return None
         try:
-            return f"refs/heads/{GitHub.from_environment().base_branch(project, int(spec.value))}" if project else None
+            branch, commit = GitHub.from_environment().base_of(project, int(spec.value))
         except RunnerError as error:
             notice(f"{error.cause} Taking the PR's target to be its ghstack base, or else the main branch.")
             return None
+        # The branches of a closed PR are deleted after a month, but GitHub keeps the commit.
+        is_gone = re.fullmatch(r"[0-9a-f]{40}", commit) and not repository.find(f"refs/heads/{branch}")
+        return commit if is_gone else f"refs/heads/{branch}"
 
     def own_commits(self, spec: Spec, repository: Repository) -> int | None:
         with contextlib.suppress(RunnerError):
@@ -60,4 +63,4 @@ class PullRequest(CommitKind):
 
 def _project(spec: Spec, repository: Repository) -> str | None:
     url = _URL.fullmatch(spec.text)
-    return url[1] if url else repository.github or (os.environ.get("GITHUB_API_URL") and "pytorch/pytorch")
+    return url[1] if url else repository.api_project

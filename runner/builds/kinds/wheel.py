@@ -10,7 +10,7 @@ from runner.builds.catalog import DoesNotFit
 from runner.builds.published import nightly_date
 from runner.builds.spec import ReadyKind, Resolution, Spec, local_path
 from runner.errors import InputError
-from runner.model.build import PinnedTorch, Recipe
+from runner.model.build import PinnedTorch, Recipe, commit_named_by
 from runner.text import without_credentials
 
 
@@ -20,6 +20,9 @@ class Wheel(ReadyKind):
     def parse(self, typed: str) -> Spec | None:
         spec = super().parse(typed)
         return spec or (Spec(without_credentials(typed), self, self.checked(typed)) if typed.endswith(".whl") else None)
+
+    def trusts(self, spec: Spec) -> bool:
+        return "://" not in spec.value
 
     def checked(self, value: str) -> str:
         if value.startswith(("http://", "https://")):
@@ -39,7 +42,7 @@ class Wheel(ReadyKind):
         if not run.platform.accepts(wheel.filename):
             remedy = "Give a wheel for this platform, and for a Python that the other builds have too."
             raise DoesNotFit(f"{wheel.filename} does not fit {run.platform}.", remedy)
-        commit = wheels.stated_commit(wheels.read_member(wheels.fetch(wheel), "torch/version.py"))
+        stated = wheels.stated_commit(wheels.read_member(wheels.fetch(wheel), "torch/version.py"))
         # Only a CUDA nightly depends on packages that the default index lacks.
         index = run.catalog.nightly_index.url if nightly_date(version) and run.catalog.device == "cuda" else ""
         # A wheel that PyTorch has not published links to the system's libgomp and the like.
@@ -50,7 +53,7 @@ class Wheel(ReadyKind):
             pinned_spec=spec.text,
             public_spec="" if "://" in spec.value else f"wheel:{Path(spec.value).name}",
             torch=str(version),
-            commit=commit,
-            git_version=commit,
+            commit=commit_named_by(str(version), stated),
+            git_version=stated,
             recipe=Recipe(python=run.platform.python, torch=wheel, index=index, toolchain=toolchain),
         )

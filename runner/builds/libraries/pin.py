@@ -73,7 +73,7 @@ def _git(entry: Entry) -> Library:
     try:
         if (commit := repository.find(entry.ref) or "") == "":
             raise InputError(f"'{entry.ref}' does not exist in {entry.public_place}.", "Give a branch, a tag or a SHA.")
-        with repository.checked_out(commit) as tree:
+        with repository.checked_out(commit, is_the_users_choice=False) as tree:
             root = (tree / entry.subdirectory).resolve()
             if not (root.is_relative_to(tree) and is_project(root)):
                 cause = f"{entry.public_place} has no pyproject.toml or setup.py at {commit[:10]}."

@@ -12,6 +12,7 @@ from runner.builds.platform import Platform
 from runner.builds.refs import branch_point
 from runner.builds.spec import Revision
 from runner.errors import InputError, listing
+from runner.model.build import PinnedTorch
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,13 @@ class CommitRoute:
     # The commit whose tree is measured.
     commit: str
     reason: str
-    # None for a compile.
+    # None where its whole tree is built.
     wheel: KnownWheel | None = None
     scope: Scope = field(default_factory=Scope)
     # Where a carried change starts.
     since: str = ""
+    # Without a wheel: what CI has built, or what is to be compiled.
+    own_tree: PinnedTorch | None = None
 
 
 @dataclass(frozen=True)

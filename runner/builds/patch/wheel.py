@@ -66,5 +66,5 @@ def patched(repository: Repository, wheel: KnownWheel, commit: str, scope: Scope
     recipe, stated = wheel.pinned.recipe.replace(overlay=overlay, recompiled=native), wheel.pinned.git_version
     if wheel.file:
         stated = check_tag(repository, f"v{wheel.pinned.pinned_spec}", wheel.commit, wheel.file) or None
-    origin = f"the wheel of {wheel.pinned.torch}"
+    origin = f"the wheel of {wheel.pinned.torch}" if wheel.pinned.torch else f"the build of {wheel.commit[:10]}"
     return wheel.pinned.replace(route="patch", origin=origin, recipe=recipe, git_version=stated, notes=scope.notes)

@@ -9,7 +9,7 @@ from runner.environments.docker import engine
 from runner.environments.docker.engine import LABEL
 from runner.scratch import cache_dir
 
-REPOSITORY, CCACHE_VOLUME = f"{LABEL}/build", f"{LABEL}-ccache"
+REPOSITORY, CCACHE_PREFIX = f"{LABEL}/build", f"{LABEL}-ccache"
 
 
 def image_name(key: str) -> str:
@@ -34,12 +34,12 @@ class ImageCache:
 
     def entries(self) -> list[CacheEntry]:
         with engine.engine_errors("listing images"):
-            images = self.api.images(REPOSITORY, filters={"label": LABEL})
+            images = self.api.images(filters={"label": LABEL})
             volumes = self.api.df()["Volumes"] if self.api.volumes(filters={"label": LABEL})["Volumes"] else []
         return [
             CacheEntry(key, "image", image["Labels"][LABEL], image["Size"], _last_use(key, image["Created"]))
             for image in images
-            for repository, _, key in (name.rpartition(":") for name in image["RepoTags"] or ())
+            for repository, key in engine.names_of(image)
             if repository == REPOSITORY
         ] + [_volume_entry(volume) for volume in volumes if LABEL in (volume["Labels"] or {})]
 
@@ -60,5 +60,5 @@ def _last_use(key: str, created: float) -> float:
 def _volume_entry(volume: dict[str, Any]) -> CacheEntry:
     name = volume["Name"]
     created = datetime.datetime.fromisoformat(volume["CreatedAt"].replace("Z", "+00:00")).timestamp()
-    description = "compiler cache" if name == CCACHE_VOLUME else "a compiler for patching wheels"
+    description = "compiler cache" if name.startswith(CCACHE_PREFIX) else "a compiler for patching wheels"
     return CacheEntry(name, "volume", description, volume["UsageData"]["Size"], _last_use(name, created))

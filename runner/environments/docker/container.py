@@ -1,6 +1,7 @@
 """One container, and the processes that are started in it."""
 
 import contextlib
+import functools
 import io
 import shutil
 import struct
@@ -15,6 +16,7 @@ import docker.errors
 import requests
 
 from runner.environments.docker.engine import OWNER_LABEL, engine_errors
+from runner.errors import EngineError
 from runner.scratch import is_abandoned, owner_tag
 
 ROOT, NOBODY = "0:0", "65534:65534"
@@ -25,9 +27,17 @@ _WAIT_FOR_THE_HOST = "import signal, sys; signal.signal(signal.SIGCHLD, signal.S
 # Official images have `python` on PATH, Debian's only `python3`.
 PYTHON = ["sh", "-c", 'exec "$(command -v python || command -v python3 || echo python)" "$@"', "python"]
 _FRAME_HEADER = struct.Struct(">BxxxI")
+# The rest is for the engine and the runner, so that code which eats memory takes only itself down.
+_SHARE_OF_MEMORY, _MOST_PROCESSES = 0.85, 8192
 _SECONDS_TO_EXIT = 30
 _SECONDS_OF_SILENCE_IN_A_COMPILE = 4 * 3600
 _GONE = (docker.errors.DockerException, requests.RequestException, OSError)
+
+
+@functools.cache
+def _limits(api: Any) -> dict[str, int]:
+    """Of every container."""
+    return {"mem_limit": int(api.info()["MemTotal"] * _SHARE_OF_MEMORY), "pids_limit": _MOST_PROCESSES}
 
 
 def remove_abandoned(api: Any) -> None:
@@ -45,7 +55,15 @@ def remove_abandoned(api: Any) -> None:
 def shared_memory_volume(api: Any) -> Iterator[str]:
     """Too small for anything but pipes. Its name, or nothing from an engine that makes no such volumes."""
     name, options = "", {"type": "tmpfs", "device": "tmpfs", "o": "size=64k,nr_inodes=1m,mode=1777,noexec"}
-    with engine_errors("making a volume"), contextlib.suppress(docker.errors.APIError):
+    with contextlib.ExitStack() as removal:
+        with contextlib.suppress(EngineError):
+            name = removal.enter_context(temporary_volume(api, options))
+        yield name
+
+
+@contextlib.contextmanager
+def temporary_volume(api: Any, options: dict[str, str] | None = None) -> Iterator[str]:
+    with engine_errors("making a volume"):
         name = api.create_volume(driver_opts=options, labels={OWNER_LABEL: owner_tag()})["Name"]
     try:
         yield name
@@ -90,6 +108,7 @@ class Container:
     def start(self) -> None:
         api = self._api
         with engine_errors("starting a container"):
+            settings = {**_limits(api), **self._host_config}
             config = api.create_container_config(
                 self._image,
                 [*PYTHON[1:], "-c", _WAIT_FOR_THE_HOST],
@@ -97,10 +116,11 @@ class Container:
                 user=self._user,
                 stdin_open=True,
                 working_dir="/",
-                hostname="build",
+                # One that joins another's network has that one's name.
+                hostname=None if self._host_config.get("network_mode", "").startswith("container:") else "build",
                 labels=self._labels,
                 healthcheck={"test": ["NONE"]},
-                host_config=api.create_host_config(auto_remove=True, **self._host_config),
+                host_config=api.create_host_config(auto_remove=True, **settings),
             )
             # Not `create_container`, which would add the client's proxies and their credentials.
             self.id = api.create_container_from_config(config)["Id"]

@@ -75,12 +75,23 @@ def inspect_image(api: Any, name: str) -> dict[str, Any] | None:
     return None
 
 
+def names_of(image: dict[str, Any]) -> list[tuple[str, str]]:
+    """Each repository and tag. Podman puts a registry before a name that has none."""
+    names = (name.removeprefix("docker.io/").removeprefix("localhost/") for name in image.get("RepoTags") or ())
+    return [(repository, tag) for repository, _, tag in (name.rpartition(":") for name in names)]
+
+
 def why_not_pullable(api: Any, name: str) -> str:
-    """Empty if the image can be pulled. Downloads nothing."""
+    """Empty if the image can be pulled. Docker tells without a download. Podman lacks that call, and has to try."""
     try:
         api.inspect_distribution(name)
     except docker.errors.APIError as error:
-        return one_line(str(error.explanation or error), 200)
+        if (error.status_code, error.explanation) != (404, "Not Found"):
+            return one_line(str(error.explanation or error), 200)
+        try:
+            pull(api, name)
+        except EngineError as failure:
+            return one_line(failure.cause, 400)
     except (docker.errors.DockerException, requests.RequestException) as error:
         return explain(error)
     return ""

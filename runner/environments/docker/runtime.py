@@ -22,9 +22,9 @@ from runner.leases import hold
 from runner.model.experiment import Machine
 from runner.model.frozen import content_key
 from runner.scratch import is_from_this_host
+from runner.services.gpu import require_shareable_gpu
 
-# The rest is for the engine and the runner, so that a case that eats memory takes only itself down.
-_SHARE_OF_MEMORY = 0.85
+_PODMANS_WORDS = {"amd64": "x86_64", "arm64": "aarch64"}
 _MEETING_DIR = "/torch-ab-turns"
 
 
@@ -40,7 +40,7 @@ class ContainerRuntime:
         return Machine(
             id=content_key(info["ID"], info["Name"])[:12],
             system=f"Linux {info['KernelVersion']}",
-            architecture=info["Architecture"],
+            architecture=_PODMANS_WORDS.get(info["Architecture"], info["Architecture"]),
             cpus=tuple(range(info["NCPU"])),
             memory_bytes=info["MemTotal"],
             is_here=False,
@@ -50,7 +50,7 @@ class ContainerRuntime:
         remedy = "Install the NVIDIA Container Toolkit and restart Docker, or use --backend local."
         has_runtime = "nvidia" in self.info.get("Runtimes", {}) or self.info.get("DiscoveredDevices")
         if self.machine().is_here:
-            host.require_nvidia_driver()
+            require_shareable_gpu()
             if not has_runtime and not shutil.which("nvidia-container-runtime-hook"):
                 raise EngineError("Docker cannot pass the GPU on: the container toolkit is missing.", remedy)
         elif not has_runtime:
@@ -67,7 +67,7 @@ class ContainerRuntime:
         if not engine.inspect_image(self.api, target):
             engine.pull(self.api, target)
         image = engine.inspect_image(self.api, target) or {}
-        for repository, _, key in (name.rpartition(":") for name in image.get("RepoTags") or ()):
+        for repository, key in engine.names_of(image):
             if repository == REPOSITORY:
                 hold(key)
         return Environment(image.get("Id", target))
@@ -79,8 +79,8 @@ class ContainerRuntime:
     def sandbox(
         self, environment: Environment, files: dict[str, bytes], cpus: Sequence[int], device: str, meeting: str = ""
     ) -> Iterator[Sandbox]:
-        cpu_list, memory = ",".join(map(str, cpus)), int(self.info["MemTotal"] * _SHARE_OF_MEMORY)
-        settings = {**OFFLINE, "cpuset_cpus": cpu_list, "mem_limit": memory, "pids_limit": 8192, "shm_size": "2g"}
+        cpu_list = ",".join(map(str, cpus))
+        settings: dict[str, Any] = {**OFFLINE, "cpuset_cpus": cpu_list, "shm_size": "2g"}
         settings["binds"] = [f"{meeting}:{_MEETING_DIR}"] if meeting else []
         if device == "cuda":
             visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0]

@@ -12,17 +12,16 @@ from typing import Any
 
 from uv import find_uv_bin
 
-from runner.environments.base import Environment
+from runner.environments.base import Compile, Environment
 from runner.environments.log import BuildLog
 from runner.environments.steps import STEPS
 from runner.environments.venv.cache import READY, whole_or_absent
-from runner.environments.venv.runtime import environment_without_secrets
 from runner.errors import BuildError
 from runner.leases import hold, holding
 from runner.model.build import Recipe
 from runner.scratch import cache_dir, link_or_copy, scratch_dir, write_atomically
 from runner.services import network
-from runner.settings import asset_dir
+from runner.settings import asset_dir, environment_without_secrets
 
 
 class VenvBuilder:
@@ -58,13 +57,14 @@ class VenvBuilder:
         command = [environment.reference, "job.py", str(compilers or "")]
         return _run_logged(command, folder, {**env, "LC_ALL": "C", "TMPDIR": str(folder)}, log)
 
-    def compile(self, builder: Environment, source: Path, flags: dict[str, str], output: Path, log: BuildLog) -> int:
+    def compile(self, job: Compile, log: BuildLog) -> int:
+        """One cache serves all, since code on the host could write to any."""
         hold("ccache")
-        env = {"CCACHE_DIR": str(cache_dir("ccache")), **environment_without_secrets(isolated=True), **flags}
-        env["PATH"] = f"{Path(builder.reference).parent}{os.pathsep}{env.get('PATH', '')}"
+        env = {"CCACHE_DIR": str(cache_dir("ccache")), **environment_without_secrets(isolated=True), **job.variables}
+        env["PATH"] = f"{Path(job.builder.reference).parent}{os.pathsep}{env.get('PATH', '')}"
         with scratch_dir() as work:
-            script = ["sh", str(asset_dir("docker") / "compile.sh"), str(output)]
-            unpacking = ["tar", "-xf", str(source)]
+            script = ["sh", str(asset_dir("docker") / "compile.sh"), str(job.output)]
+            unpacking = ["tar", "-xf", str(job.source)]
             return _run_logged(unpacking, work, env, log) or _run_logged(script, work / "source", env, log)
 
 

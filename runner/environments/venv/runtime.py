@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import select
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -14,18 +13,14 @@ from runner.errors import BuildError, InputError
 from runner.leases import hold, holding
 from runner.model.frozen import content_key
 from runner.scratch import cache_dir, scratch_dir
+from runner.services.gpu import require_shareable_gpu
+from runner.settings import environment_without_secrets
 
-_SECRET = re.compile(r"TOKEN($|_)|SECRET|PASSWORD|CREDENTIAL|API_KEY|^TORCH_AB_|INDEX(_URL)?$")
 _SECONDS_TO_EXIT = 30
 
 
-def environment_without_secrets(isolated: bool) -> dict[str, str]:
-    dropped = ("PYTHONPATH", "PYTHONHOME", "PYTHONOPTIMIZE") if isolated else ("PYTHONOPTIMIZE",)
-    return {name: value for name, value in os.environ.items() if name not in dropped and not _SECRET.search(name)}
-
-
 class HostRuntime:
-    machine, require_gpu = staticmethod(host.this_machine), staticmethod(host.require_nvidia_driver)
+    machine, require_gpu = staticmethod(host.this_machine), staticmethod(require_shareable_gpu)
 
     def cpus_used_by_other_hosts(self) -> set[int]:
         return set()

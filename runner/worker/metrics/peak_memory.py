@@ -19,9 +19,11 @@ def measure(call: Call) -> int | None:
         return int(torch.cuda.max_memory_allocated() - before)
     # The legacy profiler needs no Kineto, whose start-up is slow and noisy.
     try:
-        profiler = torch.autograd.profiler_legacy.profile(profile_memory=True)
+        from torch.autograd import profiler_legacy  # torch itself imports it only for torch.distributed
+
+        profiler = profiler_legacy.profile(profile_memory=True)
         torch.autograd._enable_profiler_legacy(profiler.config())
-    except (AttributeError, RuntimeError):
+    except (ImportError, AttributeError, RuntimeError):
         return None
     try:
         call.run()

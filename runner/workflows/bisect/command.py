@@ -2,9 +2,11 @@
 
 import json
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from runner.builds import cuda
 from runner.builds.catalog import Catalog
 from runner.builds.resolve import check_requests, resolve
 from runner.console import Show, notice
@@ -13,15 +15,18 @@ from runner.environments.choice import choose_backend
 from runner.environments.provision import missing_keys, provision_all
 from runner.errors import ExitCode, InputError, listing
 from runner.leases import released_afterwards
+from runner.model.build import Build
 from runner.model.matrix import Case
-from runner.store.folder import refuse_occupied
+from runner.store.folder import EXPERIMENT, RunFolder, refuse_occupied
 from runner.workflows.bisect.bisector import Bisector
 from runner.workflows.bisect.history import History
 from runner.workflows.bisect.state import Bisection, read_bisection
 from runner.workflows.bisect.trials import Trials, for_bisecting
+from runner.workflows.origin import require_own
 from runner.workflows.pinning import check_machine
 from runner.workflows.programs import for_any_builds, listed
 from runner.workflows.request import RunRequest
+from runner.workflows.routes import settle_routes
 
 
 def start_bisection(
@@ -37,14 +42,23 @@ def start_bisection(
     if request.out:
         refuse_occupied(request.out)
     check_machine(request, backend := choose_backend(backends := Backends(), request.backend, wanted, request.python))
-    good, bad = resolve(wanted, request.catalog, for_bisecting(request.build_options), backend.target)
+    made: dict[str, tuple[str, ...]] = {}
+
+    def resolved(refused_files: dict[str, str]) -> list[Build]:
+        how = replace(for_bisecting(request.build_options), refused_files=refused_files)
+        builds = resolve(wanted, request.catalog, how, backend.target)
+        cuda.check_builds(builds, backend.target.gpu() if request.device == "cuda" else None)
+        made.update({end.pinned_spec: tuple(missing_keys(end.recipe, backend)) for end in builds})
+        return builds
+
+    good, bad = resolved({})
     (history := History(request.catalog)).check_order(good.pinned_spec, bad.pinned_spec)
     history.comparable(good.pinned_spec, bad.pinned_spec)  # refuses before there is a folder
-    template, out, made = request.experiment([good, bad]), request.out_folder("bisect"), {}
+    template, out = request.experiment([good, bad]), request.out_folder("bisect")
     if not template.is_listed:
-        made = {end.pinned_spec: tuple(missing_keys(end.recipe, backend)) for end in (good, bad)}
         with released_afterwards():
-            environments = provision_all((good, bad), backends, out / "logs")
+            template = template.replace(builds=settle_routes(resolved, backend))
+            environments = provision_all(template.builds, backends, out / "logs")
             template = for_any_builds(listed(template, environments, backends, out))
         _require_one_row(template.cases)
     state = Bisection(
@@ -70,8 +84,11 @@ def _require_one_row(cases: list[Case]) -> None:
         raise InputError(cause, "Choose one with --only.")
 
 
-def resume_bisection(path: Path, show: Show) -> ExitCode:
+def resume_bisection(path: Path, is_trusted: bool, show: Show) -> ExitCode:
     state = read_bisection(path)
+    steps = (RunFolder.open(file).experiment for file in path.glob(f"steps/*/{EXPERIMENT}"))
+    if not is_trusted:
+        require_own(path, [state.template, *steps], Backends())
     return _finish(path, state, Backends(), Catalog(state.template.options.device, state.template.options.cuda), show)
 
 

@@ -28,6 +28,7 @@ from runner.workflows.bisect.state import Bisection, dump_bisection
 from runner.workflows.cache import remove_builds
 from runner.workflows.measuring import measure
 from runner.workflows.publish import publish
+from runner.workflows.routes import settle_routes
 
 _RETRY_BUDGET_FACTOR = 3
 _ROUNDS_OF_A_RETRY = 20
@@ -131,14 +132,19 @@ class Trials:
         state, first = self.state, self.state.template.builds[0]
         sides = [BuildRequest(parse_spec(spec), "", first.env, first.extras, first.libraries) for spec in (base, head)]
         how = for_bisecting(BuildOptions(state.requires, state.python, state.from_source, state.template.build_env))
-        try:
-            builds = resolve(sides, self._catalog, how, self._backend.target)
-        except InputError as error:  # no wheel, or no torchvision
-            raise BuildError(error.cause, error.remedy) from None
-        made = dict(state.made)
-        for spec, build in zip((base, head), builds, strict=True):
-            made[spec] = tuple(dict.fromkeys((*made.get(spec, ()), *missing_keys(build.recipe, self._backend))))
-        self.save(made=made)
+
+        def resolved(refused_files: dict[str, str]) -> list[Build]:
+            try:
+                builds = resolve(sides, self._catalog, replace(how, refused_files=refused_files), self._backend.target)
+            except InputError as error:  # no wheel, or no torchvision
+                raise BuildError(error.cause, error.remedy) from None
+            made = dict(self.state.made)
+            for spec, build in zip((base, head), builds, strict=True):
+                made[spec] = tuple(dict.fromkeys((*made.get(spec, ()), *missing_keys(build.recipe, self._backend))))
+            self.save(made=made)
+            return builds
+
+        builds = settle_routes(resolved, self._backend)
         options = state.template.options
         if longer_budget:
             options = options.replace(budget_seconds=longer_budget, min_rounds=_ROUNDS_OF_A_RETRY)
@@ -146,11 +152,13 @@ class Trials:
 
 
 def for_bisecting(options: BuildOptions) -> BuildOptions:
-    """Every step must measure a commit's own tree. Two commits are then laid over one wheel, or both compiled."""
-    return replace(options, exact=True, no_cpp_patches="a bisection compiles each C++ commit in full")
+    """Every step must measure a commit's own tree. Two commits are patched into one wheel, or both built alike."""
+    return replace(options, exact=True)
 
 
 def _way_of(build: Build) -> str:
     if build.route in ("release", "nightly"):
         return f"a {build.route} wheel"
+    if build.ci_wheel:
+        return f"CI's wheel from {build.ci_wheel.environment}"
     return "compiled from source" if build.is_compiled else f"laid over the wheel of {build.torch}"

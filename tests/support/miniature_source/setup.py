@@ -17,8 +17,9 @@ version = f"2.9.0a0+git{commit[:7]}"
 pathlib.Path("torch/version.py").write_text(
     f"__version__ = {version!r}\ngit_version = {commit!r}\ndebug = False\ncuda = None\n"
 )
+compiler = os.environ.get("CXX", "g++")
 flags = ["-fPIC", "-O2", "-Ithird_party/tool", *os.environ.get("KERNEL_FLAGS", "").split()]
 for name in ("kernel", "helper"):
-    subprocess.run(["g++", *flags, "-c", f"torch/csrc/{name}.cpp", "-o", f"{name}.o"], check=True)
-subprocess.run(["g++", "-shared", "kernel.o", "helper.o", "-o", "torch/libkernel.so"], check=True)
+    subprocess.run([compiler, *flags, "-c", f"torch/csrc/{name}.cpp", "-o", f"{name}.o"], check=True)
+subprocess.run([compiler, "-shared", "kernel.o", "helper.o", "-o", "torch/libkernel.so"], check=True)
 setup(name="torch", version=version, packages=["torch"], package_data={"torch": ["*.so"]}, distclass=Compiled)
