@@ -6,7 +6,10 @@ from pathlib import Path
 
 import platformdirs
 
-_SECRET = re.compile(r"TOKEN($|_)|SECRET|PASSWORD|CREDENTIAL|API_KEY|^TORCH_AB_|INDEX(_URL)?$")
+_SECRET = re.compile(
+    r"TOKEN($|_)|SECRET|PASSW(OR)?D|CREDENTIAL|(API|ACCESS|PRIVATE|STORAGE)_?KEY|_PAT$|^TORCH_AB_|INDEX(_URL)?$",
+    re.IGNORECASE,
+)
 
 
 def setting(name: str, default: str = "") -> str:

@@ -42,6 +42,8 @@ jobs:
         with:
           name: pins
       - uses: OWNER/torch-ab-runner@main
+        env:
+          GITHUB_TOKEN: ${{ github.token }}  # it can only read, and the wheel of a fork's PR needs it
         with:
           matrix: ${{ env.MATRIX }}
           options: --pins pins.json --shard ${{ matrix.shard }}/${{ strategy.job-total }}

@@ -133,6 +133,8 @@ def describe_method(experiment: Experiment, samples: Samples) -> list[str]:
     allocator = steady if options.allocator == "steady" else "the system's allocator"
     cache = " and a cold L2 cache" if options.cold_l2 else ""
     kernels = "The times are the kernels' own, on the GPU's timeline. What the host takes to launch them is left out."
+    if any(variant.once for matrix in experiment.matrices for variant in matrix.variants):
+        kernels += " A `once` statement keeps the wall clock."
     return [
         *[kernels] * (options.clock == "device"),
         f"The sides took turns in short blocks, in random order on the same CPUs, with {allocator}{cache}: "

@@ -25,11 +25,14 @@ _WORKFLOWS = ("pull.yml", "trunk.yml")
 _CUDA_CAPABILITIES = ((7, 5), (8, 9))
 # A wheel from a later Ubuntu needs the newer C and C++ libraries that come with this GCC.
 _OLD_SYSTEMS, _GCC_OF_LATER_SYSTEMS = ("focal", "jammy"), 13
-_IN_THE_API = "/repos/"
 
 
 class NoCiWheels(Exception):
     """Its text is the reason. Empty where there is no CI to ask."""
+
+
+class UselessArchive(BuildError):
+    """No later run takes it."""
 
 
 class OnOtherPythons(Exception):
@@ -73,8 +76,13 @@ def _of_commit(commit: str, run: Resolution) -> tuple[dict[str, CiWheel], str]:
     except RunnerError as error:
         obstacle = f" ({error.cause.rstrip('.')})"
     write_atomically(memo, stored.dump_json(list(dict.fromkeys(known))))
+    known = sorted((own for own in known if not _mark_of_uselessness(own).exists()), key=lambda w: w.is_a_forks)
     here = (wheel.replace(repository=run.catalog.torch_repository.location) for wheel in reversed(known))
     return {wheel.environment: wheel for wheel in here if _fits(wheel.environment, run)}, obstacle
+
+
+def _mark_of_uselessness(wheel: CiWheel) -> Path:
+    return cache_dir("indexes") / f"{wheel.key}.useless"
 
 
 def _fits(environment: str, run: Resolution) -> bool:
@@ -85,14 +93,16 @@ def _fits(environment: str, run: Resolution) -> bool:
 
 def _listed(commit: str, run: Resolution) -> Iterator[CiWheel]:
     """A run that was cancelled or has failed may still have built its wheel, so each is tried."""
-    github, project = GitHub.from_environment(), run.catalog.torch_repository.api_project or ""
+    repository = run.catalog.torch_repository
+    github, project = GitHub.from_environment(), repository.api_project or ""
     wheel, has_any, needs_a_token = CiWheel(repository="", commit=commit, environment="", address=""), False, False
     for number in (own for workflow in _WORKFLOWS for own in github.workflow_runs(project, workflow, commit)):
         prefix, found = f"{project}/{number}/", []
         for name in (name for name in bucket.folders(prefix) if _fits(name, run)):
             if (stamp := bucket.stamp_of(key := f"{prefix}{name}/artifacts.zip")) is not None:
                 found.append(wheel.replace(environment=name, address=bucket.url_of(key), stamp=stamp))
-        if not found:  # a fork's PR cannot write to the bucket
+        # A fork's PR cannot write to the bucket. Its workflow is its own, so it may not speak for a commit of main.
+        if not found and not repository.is_ancestor(commit, run.once("main", repository.main_branch)):
             paths = {name: path for name, path in github.artifacts(project, number).items() if _fits(name, run)}
             needs_a_token |= bool(paths) and not github.has_token
             found = [wheel.replace(environment=name, address=path) for name, path in paths.items() if github.has_token]
@@ -109,22 +119,28 @@ def fetch(wheel: CiWheel) -> Path:
         if path := wheels.cached_wheel(wheel.key):
             return path
         _download(wheel, archive := scratch / "artifacts.zip", what)
-        path = wheels.unpacked(archive, scratch, BuildError)
-        if not wheel.is_named_in(path.name):
-            raise BuildError(f"{what} is named {path.name}, which is another commit's.", "Use --from-source.")
+        try:
+            path = wheels.unpacked(archive, scratch, BuildError)
+            if not wheel.is_named_in(path.name):
+                raise BuildError(f"It is named {path.name}, which is another commit's.")
+        except BuildError as error:
+            _mark_of_uselessness(wheel).touch()
+            remedy = "Pin the builds again. They will then come from another run of CI, or be compiled."
+            raise UselessArchive(f"{what} is of no use. {error.cause}", remedy) from None
         return wheels.keep(path, wheel.key)
 
 
 def _download(wheel: CiWheel, path: Path, what: str) -> None:
     try:
-        if wheel.address.startswith(_IN_THE_API):
+        if wheel.is_a_forks:
             response = GitHub.from_environment().download(wheel.address)
         else:
             address = network.with_credentials(wheel.address)
             response = network.http().get(address, stream=True, timeout=network.TIMEOUT_SECONDS)
         with response:
             if response.status_code in (401, 410, *bucket.ABSENT):
-                remedy = "CI keeps it for 14 days, and a fork's needs GITHUB_TOKEN. A new run would compile it."
+                remedy = "CI keeps it for 14 days. Pin the builds again, and it will be compiled."
+                remedy = "A fork's wheel needs a valid GITHUB_TOKEN." if response.status_code == 401 else remedy
                 raise BuildError(f"{what} cannot be had (HTTP {response.status_code}).", remedy)
             response.raise_for_status()
             wheels.save(response, path)

@@ -54,10 +54,13 @@ def common_cuda(specs: Sequence[Spec], gpu: Gpu | None) -> str:
     usable = [cuda for cuda in (DEFAULT_CUDA, *_KNOWN) if not (gpu and obstacle(cuda, gpu))]
     with contextlib.suppress(IndexUnreachable):
         listed = {_in_version(str(wheel.version)) for wheel in Index(f"{pytorch_index()}/nightly").wheels("torch")}
-        newer = [cuda for cuda in listed - {"", *_KNOWN} if not (gpu and obstacle(cuda, gpu))]
-        catalogs = [Catalog("cuda", cuda) for cuda in dict.fromkeys([*usable, *sorted(newer, key=_numbers)])]
-        for spec in specs:
-            catalogs = _having(spec, catalogs)
+        newest_first = sorted({*listed, *_KNOWN} - {""}, key=_numbers, reverse=True)
+        everything = [Catalog("cuda", cuda) for cuda in dict.fromkeys([DEFAULT_CUDA, *newest_first])]
+        catalogs = [own for own in everything if not (gpu and obstacle(own.cuda, gpu))]
+        # Among all variants, or `stable` and `nightly` would mean whatever is newest in those that are left.
+        for spec in sorted(specs, key=lambda spec: isinstance(spec.kind, CommitKind)):
+            having = _having(spec, everything)
+            catalogs = [own for own in catalogs if own in having] or catalogs * isinstance(spec.kind, CommitKind)
         if catalogs and any(spec.kind.is_published or isinstance(spec.kind, CommitKind) for spec in specs):
             return catalogs[0].cuda
     is_default_unusable = usable and usable[0] != DEFAULT_CUDA and not any(s.kind.name == "release" for s in specs)
@@ -75,8 +78,7 @@ def _having(spec: Spec, catalogs: list[Catalog]) -> list[Catalog]:
         return catalogs
     # A variant that was dropped keeps its listing.
     days = {c.cuda: datetime.date.fromisoformat(date) for c in catalogs for date in [*published.nightlies(c)][:1]}
-    live = [c for c in catalogs if c.cuda in days and (max(days.values()) - days[c.cuda]).days <= published.FRESH_DAYS]
-    return live or catalogs * isinstance(spec.kind, CommitKind)
+    return [c for c in catalogs if c.cuda in days and (max(days.values()) - days[c.cuda]).days <= published.FRESH_DAYS]
 
 
 def _in_version(torch: str) -> str:

@@ -14,6 +14,8 @@ from runner.builds.spec import CommitKind, Resolution, Revision
 from runner.model.build import CiWheel, PinnedTorch, Recipe, Source
 from runner.model.frozen import content_key
 
+_OF_A_FORK = "The wheel of {} comes from a fork's own workflow, which can upload any. --from-source compiles the code."
+
 
 class OwnTrees:
     def __init__(self, run: Resolution, options: BuildOptions) -> None:
@@ -80,7 +82,8 @@ class OwnTrees:
         made = []
         for route, wheel in zip(routes, ci.alike([route.commit for route in routes], self._run), strict=True):
             origin, recipe = f"CI's wheel from {wheel.environment}", self._recipe(wheel, ci.gcc_needed_by(wheel))
-            tree = PinnedTorch(route="ci", origin=origin, pinned_spec=route.commit, recipe=recipe)
+            notes = (_OF_A_FORK.format(route.commit[:10]),) * wheel.is_a_forks
+            tree = PinnedTorch(route="ci", origin=origin, pinned_spec=route.commit, recipe=recipe, notes=notes)
             made.append(replace(route, reason=f"{route.reason}; --from-source would compile it", own_tree=tree))
         return made
 

@@ -30,7 +30,7 @@ def with_packages(
     sides: Sequence[tuple[Spec, PinnedTorch, Extras]], run: Resolution, options: BuildOptions
 ) -> list[WithVision]:
     numpy = "numpy<2" if any(_is_old(torch, run.catalog) for _, torch, _ in sides) else "numpy"
-    drafts: dict[int, tuple[Recipe, str | None]] = {}
+    drafts: dict[int, tuple[PinnedTorch, Recipe, str | None]] = {}
     needs = []
     for position, (spec, torch, extras) in enumerate(sides):
         if torch.recipe is None:
@@ -39,7 +39,8 @@ def with_packages(
         basics = (numpy, "pillow", "setuptools<70" if _is_old(torch, run.catalog) else "setuptools")
         chosen = frozenset((name, str(wanted)) for name, wanted in extras.requirements.items() if wanted.specifier)
         packages = {Requirement(text).name: text for text in (*basics, *["requests"] * bool(vision))}
-        triton, index = triton_for(torch.recipe, run)
+        triton, index, notes = triton_for(torch.recipe, run)
+        notes *= not any("triton" in name for name in extras.requirements)
         packages |= {Requirement(text).name: text for text in triton}
         packages |= {n: str(r) for n, r in extras.requirements.items() if r.specifier or r.extras or n not in packages}
         packages.pop("torchvision", None)  # it is installed without its dependencies
@@ -60,11 +61,12 @@ def with_packages(
             libraries=libraries,
             held=sorted(held) if libraries else (),
         )
-        drafts[position] = recipe, version
-    system = _common_system([recipe for recipe, _ in drafts.values()]) if run.target.linux_architecture else {}
+        drafts[position] = torch.replace(notes=(*torch.notes, *notes)), recipe, version
+    system = _common_system([recipe for _, recipe, _ in drafts.values()]) if run.target.linux_architecture else {}
     complete: list[WithVision] = [(torch, None) for _, torch, _ in sides]
-    for (position, (recipe, version)), lock in zip(drafts.items(), lock_together(needs, run.platform), strict=True):
-        complete[position] = sides[position][1].replace(recipe=_locked(recipe, lock).replace(**system)), version
+    locks = lock_together(needs, run.platform)
+    for (position, (torch, recipe, version)), lock in zip(drafts.items(), locks, strict=True):
+        complete[position] = torch.replace(recipe=_locked(recipe, lock).replace(**system)), version
     return complete
 
 

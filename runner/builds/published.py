@@ -41,6 +41,14 @@ def nightly_date(version: Version) -> str:
         return ""
 
 
+def on_its_age(nightly: ListedWheel, catalog: Catalog) -> tuple[str, ...]:
+    date, platform = nightly_date(nightly.version), catalog.compute_platform
+    if (days := (datetime.date.today() - datetime.date.fromisoformat(date)).days) <= FRESH_DAYS:
+        return ()
+    cause = "A mirror may be behind." if platform == "cpu" else "PyTorch may have dropped it: try another --cuda."
+    return (f"The newest nightly for {platform} that fits is of {date}, and so {days} days old. {cause}",)
+
+
 def pin_release(wheel: ListedWheel, catalog: Catalog, platform: Platform) -> PinnedTorch:
     index = "" if catalog.release_index is catalog.default_index else catalog.release_index.url
     return PinnedTorch(

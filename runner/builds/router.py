@@ -121,7 +121,8 @@ class CommitRouter:
 
     def _recompiled_base(self, wheel: KnownWheel, files: set[str]) -> PinnedTorch:
         build = patched(self._repository, wheel, wheel.commit, Scope(), files)
-        return build.replace(reason="both sides must get the same files from the same compiler")
+        reason = "both sides must get the same files from the same compiler"
+        return build.replace(reason=reason, notes=wheel.pinned.notes)
 
     def _pin(self, route: CommitRoute, recompiled: set[str], base_source: str, by_sha: bool = True) -> PinnedTorch:
         repository, revision, wheel = self._repository, route.revision, route.wheel

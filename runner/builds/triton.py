@@ -3,6 +3,7 @@
 import contextlib
 
 from runner.builds.index import Index, IndexUnreachable, ListedWheel
+from runner.builds.patch.paths import TRITON_FILES
 from runner.builds.spec import Resolution
 from runner.model.build import CiWheel, Recipe, Source
 
@@ -10,24 +11,22 @@ from runner.model.build import CiWheel, Recipe, Source
 _PROJECTS = ("triton", "pytorch-triton")
 
 
-def triton_for(recipe: Recipe, run: Resolution) -> tuple[list[str], str]:
-    """Any requirement for it, and the index that the recipe then needs."""
+def triton_for(recipe: Recipe, run: Resolution) -> tuple[list[str], str, tuple[str, ...]]:
+    """Any requirement for it, the index that the recipe then needs, and a note if it is not the commit's own."""
     catalog, torch = run.catalog, recipe.torch
     if not (catalog.cuda_version and isinstance(torch, Source | CiWheel)):
-        return [], recipe.index
-    version, pin = (
-        (catalog.torch_repository.read(torch.commit, f".ci/docker/{name}") or b"").decode(errors="replace").strip()
-        for name in ("triton_version.txt", "ci_commit_pins/triton.txt")
-    )
+        return [], recipe.index, ()
+    repository = catalog.torch_repository
+    version, pin = ((repository.read(torch.commit, f) or b"").decode(errors="replace").strip() for f in TRITON_FILES)
     for project in _PROJECTS:
         for wheel in _wheels(catalog.nightly_index, project, run):
             if (digits := (wheel.version.local or "").removeprefix("git")) and pin.startswith(digits):
-                return [f"{project}=={wheel.version}"], catalog.nightly_index.url
+                return [f"{project}=={wheel.version}"], catalog.nightly_index.url, ()
+    missing = f"No index has the triton that {torch.commit[:10]} pins"
     for wheel in _wheels(catalog.default_index, "triton", run):
         if str(wheel.version) == version:
-            return [f"triton=={version}"], recipe.index
-    catalog.say_once(f"No index has the triton of {torch.commit[:10]}. For torch.compile, give one with --with.")
-    return [], recipe.index
+            return [f"triton=={version}"], recipe.index, (f"{missing}, so it has the release {version}.",)
+    return [], recipe.index, (f"{missing}. For torch.compile, give one with --with.",)
 
 
 def _wheels(index: Index, project: str, run: Resolution) -> list[ListedWheel]:

@@ -137,10 +137,15 @@ building = stacked(
         help="For all builds: a requirement, folder, wheel, git URL or torchvision@SHA.",
     ),
     device,
-    _setting("--cuda", type=CUDA, help="The CUDA version of the wheels or the compile."),
-    _setting("--backend", type=click.Choice(["auto", *BACKENDS]), default="auto", help="Containers, or the host."),
+    _setting("--cuda", type=CUDA, help="The builds' CUDA. By default, one that they all have and the GPU runs."),
+    _setting(
+        "--backend",
+        type=click.Choice(["auto", *BACKENDS]),
+        default="auto",
+        help="Containers, or the host. `local` lets even a PR's code run as you.",
+    ),
     _setting("--python", type=PYTHON, help="The builds' Python. By default, one that all of them have wheels for."),
-    click.option("--exact", is_flag=True, help="Measure a commit's own tree; never carry its change onto a nightly."),
+    click.option("--exact", is_flag=True, help="Take a commit's own tree, as `build` and `bisect` always do."),
     click.option("--from-source", is_flag=True, help="Compile commits even where a wheel could stand in."),
     repeated("--build-env", type=ASSIGNMENT, help="A flag for compiling, such as USE_DISTRIBUTED=0."),
 )

@@ -191,7 +191,7 @@ def _library_wheel(library: Library, recipe: Recipe, name: str, backend: Backend
         write_archive(library, scratch / "source.tar")
         (output := scratch / "output").mkdir()
         builder = library_builder(recipe, library)
-        caches = Caches(own=content_key(library.place, builder.without_locations()))
+        caches = Caches(own=content_key(library.place, library.ref, builder.without_locations()))
         job = _job(builder, name, backend, log_path, scratch, build_variables(library), caches)
         with build_log(log_path, title, kind, backend.name) as log:
             if backend.builder.compile(job, log):

@@ -46,6 +46,10 @@ class CiWheel(Frozen):
     def key(self) -> str:
         return content_key(self.commit, self.address, self.stamp)
 
+    @property
+    def is_a_forks(self) -> bool:
+        return self.address.startswith("/repos/")
+
     def is_named_in(self, version: str) -> bool:
         """Its `git_version` says nothing: CI leaves the old one in a wheel that it reuses."""
         return f"+git{self.commit[:7]}" in version
@@ -105,6 +109,8 @@ class Library(Frozen):
     # A URL without credentials, or a path from the folder in which the run was started.
     place: str
     subdirectory: str = ""
+    # The branch or tag of a git URL. Only the commits of one share a compiler cache.
+    ref: str = ""
     # OWNER/NAME, where its repository is on GitHub.
     github: str | None = None
     commit: str = ""
@@ -134,7 +140,7 @@ class Library(Frozen):
         return f"file:///{ELSEWHERE}/{self.place.rpartition('/')[2]}" if is_local else self.place
 
     def without_location(self) -> "Library":
-        return self.replace(kind="wheel" if self.wheel else "folder", place="", subdirectory="", github=None)
+        return self.replace(kind="wheel" if self.wheel else "folder", place="", subdirectory="", ref="", github=None)
 
 
 class Recipe(Frozen):

@@ -55,3 +55,9 @@ def git_bytes(
 
 def git(folder: Path, *arguments: str, config: _Values | None = None) -> str:
     return git_bytes(folder, *arguments, config=config).decode(errors="replace").strip()
+
+
+def allow_filters(folder: Path, are_allowed: bool) -> None:
+    """Such as Git LFS, which would take the user's login to any server that a commit names."""
+    (info := folder / ".git/info").mkdir(exist_ok=True)
+    (info / "attributes").write_text("" if are_allowed else "* -filter\n")

@@ -13,7 +13,7 @@ from runner.leases import hold
 from runner.model.frozen import content_key
 from runner.scratch import cache_dir, exclusive, scratch_dir
 from runner.services import network, submodules
-from runner.services.git import GitError, git, git_bytes
+from runner.services.git import GitError, allow_filters, git, git_bytes
 from runner.services.github import GitHub
 from runner.settings import setting
 from runner.text import slug, without_credentials
@@ -23,6 +23,7 @@ _DEFAULTS = {
     "torchvision": ("VISION_REPO", "https://github.com/pytorch/vision.git"),
 }
 _MAIN_BRANCHES = ("main", "master")
+_LFS_SETTINGS = ".lfsconfig"
 
 
 def configured_repository(project: str, checkout: str = "") -> "Repository":
@@ -168,6 +169,8 @@ class Repository:
         self.resolve(commit)
         with exclusive(f"tree-{self._name}", f"the work tree of {self.location}"):
             with Progress(f"Checking out {commit[:10]} and its submodules") as progress:
+                names_a_server = (self._clone / _LFS_SETTINGS).exists() or self.git("ls-tree", commit, _LFS_SETTINGS)
+                allow_filters(self._clone, not names_a_server)
                 self.git("checkout", "--quiet", "--force", "--detach", commit)
                 owner = "" if is_the_users_choice else submodules.absolute("../", self.remote)
                 on_main = submodules.listed(self._clone, self.main_branch(), self.remote, self._config)

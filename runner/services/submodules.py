@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.errors import BuildError
-from runner.services.git import GitError, git, git_bytes
+from runner.services.git import GitError, allow_filters, git, git_bytes
 from runner.settings import setting
 from runner.text import one_line, without_credentials
 
@@ -58,6 +58,7 @@ def update(
     def check_out(place: Path, own: Submodule) -> tuple[Path, str]:
         place.mkdir(parents=True, exist_ok=True)
         git(place, "init", "--quiet", "--template=")
+        allow_filters(place, False)
         if own.commit not in git(place, "rev-parse", f"--disambiguate={own.commit}"):
             fetch = ("fetch", "--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules", "--", own.url, own.commit)
             if own.url in trusted:

@@ -1,12 +1,13 @@
-"""Settles each side's route. Some traps show only in compiled code, and then the next route is taken."""
+"""Settles each side's route. Some traps show only in compiled code or a download, and then the next one is taken."""
 
 from collections.abc import Callable
 
+from runner.builds import ci
 from runner.console import notice
 from runner.environments.base import Backend
 from runner.environments.patch.compilers import CompilerUnavailable
 from runner.environments.patch.library import PatchRefused
-from runner.environments.provision import provision
+from runner.environments.provision import missing_keys, provision
 from runner.errors import BuildError
 from runner.model.build import Build
 from runner.workflows.preview import announce
@@ -19,7 +20,12 @@ def settle_routes(resolve: Callable[[dict[str, str]], list[Build]], backend: Bac
         builds = resolve(refused)
         announce(builds, backend)
         try:
+            for build in builds:
+                if build.ci_wheel and build.ci_wheel.key in missing_keys(build.recipe, backend):
+                    ci.fetch(build.ci_wheel)
             return compile_patches(builds, backend)
+        except ci.UselessArchive as error:
+            notice(f"{error.cause} This is taken instead:")
         except PatchRefused as refusal:
             files = {file for b in builds if b.recompiled for file in b.recompiled.files}
             refused.update(dict.fromkeys([file for file in files if file in refusal.reason] or files, refusal.reason))

@@ -70,6 +70,17 @@ def test_a_forks_wheel_is_in_a_nested_zip_and_the_token_stays_with_github(upstre
     assert routes() == ["source", "source"]
 
 
+def test_a_fork_speaks_only_for_its_own_commit_and_the_report_says_so(upstream, ci, pr):
+    for commit in (upstream.first, pr):
+        ci.run(commit, is_a_forks=True)
+    assert routes() == ["source", "source"]
+    ci.run(upstream.first)
+    assert [["fork's own workflow" in note for note in build["notes"]] for build in pinned()] == [[], [True]]
+    ci.run(pr)
+    ci.run(pr, is_a_forks=True)
+    assert [wheel_of(build).is_a_forks for build in pinned()] == [False, False]
+
+
 def test_the_run_takes_the_python_of_the_wheels_unless_the_user_has_chosen_one(upstream, ci, pr):
     for commit in (upstream.first, pr):
         ci.run(commit, ["linux-jammy-py3.10-gcc11"])
@@ -96,6 +107,7 @@ def test_a_wheel_that_is_another_commits_is_refused(upstream, ci, pr):
     ci.run(pr, named_for=upstream.first)
     with pytest.raises(BuildError, match="another commit's"):
         wheels_of_ci.fetch(wheel_of(pinned()[1]))
+    assert routes() == ["source", "source"]
 
 
 def test_a_bucket_that_fails_costs_a_compile_and_not_the_run(upstream, ci, pr, monkeypatch):

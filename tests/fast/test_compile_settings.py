@@ -6,8 +6,10 @@ import json
 import pytest
 
 from runner.builds.cuda import obstacle
+from runner.environments.venv.builder import VenvBuilder
+from runner.model.build import Recipe
 from runner.services.gpu import Gpu
-from support import nvidia
+from support import miniature_aten, nvidia
 from support.command import runner, runner_here
 from support.index import make_wheel
 from support.miniature import kernel
@@ -80,6 +82,57 @@ def test_a_cuda_compile_takes_its_architecture_from_the_gpu_or_asks_and_gets_its
 def test_all_sides_get_one_cuda_that_the_index_has_and_the_gpu_runs(variants, driver, base, head, gpu, variant):
     found = recipes(base, head, "--device=cuda", env={**driver, **gpu})
     assert [recipe["index"].rpartition("/")[2] for recipe in found] == [variant, variant]
+
+
+def test_stable_is_the_newest_release_whatever_the_other_side_has(variants):
+    for version in ("2.7.0", "2.9.0"):
+        variants.wheel(variants.index.root / "default", version, variants.first)
+    variants.wheel(variants.index.root / "cu130", "2.9.0+cu130", variants.first)
+    assert [recipe["torch"] for recipe in recipes("2.7.0", "stable", "--device=cuda")] == [
+        "torch==2.7.0",
+        "torch==2.9.0",
+    ]
+    words = ("ab", "--base=2.7.0", "--head=stable", "--stmt=1", "--device=cuda", "--cuda=12.6", "--dry-run")
+    assert "`stable` is 2.8.0, the last release for CUDA 12.6. The newest is 2.9.0." in runner_here(*words).out
+
+
+def test_a_variant_that_only_the_index_knows_is_taken_if_it_is_the_newest(variants):
+    for folder in ("nightly", "nightly/cu136"):
+        variants.wheel(variants.index.root / folder, f"2.9.0.dev{TODAY:%Y%m%d}+cu136", variants.first)
+    assert recipes("nightly", "nightly", "--device=cuda")[0]["index"].endswith("cu136")
+
+
+@pytest.mark.parametrize("has_a_nightly", [False, True])
+def test_a_pr_that_changes_only_triton_gets_its_own(upstream, monkeypatch, has_a_nightly):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
+    pin, digits = ".ci/docker/ci_commit_pins/triton.txt", ("1234abcd", "ffff0000")
+    base = upstream.commit({pin: digits[0] * 5})
+    if has_a_nightly:
+        upstream.nightly(str(TODAY))
+    upstream.commit_aside("refs/pull/7/head", base, {pin: digits[1] * 5})
+    for own in digits:
+        make_wheel(upstream.index.root / "nightly/cpu", "triton", f"3.5.0+git{own}")
+    for recipe, own in zip(recipes("merge-base", "pr:7", "--device=cuda"), digits, strict=True):
+        assert f"triton==3.5.0+git{own}" in recipe["packages"]
+    assert recipes("merge-base", "pr:7")[0]["torch"] == recipes("merge-base", "pr:7")[1]["torch"]
+
+
+@pytest.mark.parametrize("base", ["nightly", "merge-base"])
+def test_an_old_nightly_keeps_its_warning_when_a_kernel_is_patched_in(upstream, base):
+    miniature_aten.add_aten(upstream)
+    upstream.nightly(str(TODAY - datetime.timedelta(90)))
+    later = upstream.commit(kernel("5"))
+    upstream.commit_aside("refs/pull/7/head", later, miniature_aten.edited(upstream, "Plain.cpp", "4", "5"))
+    preview = runner_here("ab", "--base", base, "--head=pr:7", "--stmt=1", "--dry-run").out
+    assert (preview.count("route patch"), preview.count("90 days old")) == (2, 1)
+
+
+@pytest.mark.parametrize(("name", "value"), [("CXX", "sh"), ("CXXFLAGS", "-O0"), ("DEBUG", "1"), ("USE_FBGEMM", "0")])
+def test_on_the_host_the_compiler_and_its_variables_are_in_a_compiles_key(monkeypatch, name, value):
+    compiled, published = Recipe(python="3.11", toolchain=True), Recipe(python="3.11")
+    before = list(map(VenvBuilder().system_of, (compiled, published)))
+    monkeypatch.setenv(name, value)
+    assert (VenvBuilder().system_of(compiled) != before[0], VenvBuilder().system_of(published)) == (True, before[1])
 
 
 def test_an_old_nightly_gets_a_warning_and_a_missing_variant_is_not_there(variants):

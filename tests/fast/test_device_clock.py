@@ -1,6 +1,7 @@
 """The device's clock, on a simulated GPU whose launches and kernels take known times."""
 
 import importlib
+import itertools
 import sys
 from types import SimpleNamespace
 
@@ -40,11 +41,13 @@ def gpu(monkeypatch):
     module = importlib.import_module("runner.worker.device_clock")
     monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter_ns=lambda: int(gpu.now)))
 
+    clock = module.DeviceClock()
+
     def per_call(call, calls):
         def repeater(number):
             return lambda: [call() for _ in range(number)]
 
-        return module.DeviceClock().nanoseconds(repeater, calls, lambda: None) / calls
+        return clock.nanoseconds(repeater, calls, lambda: None) / calls
 
     gpu.per_call = per_call
     yield gpu
@@ -71,3 +74,35 @@ def test_a_statement_that_cannot_be_queued_gets_no_time(gpu, kind):
     with pytest.raises(ValueError, match="use --clock wall"):
         gpu.per_call(call, calls=100)
     assert gpu.now < 20e9
+
+
+def waiting_every(gpu, period):
+    numbers = itertools.count(1)
+
+    def call():
+        gpu.launch(9_000, 10_000)
+        if next(numbers) % period == 0:
+            gpu.launch(9_000, 1_000_000)
+            gpu.synchronize()
+
+    return call
+
+
+@pytest.mark.parametrize("period", [2, 4, 10, 20, 50])
+def test_nor_does_one_that_often_waits(gpu, period):
+    with pytest.raises(ValueError, match="use --clock wall"):
+        gpu.per_call(waiting_every(gpu, period), calls=1000)
+    assert gpu.now < 2e9
+
+
+def test_a_rare_call_that_waits_is_not_dropped(gpu):
+    assert gpu.per_call(waiting_every(gpu, 1000), calls=10_000) == pytest.approx(11_000, rel=0.01)
+
+
+@pytest.mark.parametrize("at", [0, 500])
+def test_one_stall_of_the_host_leaves_later_blocks_exact_and_quick(gpu, at):
+    numbers = itertools.count()
+    for calls in (1, 1000, 1000, 1000, 1000, 1000, 1000):
+        began = gpu.now
+        measured = gpu.per_call(lambda: gpu.launch(10_000_000 if next(numbers) == at else 9_000, 1_500), calls)
+    assert (measured, gpu.now - began < 0.03e9) == (pytest.approx(1_500), True)

@@ -7,8 +7,10 @@ import pytest
 
 from runner.errors import RunnerError
 from runner.services.repository import Repository
+from runner.settings import environment_without_secrets
 from support.command import DATA, runner_here, write
 from support.git import Repo
+from support.miniature import kernel
 from support.server import Reply, Server
 
 
@@ -69,6 +71,37 @@ def test_a_pr_cannot_pull_in_a_repository_of_this_machine(upstream, tmp_path, fo
     commit = with_submodule(upstream, form.format(mine.path), mine.commit({"secret": "1"}))
     with pytest.raises(RunnerError, match="does not vouch for"):
         check_out(upstream, commit)
+
+
+def test_the_users_filters_do_not_run_for_a_commit_that_names_a_server_for_them(upstream, tmp_path, monkeypatch):
+    files = {".gitattributes": "*.bin filter=lfs\n", "a.bin": "pointer"}
+    pr = upstream.commit_aside("refs/pull/7/head", upstream.first, {**files, ".lfsconfig": "[lfs]\n"})
+    plain = upstream.commit({**files, "b.bin": "pointer"})
+    monkeypatch.setenv(
+        "HOME", str(write(tmp_path / "home/.gitconfig", '[filter "lfs"]\nsmudge = echo content\n').parent)
+    )
+    assert (check_out(upstream, pr) / "a.bin").read_text() == "pointer"
+    check_out(upstream, upstream.first)
+    assert (check_out(upstream, plain) / "a.bin").read_text() == "content\n"
+
+
+def test_the_bases_of_two_stacks_share_no_compiler_cache(upstream, github):
+    lines = set()
+    for number in (7, 8):
+        github.base_refs[number] = f"gh/author{number}/1/base"
+        below = upstream.commit_aside(f"refs/heads/{github.base_refs[number]}", upstream.first, kernel(str(number)))
+        upstream.commit_aside(f"refs/pull/{number}/head", below, kernel("0"))
+        pins = json.loads(runner_here("pin", "--base=merge-base", f"--head=pr:{number}", "--stmt=1").out)
+        lines |= {build["recipe"]["torch"]["line"] for build in pins["builds"]}
+    assert len(lines) == 4
+
+
+def test_variables_that_look_like_secrets_are_held_back(monkeypatch):
+    secrets = ["github_token", "GH_PAT", "SSH_PRIVATE_KEY", "AWS_ACCESS_KEY_ID", "OPENAI_APIKEY", "DB_PASSWD"]
+    for name in (*secrets, "TOKENIZERS_PARALLELISM", "LD_LIBRARY_PATH"):
+        monkeypatch.setenv(name, "1")
+    kept = environment_without_secrets(isolated=True).keys()
+    assert (kept & secrets, {"TOKENIZERS_PARALLELISM", "LD_LIBRARY_PATH"} <= kept) == (set(), True)
 
 
 def test_a_submodule_comes_without_its_history_and_leaves_with_its_commit(upstream, tmp_path):

@@ -148,6 +148,7 @@ def test_commits_come_from_ci_and_are_not_compiled(upstream, ci):
     commits = [upstream.commit({**kernel(str(at)), **costing(cost)}) for at, cost in enumerate((100, 300, 300))]
     for commit in commits:
         ci.run(commit)
+    ci.run(commits[1], named_for=commits[0])  # which must not hide the earlier run's wheel
     result = bisected(commits[0], commits[2])
     assert (result["first_bad"], result["confirmed"], routes_taken()) == (commits[1], True, {"ci"})
 

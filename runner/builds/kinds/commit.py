@@ -41,10 +41,14 @@ class Sha(Ref):
         return spec.value[:10]
 
     def line(self, revision: Revision, run: Resolution) -> str:
-        """Its branch, by the first commit that is not on main."""
-        repository = run.catalog.torch_repository
-        try:
-            main = run.once("main", repository.main_branch)
-        except GitError:  # a commit that is in the cache needs no network
-            return revision.commit
-        return repository.git("rev-list", "--first-parent", revision.commit, f"^{main}").rpartition("\n")[2]
+        return first_off_main(revision.commit, run)
+
+
+def first_off_main(commit: str, run: Resolution) -> str:
+    """It stands for the commit's branch."""
+    repository = run.catalog.torch_repository
+    try:
+        main = run.once("main", repository.main_branch)
+    except GitError:  # a commit that is in the cache needs no network
+        return commit
+    return repository.git("rev-list", "--first-parent", commit, f"^{main}").rpartition("\n")[2]

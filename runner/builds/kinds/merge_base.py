@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from runner.builds.kinds.commit import first_off_main
 from runner.builds.refs import start_of_change
 from runner.builds.spec import CommitKind, Resolution, Revision, Spec
 from runner.console import notice
@@ -33,3 +34,6 @@ class MergeBase(CommitKind):
             notice("The heads branched off at different commits, so merge-base is the last that all share.")
             notes = ()
         return Revision(spec, repository.git("merge-base", "--octopus", *sorted(points)), notes=notes)
+
+    def line(self, revision: Revision, run: Resolution) -> str:
+        return f"{self.name}:{first_off_main(revision.commit, run)}"

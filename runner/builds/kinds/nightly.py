@@ -46,16 +46,9 @@ class Nightly(ReadyKind):
                     lacks = "no torchvision yet" if dates[0] in fitting else f"no wheel for {platform}"
                     catalog.say_once(f"The nightly of {dates[0]} has {lacks}, so `nightly` is that of {date}.")
                 pinned = published.pin_nightly(wheel, catalog, platform)
-                return pinned if spec.value else pinned.replace(notes=_on_its_age(date, catalog.compute_platform))
+                return pinned if spec.value else pinned.replace(notes=published.on_its_age(wheel, catalog))
         raise DoesNotFit(f"No nightly has a torchvision for {platform}.")
 
     def source(self, pinned: PinnedTorch, run: Resolution) -> KnownWheel | None:
         commit = pinned.commit and run.catalog.torch_repository.find(pinned.commit)
         return KnownWheel(pinned, commit) if commit else None
-
-
-def _on_its_age(date: str, platform: str) -> tuple[str, ...]:
-    if (days := (datetime.date.today() - datetime.date.fromisoformat(date)).days) <= published.FRESH_DAYS:
-        return ()
-    cause = "A mirror may be behind." if platform == "cpu" else "PyTorch may have dropped it: try another --cuda."
-    return (f"The newest nightly for {platform} that fits is of {date}, and so {days} days old. {cause}",)

@@ -79,7 +79,8 @@ def _git(entry: Entry) -> Library:
                 cause = f"{entry.public_place} has no pyproject.toml or setup.py at {commit[:10]}."
                 raise InputError(cause, "If the project is in a folder of the repository, add #subdirectory=FOLDER.")
             name = Path(entry.subdirectory or entry.place).stem
-            return _source(entry, source_files(root, tree), name, tags, commit=commit, github=repository.github)
+            known = {"commit": commit, "ref": entry.ref, "github": repository.github}
+            return _source(entry, source_files(root, tree), name, tags, **known)
     except GitError as error:
         remedy = "Check the URL and the network. A private repository needs ~/.netrc, a credential helper or ssh."
         raise ServiceError(f"Cannot get {entry.public_place}: {error.cause}", remedy) from None

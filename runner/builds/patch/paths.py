@@ -4,6 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 NATIVE = "aten/src/ATen/native/"
+TRITON_FILES = (".ci/docker/triton_version.txt", ".ci/docker/ci_commit_pins/triton.txt")
 _NOT_IN_THE_WHEEL = re.compile(
     r"""
       (test|benchmarks|docs|android|ios|binaries|scripts|mypy_plugins|\.[^/]+)/.*
@@ -56,6 +57,8 @@ def obstacle(path: str, device: str) -> str:
     """Why a change to this file cannot be patched in, as the end of a sentence. Empty if it may be."""
     if _BUILD_SYSTEM.fullmatch(path):
         return "is part of the build system"
+    if path in TRITON_FILES:
+        return "chooses another triton"
     if _GENERATOR_INPUT.fullmatch(path):
         return "is an input of the code generator"
     if is_cuda(path) or (device == "cuda" and path.startswith("torch/_native/")):

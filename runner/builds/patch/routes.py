@@ -62,7 +62,7 @@ class PatchRoutes:
         since = branch_point(head, repository, wheel.commit)
         if since == head.commit:
             raise Unpatchable("it is on main, with no change of its own")
-        own = relevant_changes(repository, since, head.commit)
+        own = relevant_changes(repository, since, head.commit, self.limits.device)
         check_paths(own, self.limits)
         try:
             commit = changes.apply(repository, wheel.commit, changes.diff(repository, since, head.commit, list(own)))

@@ -37,14 +37,15 @@ class Limits:
     refused: Mapping[str, str] = field(default_factory=dict)
 
 
-def relevant_changes(repository: Repository, old: str, new: str) -> dict[str, str]:
+def relevant_changes(repository: Repository, old: str, new: str, device: str = "cpu") -> dict[str, str]:
     """From each changed path that can matter to its new mode."""
     try:
         fields = repository.git("diff-tree", "-r", "-z", "--no-renames", old, new).split("\0")
     except GitError:
         raise Unpatchable(f"the repository does not have the wheel's commit {old[:10]}") from None
     modes = {path: header[1:].split()[:2] for header, path in zip(fields[::2], fields[1::2], strict=False)}
-    return {path: now for path, (was, now) in modes.items() if not paths.is_irrelevant(path, was == _ABSENT)}
+    also = paths.TRITON_FILES if device == "cuda" else ()
+    return {p: now for p, (was, now) in modes.items() if p in also or not paths.is_irrelevant(p, was == _ABSENT)}
 
 
 def check_paths(changes: dict[str, str], limits: Limits) -> None:
@@ -65,7 +66,7 @@ def check_paths(changes: dict[str, str], limits: Limits) -> None:
 
 
 def scope_of(repository: Repository, wheel_commit: str, commit: str, limits: Limits) -> Scope:
-    changes = relevant_changes(repository, wheel_commit, commit)
+    changes = relevant_changes(repository, wheel_commit, commit, limits.device)
     check_paths(changes, limits)
     python = [path for path in changes if paths.is_laid_over(path)]
     recompiled: set[str] = set()

@@ -39,8 +39,9 @@ def known_wheels(catalog: Catalog, platform: Platform) -> Iterator[list[KnownWhe
 def _nightlies(catalog: Catalog, platform: Platform) -> list[KnownWheel]:
     if not catalog.nightly_commits:
         return []
-    wheels = published.nightlies(catalog, platform).values()
-    builds = [published.pin_nightly(wheel, catalog, platform) for wheel in wheels]
+    wheels = list(published.nightlies(catalog, platform).values())
+    notes = published.on_its_age(wheels[0], catalog) if wheels else ()
+    builds = [published.pin_nightly(wheel, catalog, platform).replace(notes=notes) for wheel in wheels]
     return [KnownWheel(build, build.commit) for build in builds if build.commit]
 
 

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import signal
 import subprocess
@@ -19,9 +20,16 @@ from runner.environments.venv.cache import READY, whole_or_absent
 from runner.errors import BuildError
 from runner.leases import hold, holding
 from runner.model.build import Recipe
+from runner.model.frozen import content_key
 from runner.scratch import cache_dir, link_or_copy, scratch_dir, write_atomically
 from runner.services import network
 from runner.settings import asset_dir, environment_without_secrets
+
+# Those of the shell's variables that change what a compile of PyTorch or of an extension gives.
+_BUILD_VARIABLE = re.compile(
+    r"CC|CXX|\w*(C|CXX|CPP|LD|NVCC_)FLAGS|CPATH|LIBRARY_PATH|DEBUG\w*|REL_WITH_DEB_INFO|BLAS|CUDA_(HOME|PATH)|CUDACXX"
+    r"|(USE|CMAKE|ATEN|CUDNN|MKLDNN)_\w+|BUILD_(?!ID|NUMBER|URL|TAG|DISPLAY_NAME)\w+"
+)
 
 
 class VenvBuilder:
@@ -29,7 +37,8 @@ class VenvBuilder:
         return ""
 
     def system_of(self, recipe: Recipe) -> str:
-        return " ".join([sys.platform, platform.machine(), *platform.libc_ver()])
+        toolchain = [_toolchain_key(recipe.gcc)] if recipe.toolchain else []
+        return " ".join([sys.platform, platform.machine(), *platform.libc_ver(), *toolchain])
 
     def prepare_parent(self, recipe: Recipe) -> None:
         if recipe.toolchain and not shutil.which(os.environ.get("CXX", "c++")):
@@ -66,6 +75,13 @@ class VenvBuilder:
             script = ["sh", str(asset_dir("docker") / "compile.sh"), str(job.output)]
             unpacking = ["tar", "-xf", str(job.source)]
             return _run_logged(unpacking, work, env, log) or _run_logged(script, work / "source", env, log)
+
+
+def _toolchain_key(gcc: int) -> str:
+    """The compiler is chosen as docker/compile.sh chooses it. An upgrade changes its file."""
+    compiler = next(filter(None, map(shutil.which, (os.environ.get("CXX", ""), f"g++-{gcc}", "c++"))), None)
+    variables = {name: value for name, value in os.environ.items() if _BUILD_VARIABLE.fullmatch(name)}
+    return content_key(compiler and [os.path.realpath(compiler), os.path.getmtime(compiler)], variables)
 
 
 def _take_steps(names: Sequence[str], folder: Path, recipe: Recipe, summary: str, steps: Path, log: BuildLog) -> None:

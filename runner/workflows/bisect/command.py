@@ -114,7 +114,7 @@ def _in_words(result: dict[str, Any]) -> str:
     final = result["final"]
     lines = [
         f"Last good: {result['last_good']}",
-        f"First bad: {result['first_bad']}",
+        f"First bad: {result['first_bad']}" + ", or a skipped build before it" * bool(result["skipped"]),
         f"Confirmed by a direct comparison: {final['verdict']}, {final['speedup']:.2f}×."
         if result["confirmed"]
         else "NOT confirmed.",
