@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from runner.environments.host import this_machine
+from runner.measure.cpus import cores_of
 from support import command, needs
 from support.ci import Ci
 from support.github import FakeGitHub
@@ -13,8 +15,16 @@ from support.miniature import Upstream
 def pytest_collection_modifyitems(items):
     """Two processes share the tests. Those that share costly fixtures stay in one of them."""
     for item in items:
-        if item.path.parent.name in ("containers", "torch_builds"):
-            item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+        if group := {"containers": "containers", "torch_builds": item.path.stem}.get(item.path.parent.name):
+            item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_configure(config):
+    """A run reserves up to all of its CPUs. With cores of its own, neither process waits for the other's runs."""
+    if worker := getattr(config, "workerinput", None):
+        number, cores = int(worker["workerid"].removeprefix("gw")), cores_of(this_machine())
+        own = cores[number % len(cores) :: worker["workercount"]]
+        os.sched_setaffinity(0, {cpu for core in own for cpu in core})
 
 
 @pytest.fixture(scope="session", autouse=True)

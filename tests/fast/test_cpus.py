@@ -66,6 +66,7 @@ def test_jobs_share_no_physical_core(monkeypatch):
             pass
 
 
+@pytest.mark.alone
 def test_the_host_keeps_off_the_measuring_cpus():
     before = os.sched_getaffinity(0)
     with reserve(HostRuntime(), 1) as reservation:

@@ -151,6 +151,7 @@ def test_a_package_is_added_to_the_torch_that_is_there_and_to_no_other_build(ups
     assert (sites[0] / "torch/cost.py").samefile(sites[1] / "torch/cost.py")
 
 
+@pytest.mark.alone
 def test_jobs_measure_side_by_side_and_stop_together(upstream, tmp_path):
     upstream.release("2.8.0")
     upstream.commit(costing(300))

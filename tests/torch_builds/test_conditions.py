@@ -74,21 +74,25 @@ def timed_calls(spec, folder):
     return [call for call in calls if call["process"] not in probing and not call["is_warm_up"]]
 
 
+@pytest.mark.alone
 def test_threads_and_cpus_are_fixed_and_the_same_for_both_sides(timed_calls):
     assert {tuple(call["threads"]) for call in timed_calls} == {(1, 1, 1), (2, 2, 2)}
     cpus = {(call["threads"][0], tuple(call["cpus"])) for call in timed_calls}
     assert sorted((threads, len(used)) for threads, used in cpus) == [(1, 1), (2, min(2, len(os.sched_getaffinity(0))))]
 
 
+@pytest.mark.alone
 def test_every_thread_of_the_waiting_build_is_stopped(timed_calls):
     assert {state for call in timed_calls for state in call["others"]} == {"T"}
 
 
+@pytest.mark.alone
 def test_each_round_has_fresh_processes_with_a_steady_allocator_and_no_token(timed_calls):
     assert len({call["process"] for call in timed_calls}) >= 2 * 2 * 6
     assert {tuple(call["env"]) for call in timed_calls} == {("MALLOC_MMAP_MAX_", "FROM_MATRIX")}
 
 
+@pytest.mark.alone
 def test_both_sides_get_the_same_draws_and_a_new_one_for_every_call(timed_calls, folder):
     base, head = (sorted(call["draw"] for call in timed_calls if call["side"] == side) for side in ("base", "head"))
     assert set(base) == set(head)  # a block that grew the heap is run twice

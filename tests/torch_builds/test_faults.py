@@ -12,11 +12,13 @@ def test_a_bad_case_is_a_failed_row_and_the_rest_go_on(spec, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.alone
 def test_a_signal_leaves_a_partial_report_and_no_worker(spec, tmp_path, number):
     faults.check_that_a_signal_leaves_a_partial_report(spec, tmp_path, number)
     assert processes_with(f"MARK={tmp_path}") == []
 
 
+@pytest.mark.alone
 def test_after_kill_9_no_worker_goes_on_and_the_next_run_clears_the_leftovers(spec, tmp_path, empty_cache):
     setup = f"import subprocess; subprocess.Popen(['sleep', '999']); open('{tmp_path}/began', 'w')"
     process = start("run", "--build", spec, "--setup", setup, "--stmt=while True: pass", f"--env=MARK={tmp_path}")

@@ -92,6 +92,7 @@ stmt: x.sum()
 """
 
 
+@pytest.mark.alone
 def test_cases_that_are_checked_side_by_side_do_not_meet_in_a_file(spec, tmp_path):
     """The call is written so that nothing in its text gives the file away."""
     matrix = write(tmp_path / "m.yaml", SHARED_FILE)
