@@ -30,6 +30,8 @@ def podman(tmp_path_factory, monkeypatch):
             subprocess.run([*command, "rm", "--all", "--force"], check=False)
             subprocess.run([*command, "rmi", "--all", "--force"], check=False)
             service.terminate()
+            service.wait()
+            subprocess.run(["umount", "--quiet", folder / "root/overlay"], check=False)  # it leaves its store mounted
 
 
 def test_a_comparison_runs_on_podman_and_its_parent_is_pulled(api, podman, upstream, registry):
