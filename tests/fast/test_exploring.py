@@ -8,12 +8,14 @@ from pydantic import ValidationError
 from runner.cases.calls.code import whole_code
 from runner.cases.calls.matrix import matrix_of
 from runner.cases.calls.sizes import grown_to, ties_of
+from runner.cases.calls.variation import Variation
 from runner.measure.screen import Look, is_the_heads_failure
 from runner.model.call import Argument, Call, Tensor, Value
 from runner.model.experiment import Options
 from runner.model.matrix import Matrix
 from runner.workflows.explore.boundary import settle_size
-from runner.workflows.explore.causes import Causes
+from runner.workflows.explore.causes import Causes, Suspect
+from runner.workflows.explore.confirming import label_of
 from runner.workflows.explore.screening import Screening
 from support.command import runner_here, write
 
@@ -206,3 +208,9 @@ def test_a_sample_grows_in_all_its_dimensions():
     ties = ties_of(product, lambda call: call.tensors[0].shape[1] == call.tensors[1].shape[0])
     evenly, lengthwise = ([own.shape for own in call.tensors] for call in grown_to(2**18, product, ties))
     assert (evenly, lengthwise[0]) == ([(640, 320), (320, 640)], (5, 52420))
+
+
+@pytest.mark.parametrize(("requires_grad", "ending"), [(False, "[4]: as given"), (True, "[4]: as given, backward")])
+def test_a_finding_says_that_its_given_call_has_a_backward_pass(requires_grad, ending):
+    variation = Variation(call_of("torch.relu", (4,), requires_grad=requires_grad))
+    assert label_of(Suspect("slower", variation, look=None)).endswith(ending)

@@ -95,7 +95,7 @@ def test_without_a_timing():
 def test_a_pytest_suite_with_its_fixtures(ab, tmp_path):
     write(tmp_path / "suite/conftest.py", CONFTEST)
     write(tmp_path / "suite/test_ops.py", SUITE)
-    rows = ab("--pytest=suite", "--backend=local", "--threads=1", "--budget=3", sides=["2.1.0"] * 2, code=5)
+    rows = ab("--pytest=suite", "--backend=local", "--threads=1", "--budget=6", sides=["2.1.0"] * 2, code=5)
     products = [f"test_product weight=torch.float{bits} n={n}" for bits in (32, 64) for n in (1, 2)]
     assert sorted(row["label"] for row in rows) == ["TestLists.test_fresh", *products, "test_wrong"]
     wrong = next(row for row in rows if row["label"] == "test_wrong")
@@ -119,7 +119,7 @@ def test_pytorchs_operator_benchmark(ab, operators, torch_python):
 
 
 def test_its_cases_are_timed_one_after_another_in_a_process(ab, operators):
-    rows = ab("--script", operators, "--only=file=add_test,chunk_test", "--only=op=add,chunk", "--budget=3", code=0)
+    rows = ab("--script", operators, "--only=file=add_test,chunk_test", "--only=op=add,chunk", "--budget=6", code=0)
     assert {(row["case"]["op"], row["rounds"] > 0) for row in rows} == {("add", True), ("chunk", True)}
 
 

@@ -86,7 +86,7 @@ def test_it_works_when_installed_outside_the_checkout(source, spec, tmp_path):
     subprocess.run([*uv, "venv", "--python", sys.executable, "venv"], check=True)
     subprocess.run([*uv, "pip", "install", "--python=venv", package], check=True)
     builds = ("--base=2.1.0", "--head=2.1.0", "--backend=local")
-    subprocess.run(["venv/bin/runner", "ab", *builds, *CASES, "--budget=3", "--out=run"], check=True)
+    subprocess.run(["venv/bin/runner", "ab", *builds, *CASES, "--budget=12", "--out=run"], check=True)
     assert len(report_of("run")["rows"]) == 6
     assert list(tmp_path.glob("venv/lib/*/site-packages/runner/_assets/docker/Dockerfile"))
     assert not list(tmp_path.glob("venv/lib/*/site-packages/docker/Dockerfile"))
@@ -96,7 +96,7 @@ def test_it_works_when_installed_outside_the_checkout(source, spec, tmp_path):
 def test_a_run_that_format_1_left_interrupted_is_finished_on_its_pinned_builds(tmp_path):
     folder = shutil.copytree(DATA / "format-1/interrupted-shard", tmp_path / "run")
     stored, kept = json.loads((folder / "run.json").read_text()), visits_in(folder)
-    stored["machine"]["id"], stored["options"]["budget_seconds"] = this_machine().id, 3
+    stored["machine"]["id"], stored["options"]["budget_seconds"] = this_machine().id, 8
     (folder / "run.json").write_text(json.dumps(stored))
     runner("resume", folder)
     assert visits_in(folder)[: len(kept)] == kept

@@ -47,6 +47,7 @@ def chosen(suspects: Sequence[Suspect]) -> list[Suspect]:
 def label_of(suspect: Suspect) -> str:
     call = suspect.variation.call
     words = suspect.variation.words
+    words += ", backward" * (any(tensor.requires_grad for tensor in call.tensors) and "backward" not in words)
     threads = f", threads={call.threads}" * (call.threads > 1 and "threads=" not in words)
     return f"{call.operator} of {call.tensors[0].dtype} {list(call.tensors[0].shape)}: {words}{threads}"
 
