@@ -35,6 +35,8 @@ _SHARE_TO_LOOK_AGAIN = 0.6
 _GROSS = 1.0
 # One request may take this long, or so many times the slowest given call.
 _SECONDS_TO_ANSWER, _FACTOR_TO_ANSWER = 15, 50
+# A few copies of a larger output reach the memory limit, and chance would then decide which side fails.
+_MOST_OUTPUT_ELEMENTS = 2**26
 
 
 class Look(NamedTuple):
@@ -89,7 +91,7 @@ class Screen:
         while True:
             with contextlib.suppress(SandboxRestarted):
                 result = self._first_result(*self._begin(call, [BASE]), BASE)
-                return None if isinstance(result, str) else sum(math.prod(own.shape) for own in result.content.leaves)
+                return None if isinstance(result, str) else _elements(result)
 
     def look(self, call: Call) -> Look:
         while True:
@@ -133,6 +135,8 @@ class Screen:
         base = self._first_result(workers, case, BASE)
         if isinstance(base, str) and (PAST_A_BOUND.search(base) or CRASH.match(base)):
             return _failure(base, "")
+        if not isinstance(base, str) and _elements(base) > max(_MOST_OUTPUT_ELEMENTS, 4 * call.elements):
+            return Look("too large")
         head = self._first_result(workers, case, HEAD)
         if isinstance(base, str) or isinstance(head, str):
             return _failure(*(side if isinstance(side, str) else "" for side in (base, head)))
@@ -177,6 +181,10 @@ class Screen:
         timings = workers.take_turns([(cell, block) for _ in range(cycles) for cell in order])
         times = {cell: [own.nanoseconds / block.calls / 1e9 for own in timings[at::2]] for at, cell in enumerate(order)}
         return min(times[BASE]), -round_value([Turns(times[BASE], times[HEAD], order[0] == BASE)], is_random=False)
+
+
+def _elements(result: Result) -> int:
+    return sum(math.prod(own.shape) for own in result.content.leaves)
 
 
 def is_the_heads_failure(base: str, head: str) -> bool:

@@ -156,6 +156,8 @@ def test_faults_in_small_values_masks_defaults_and_later_arguments_are_seen(spec
             }
             assert "wrong" in screen.look(known[words]).symptoms, name
         assert "wrong" not in screen.look(calls["var_mean"]).symptoms
+        tall = [own.replace(shape=(9000, 1)) for own in calls["cdist"].tensors]
+        assert screen.look(calls["cdist"].replace(tensors=tall)).fate == "too large"
 
 
 def test_a_given_call_that_cannot_be_searched_does_not_pass_for_another_of_its_operator(spec):
