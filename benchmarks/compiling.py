@@ -47,11 +47,10 @@ _FOR_A_WHEEL = (
 )
 
 
-def _commit(tree: Path, message: str) -> str:
+def _commit(tree: Path, message: str) -> None:
     git = ["git", "-C", str(tree), "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
     subprocess.run([*git, "add", "--all", "--force"], check=True)
     subprocess.run([*git, "commit", "--quiet", "--message", message], check=True)
-    return subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
 
 
 def _make_source(checkout: Path, packaging: Path, tree: Path) -> None:

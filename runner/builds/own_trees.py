@@ -56,10 +56,6 @@ class OwnTrees:
         origin = "compiled from source"
         return PinnedTorch(route="source", origin=origin, pinned_spec=commit, git_version=commit, recipe=recipe)
 
-    @staticmethod
-    def gcc_of(pinned: PinnedTorch) -> int:
-        return pinned.recipe.gcc if pinned.recipe else 0
-
     def _gcc_for(self, revisions: Sequence[Revision]) -> int:
         return max(source.official_gcc(self._repository, revision.commit) for revision in revisions)
 

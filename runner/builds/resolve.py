@@ -36,7 +36,7 @@ class BuildRequest:
     @property
     def is_trusted(self) -> bool:
         are_remote = [entry.is_url for entry in map(parse_entry, self.extras) if entry]
-        are_remote += ["://" in library.place for library in self.libraries]
+        are_remote += [library.is_url for library in self.libraries]
         return self.spec.kind.trusts(self.spec) and not any(are_remote) and not self.requirements.vision_ref
 
     @property

@@ -129,9 +129,9 @@ class CommitRouter:
         change, is_public = self._change_of(route, base_source), not revision.checked_out
         commit = change.commit if change else route.commit
         pinned = patched(repository, wheel, commit, route.scope, recompiled) if wheel else route.own_tree
-        assert pinned
+        assert pinned and pinned.recipe
         if change and not wheel:
-            pinned = self._trees.compiled(replace(revision, commit=commit), self._trees.gcc_of(pinned))
+            pinned = self._trees.compiled(replace(revision, commit=commit), pinned.recipe.gcc)
         # A ghstack base moves on, and with it what the SHA's own change would be taken to be.
         by_sha &= is_public and (not route.since or repository.is_ancestor(route.since, repository.main_branch()))
         return pinned.replace(

@@ -7,10 +7,13 @@ import click
 from runner.cli import options
 
 _measuring = options.stacked(options.workload, options.building, options.running, options.judging, options.outcome)
-_SPECS = "2.1.0, stable, nightly[:DATE], a SHA, git:REF, pr:N, worktree[:PATH], patch:FILE, wheel:PATH-OR-URL"
+_SPECS = (
+    "SPEC: 2.1.0, stable, nightly[:DATE], a SHA, git:REF, pr:N, worktree[:PATH], patch:FILE, wheel:PATH-OR-URL, "
+    "image:NAME, python:PATH."
+)
 
 
-@click.command(epilog=f"SPEC: {_SPECS}, image:NAME, python:PATH.")
+@click.command(epilog=_SPECS)
 @options.stacked(options.two_sides, _measuring)
 @click.option("--dry-run", is_flag=True, help="Print the routes, the cases and the expected time, and build nothing.")
 @options.with_request
@@ -23,7 +26,7 @@ def ab(request: options.Request, dry_run: bool) -> int:
     return 0 if dry_run else run.start(request, click.echo).exit_code
 
 
-@click.command(epilog=f"SPEC: {_SPECS}, image:NAME, python:PATH.")
+@click.command(epilog=_SPECS)
 @options.stacked(options.two_sides, options.workload, options.building, options.running)
 @options.stacked(options.limits("10", "A cap on the time for screening.  [default: 100s]"), options.timing)
 @options.outcome

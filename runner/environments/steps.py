@@ -66,7 +66,7 @@ def _from_the_index(folder: Path, recipe: Recipe, torch: Installable, libraries:
         requests.append((list(map(str, wheels.requirements(wheels.metadata(torch)))), True))
     for library, project in zip(recipe.libraries, projects, strict=True):
         if needs := needs_of(project, library.extras):
-            requests.append(([*needs, *recipe.held], "://" in library.place))
+            requests.append(([*needs, *recipe.held], library.is_url))
     env = {"UV_OVERRIDE": "overrides.txt"}
     return [{"packages": packages, "wheels_only": strict, "env": env} for packages, strict in requests if packages]
 

@@ -135,6 +135,10 @@ class Library(Frozen):
         return f"{self.name}@{self.commit[:7] or self.version or self.content[:7]}{'+edits' * self.is_edited}"
 
     @property
+    def is_url(self) -> bool:
+        return "://" in self.place
+
+    @property
     def public_place(self) -> str:
         is_local = self.place.startswith("file://")
         return f"file:///{ELSEWHERE}/{self.place.rpartition('/')[2]}" if is_local else self.place
