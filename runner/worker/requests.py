@@ -103,6 +103,13 @@ class FirstCall(Request):
 
 
 @dataclass
+class Scribble(Request):
+    """From now on the C library fills what it allocates and frees, with a pattern of this byte. 0 ends that."""
+
+    byte: int
+
+
+@dataclass
 class MeasureRounding(Request):
     variant: str
     output: str

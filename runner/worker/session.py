@@ -125,6 +125,10 @@ class Session:
         starting = setup.starting_seconds + warm_up.starting_seconds
         return {"calls": calls, "seconds": setup.seconds, "starting_seconds": starting}
 
+    def scribble(self, request: requests.Scribble) -> dict[str, Any]:
+        uninitialised.scribble(request.byte)
+        return {}
+
     def keep_inputs(self, request: requests.KeepInputs) -> dict[str, Any]:
         prepared = self._select(request.variant)
         return {**self.results.keep_inputs(request.keep_as, Variables(prepared.statement)), "draws": prepared.draws}

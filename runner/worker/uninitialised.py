@@ -1,16 +1,20 @@
-"""Gives a setup's uninitialised memory a known content. As it comes, it may still hold the right answer."""
+"""Gives uninitialised memory a known content. As it comes, it may still hold the right answer."""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import os
 from typing import Any, Callable, Iterator
 
 import numpy
 import torch
 
+from .heap import libc
 from .outputs import Leaf
 
 _FILLER = 77
+_M_PERTURB = -6
 _MAKERS = (
     "empty",
     "empty_like",
@@ -46,6 +50,12 @@ def filled() -> Iterator[set[str]]:
             for name in (name for name in _MAKERS if hasattr(owner, name)):
                 stack.enter_context(mock.patch.object(owner, name, _filling(getattr(owner, name), used, name)))
         yield used
+
+
+def scribble(byte: int) -> None:
+    """This also reaches a kernel's own buffers, and what lies past the end of a tensor."""
+    if libc().startswith("glibc"):
+        ctypes.CDLL(None).mallopt(_M_PERTURB, byte or int(os.environ.get("MALLOC_PERTURB_") or 0))
 
 
 def is_unwritten(leaf: Leaf) -> bool:

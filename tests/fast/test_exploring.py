@@ -5,19 +5,25 @@ import math
 import pytest
 from pydantic import ValidationError
 
+from runner.analysis.samples import Samples
 from runner.cases.calls.code import whole_code
 from runner.cases.calls.matrix import matrix_of
 from runner.cases.calls.sizes import grown_to, ties_of
 from runner.cases.calls.variation import Variation
-from runner.measure.screen import Look, is_the_heads_failure
+from runner.measure.schedule import Scheduler
+from runner.measure.screen import Look, for_screening, is_the_heads_failure
 from runner.model.call import Argument, Call, Tensor, Value
 from runner.model.experiment import Options
 from runner.model.matrix import Matrix
+from runner.model.records import BuildRecord, ResumeRecord
+from runner.store import journal
+from runner.workflows.explore import confirming
 from runner.workflows.explore.boundary import settle_size
 from runner.workflows.explore.causes import Causes, Suspect
 from runner.workflows.explore.confirming import label_of
 from runner.workflows.explore.screening import Screening
 from support.command import runner_here, write
+from support.simulation import Noise, SimulatedMachine, facts_of, numbered_cases
 
 
 def call_of(function, *shapes, **fields):
@@ -128,6 +134,41 @@ def test_a_base_that_does_not_repeat_itself_is_counted_as_unchecked():
     suspects, causes = search(KnownScreen(lambda call, x, _: x.view == "offset" and {"wrong": 1}, digest=str))
     assert (suspects, causes.unrepeated) == ([], [])
     assert causes.screening.coverage()[0].fates["unchecked"] > 0
+
+
+@pytest.mark.parametrize(
+    ("slowdowns", "noise", "runs", "found", "left_open"),
+    [
+        ([1], 0.005, [1], 0, 0),
+        ([1], 0.09, [2, 3, 4], 0, 0),
+        ([1.1], 0.5, [5], 0, 1),
+        ([1.1, 9], 0.1, [1, 2], 1, 1),
+    ],
+)
+def test_the_confirming_run_goes_on_while_an_open_timing_withholds_the_verdict(
+    monkeypatch, tmp_path, slowdowns, noise, runs, found, left_open
+):
+    def truth(case, cell):
+        return 0.1 * slowdowns[case.position] ** cell.build
+
+    def measure(folder, backends, more_seconds=None, traces=True):
+        budgets.append(more_seconds)
+        with journal.appending(folder.journal) as store:
+            samples = Samples(folder.records(), store)
+            for number, build in enumerate(() if more_seconds else folder.experiment.builds):
+                samples.add(BuildRecord(build=number, threads=1, startup_seconds=2, facts=facts_of(build)))
+            if more_seconds:
+                samples.add(ResumeRecord(budget_seconds=samples.spent_seconds + more_seconds))
+            machine = SimulatedMachine(truth, Noise(offset=noise), len(budgets))
+            Scheduler(folder.experiment, machine, samples, len(budgets)).run()
+
+    budgets, calls = [], [call_of("torch.relu", (4 + at,)) for at in range(len(slowdowns))]
+    monkeypatch.setattr(confirming, "measure", measure)
+    experiment = for_screening(numbered_cases(1, threshold_percent=10), [1])
+    suspects = [Suspect("slower", Variation(call), Look("compared")) for call in calls]
+    confirmed = confirming.confirm(experiment, suspects, None, tmp_path / "suspects")
+    assert len(budgets) in runs
+    assert (len(confirmed.findings), len(confirmed.undecided)) == (found, left_open)
 
 
 def test_a_seed_repeats_a_search_within_the_bounds():

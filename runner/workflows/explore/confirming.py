@@ -25,6 +25,8 @@ _MOST_OF_A_SYMPTOM, _MOST_SLOWDOWNS = 4, 8
 _SECONDS_FOR_A_CASE, _LEAST_SECONDS = 1.5, 8
 # A wrong result needs no verdict on its time.
 _SECONDS_FOR_OUTPUTS = 2
+# How often the run goes on while an open timing is all that stands between the search and its verdict.
+_MOST_EXTENSIONS = 4
 
 
 class Confirmed(NamedTuple):
@@ -64,6 +66,12 @@ def confirm(experiment: Experiment, suspects: Sequence[Suspect], backends: Backe
     folder = RunFolder.create(path, experiment.replace(matrices=[matrix_of(calls, like, options)], options=options))
     measure(folder, backends, traces=False)
     comparison, findings, undecided = publish(folder), list[Finding](), list[str]()
+    for _ in range(_MOST_EXTENSIONS):
+        states = [(own.symptom, _holds(own, label, comparison)) for own, label in zip(suspects, labels, strict=True)]
+        if ("slower", None) not in states or ("slower", True) in states:
+            break
+        measure(folder, backends, _LEAST_SECONDS, traces=False)
+        comparison = publish(folder)
     groups: dict[tuple[str, str], list[Suspect]] = {}
     for suspect, label in zip(suspects, labels, strict=True):
         groups.setdefault((suspect.symptom, label), []).append(suspect)
