@@ -1,7 +1,8 @@
 """Real PyTorch through the full compile: one commit, a second from ccache, and `runner ab` on the two.
 
-It takes Debian's source of 2.6.0 with Debian's libraries in place of the submodules, in the smallest configuration and
-without optimisation. So it shows that the route works, and says nothing of a kernel's speed.
+It takes Debian's source of 2.6.0 with Debian's libraries in place of the submodules. To fit on two cores, it has the
+smallest configuration, no optimisation, and Clang with large precompiled headers, which is four times as fast as GCC.
+So it shows that the route works, and says nothing of a kernel's speed.
 """
 
 import argparse
@@ -24,7 +25,8 @@ _DOCKERFILE = f"""FROM torch-ab-runner/base:latest
 COPY certificates.pem /tmp/
 RUN apt="apt-get -qq -o Acquire::https::CaInfo=/tmp/certificates.pem --no-install-recommends" \\
  && $apt update && $apt install python3-dev && sed -i 'p; s/bookworm/trixie/' /etc/apt/sources.list \\
- && $apt update && $apt install -t trixie g++-13 {_LIBRARIES}
+ && $apt update && $apt install -t trixie clang-19 lld-19 libomp-19-dev {_LIBRARIES}
+VOLUME /work/source
 """
 _OFF = "DISTRIBUTED FBGEMM ITT KINETO MKLDNN NNPACK NUMA PYTORCH_QNNPACK TENSORPIPE VALGRIND XNNPACK"
 _FLAGS = {
@@ -32,8 +34,12 @@ _FLAGS = {
     "USE_SYSTEM_LIBS": "1",
     "BUILD_FUNCTORCH": "0",
     "ONNX_NAMESPACE": "onnx",
-    "CC": "gcc-13",
-    "CXX": "g++-13",
+    "CC": "clang-19",
+    "CXX": "clang++-19",
+    "CXXFLAGS": "-w -Wno-everything -fclang-abi-compat=17 -Xclang -fno-pch-timestamp",
+    "LDFLAGS": "-fuse-ld=lld",
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+    "USE_PRECOMPILED_HEADERS": "1",
     **dict.fromkeys(("CMAKE_C_FLAGS_RELEASE", "CMAKE_CXX_FLAGS_RELEASE"), "-O0 -DNDEBUG"),
 }
 # Debian installs the libraries for the whole system, and generates one header again. A wheel does neither.
@@ -41,9 +47,26 @@ _FOR_A_WHEEL = (
     ("cmake/Dependencies.cmake", 'set(CMAKE_INSTALL_RPATH "")', 'set(CMAKE_INSTALL_RPATH "${_rpath_portable_origin}")'),
     ("CMakeLists.txt", 'SOVERSION to the shared objects" ON', 'SOVERSION to the shared objects" OFF'),
     ("CMakeLists.txt", "set(CMAKE_VERBOSE_MAKEFILE ON)", ""),
-    ("cmake/public/utils.cmake", ">>>:-O2>", ">>>:-O0>"),
-    ("tools/setup_helpers/cmake.py", ", '-v']", "]"),
+    ("tools/setup_helpers/cmake.py", "'-v']", "'-k', '0']"),
     ("torch/csrc/jit/serialization/mobile_bytecode_generated.h", "static_assert(", "static_assert(true || "),
+)
+_HEADERS = (
+    "ATen/ATen.h ATen/TensorIterator.h ATen/core/dispatch/Dispatcher.h torch/library.h torch/csrc/autograd/function.h"
+    " torch/csrc/jit/api/module.h torch/csrc/jit/ir/ir.h"
+)
+_PYTHON_HEADERS = f"torch/csrc/python_headers.h {_HEADERS} torch/csrc/jit/python/pybind_utils.h"
+
+
+def _precompiled(headers: str) -> str:
+    return " ".join(f'"$<$<COMPILE_LANGUAGE:CXX>:{header}>"' for header in headers.split())
+
+
+_FOR_SPEED = (
+    ("cmake/public/utils.cmake", ">>>:-O2>", ">>>:-O0>"),
+    ("cmake/Codegen.cmake", "CXX_AVX512_FOUND)", "FALSE)"),
+    ("cmake/Codegen.cmake", "CXX_AVX2_FOUND)", "FALSE)"),
+    ("caffe2/CMakeLists.txt", _precompiled("ATen/core/ATen_pch.h"), _precompiled(f"ATen/core/ATen_pch.h {_HEADERS}")),
+    ("torch/CMakeLists.txt", _precompiled("ATen/ATen.h"), _precompiled(_PYTHON_HEADERS)),
 )
 
 
@@ -59,7 +82,7 @@ def _make_source(checkout: Path, packaging: Path, tree: Path) -> None:
     subprocess.run(["tar", "-xf", packaging, "--no-same-owner", "-C", tree], check=True)
     for name in (tree / "debian/patches/series").read_text().split():
         subprocess.run(["git", "-C", tree, "apply", "-C1", f"debian/patches/{name}"], check=True)
-    for path, old, new in _FOR_A_WHEEL:
+    for path, old, new in (*_FOR_A_WHEEL, *_FOR_SPEED):
         (tree / path).write_text((tree / path).read_text().replace(old, new))
     _commit(tree, "Take Debian's libraries in place of the submodules")
     for path, text in edits.three_times(tree, "roll").items():
