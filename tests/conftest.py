@@ -1,3 +1,4 @@
+import compileall
 import os
 
 import pytest
@@ -17,6 +18,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if group := {"containers": "containers", "torch_builds": item.path.stem}.get(item.path.parent.name):
             item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_sessionstart():
+    """Under PYTHONDONTWRITEBYTECODE, each of the tests' many commands would compile the package again."""
+    compileall.compile_dir(command.ROOT / "runner", quiet=1)
 
 
 def pytest_configure(config):

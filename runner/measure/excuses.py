@@ -7,20 +7,17 @@ import contextlib
 import math
 from typing import NamedTuple
 
-from runner.environments.replies import Done
 from runner.errors import listing
 from runner.measure.outputs import Difference, Mismatch
 from runner.measure.results import Held, Result, ResultReader
 from runner.measure.workers import CellFailure, WorkerSet
 from runner.model.matrix import Case
 from runner.model.records import Cell
-from runner.worker.requests import Scribble
 
 _MOST_REPEATS, _EXACT_REPEATS, _JITTERED_REPEATS = 8, 2, 4
 # The head may be this much further from the base than the base was ever seen to be from itself, and in this many
 # times as many values.
 _FACTOR_OF_OWN_ERROR, _FACTOR_OF_OWN_COUNT, _FACTOR_OF_ROUNDING = 5, 8, 10
-_SCRIBBLES = (0x55, 0xAA, 0x3C, 0xC3)
 _SAME_INPUTS = "make them with numpy.random.RandomState(0), which draws alike in every build"
 
 
@@ -43,15 +40,10 @@ def explain(workers: WorkerSet, case: Case, cells: tuple[Cell, Cell], difference
     """If the results differ, this runs both cells again from their setups, the head on the base's inputs."""
     if difference.result == "differ":
         with contextlib.suppress(CellFailure):  # an excuse that cannot be shown is none
-            found = (inquiry := _Inquiry(workers, case, cells)).explain()
-            if found.excuse or (found.remark and found.difference.result != "differ"):
+            found = _Inquiry(workers, case, cells).explain()
+            if found.difference.result == "differ" or found.excuse or found.remark:
                 return found
-            found = found if found.difference.result == "differ" else Explained(difference)
-            with contextlib.suppress(CellFailure):
-                if inquiry.is_from_unwritten_memory(found.difference.mismatches):
-                    return Explained(found.difference, "both sides read memory that nothing has written")
-            return found  # also if it has differed only once, and nothing says why
-    return Explained(difference)
+    return Explained(difference)  # also if it has differed only once, and nothing says why
 
 
 class _Inquiry:
@@ -89,23 +81,6 @@ class _Inquiry:
                 return Explained(found, f"{cause}, and not all inputs could be made the same; {_SAME_INPUTS}")
             return Explained(found, "the statement is random: the base does not repeat its own output")
         return self._beyond_rounding(found._replace(mismatches=left))
-
-    def is_from_unwritten_memory(self, mismatches: tuple[Mismatch, ...]) -> bool:
-        """What such memory holds moves the base about as far, and the sides agree where it holds the same."""
-        if any(mismatch.error is None for mismatch in mismatches):
-            return False
-        compare, base, head = self._reader.compare, self._base.result.cell, self._head.result.cell
-        own = compare(*(self._scribbled(base, byte) for byte in _SCRIBBLES[:2]))
-        return all(_is_within(mismatch, own) for mismatch in mismatches) and any(
-            compare(self._scribbled(base, byte), self._scribbled(head, byte)).result == "match" for byte in _SCRIBBLES
-        )
-
-    def _scribbled(self, cell: Cell, byte: int) -> Result:
-        self._workers.ask(cell, Scribble(byte), Done)
-        try:
-            return self._rerun(cell, f"the result with {byte}").result
-        finally:
-            self._workers.ask(cell, Scribble(0), Done)
 
     def _agreement(self, found: Difference) -> Explained:
         if self._others and not self._setups_drew_differently:

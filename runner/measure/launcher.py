@@ -23,6 +23,7 @@ from runner.environments.verify import expected_hashes, verify, verify_one_compi
 from runner.environments.worker import Worker, WorkerFailure, WorkerLog
 from runner.errors import BuildError, EngineError, InputError
 from runner.measure.cpus import Reservation, reserve
+from runner.model.build import Build
 from runner.model.experiment import STEADY_ALLOCATOR, Experiment, worker_log_name
 from runner.model.facts import BuildFacts
 from runner.model.matrix import Case, Matrix
@@ -180,7 +181,9 @@ class WorkerLauncher:
     def _check(self, group: Group, index: int, lane: int, worker: Worker, seconds: float) -> None:
         build, environment, threads = self.builds[index], self._environments[index], group.threads
         is_first = all(known != index for known, _ in [*self.records]) and self.experiment.is_listed
-        lists_files = is_first and len(self.builds) > 1 and all(own.can_change for own in self._environments)
+        lists_files = (
+            is_first and _can_differ_in_files(self.builds) and all(own.can_change for own in self._environments)
+        )
         packages = imported_packages(self.experiment) if lists_files else []
         question = requests.Describe(list(expected_hashes(build)), environment.can_change, packages)
         verify(build, environment, facts := worker.ask(question, BuildFacts, _SECONDS_TO_START))
@@ -198,6 +201,12 @@ class WorkerLauncher:
             self.on_first_start(record)
         elif not first.facts.is_same_build(facts):
             raise InputError(f"{build.name} has changed since this run began.", "Start a new run.")
+
+
+def _can_differ_in_files(builds: Sequence[Build]) -> bool:
+    """Reading all of torch takes as long as importing it."""
+    paths = (frozenset(entry for entry in build.env.items() if entry[0].startswith("PYTHON")) for build in builds)
+    return len({(build.target, own) for build, own in zip(builds, paths, strict=True)}) > 1
 
 
 def _working_folder(position: int, matrix: Matrix, lane: int) -> str:

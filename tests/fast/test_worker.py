@@ -18,10 +18,6 @@ from support.simulation import experiment_of, release
 
 BASE, HEAD = Cell(0, "torch"), Cell(1, "torch")
 SETUP = "import os, random, time, numpy; head = int(os.environ['HEAD']); x = numpy.ones(4); calls = []"
-# As in a kernel's own buffer, which always holds the same leftovers in one process, and other ones in the next.
-UNWRITTEN = (
-    "unwritten = lambda: (numpy.full(9000, 10 + head, 'u1').sum(), numpy.ndarray(9000, 'u1')[4000:4008].copy())[1]"
-)
 
 
 @pytest.fixture
@@ -120,10 +116,6 @@ def test_a_file_comes_back_whole_and_is_then_gone(start, tmp_path):
         ("nest(x + head, 3000)", "nest = lambda y, n: [y := [y] for _ in range(n)][-1]", "differ", "largest error 1"),
         ("loop", "loop = [x]; loop.append(loop)", "match", ""),
         ("[x] * (20_000 if head else 2)", "", "differ", "only one side's output can be read"),
-        ("unwritten()", UNWRITTEN, "unchecked", "both sides read memory that nothing has written"),
-        ("unwritten() + head", UNWRITTEN, "differ", "largest error"),
-        ("unwritten() * head", UNWRITTEN, "differ", "largest error"),
-        ("unwritten(), x * head", UNWRITTEN, "differ", "output[1]"),
         ("time.perf_counter_ns()", "", "unchecked", "does not repeat its own output"),
         ("x * (time.perf_counter_ns() if os.environ['HEAD'] == '1' else 1)", "", "differ", "largest error"),
         ("numpy.add(x, 1, out=x)", "", "match", "changes its input (x)"),
