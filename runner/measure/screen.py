@@ -37,6 +37,7 @@ _GROSS = 1.0
 _SECONDS_TO_ANSWER, _FACTOR_TO_ANSWER = 15, 50
 # A few copies of a larger output reach the memory limit, and chance would then decide which side fails.
 _MOST_OUTPUT_ELEMENTS = 2**26
+_SCRIBBLES = (0x55, 0xAA, 0x3C)
 
 
 class Look(NamedTuple):
@@ -113,6 +114,18 @@ class Screen:
             return difference.result == "differ" or bool(accuracy and accuracy.is_much_worse)
         return False
 
+    def reads_unwritten(self, call: Call) -> bool:
+        """Whether the base's result follows what is left in memory that nothing has written."""
+        digests = set()
+        with contextlib.suppress(SandboxRestarted, CellFailure):
+            for byte in _SCRIBBLES:
+                workers, case = self._begin(call, [BASE])
+                workers.ask(BASE, requests.Scribble(byte), Done)
+                result = self._first_result(workers, case, BASE)
+                workers.ask(BASE, requests.Scribble(0), Done)
+                digests |= set() if isinstance(result, str) else {_digest(result)}
+        return len(digests) > 1
+
     def _begin(self, call: Call, cells: Sequence[Cell]) -> tuple[WorkerSet, Case]:
         case = case_for(call, self._launcher.experiment.matrices[0], self._launcher.options.device)
         if call.threads not in self._sets:
@@ -143,7 +156,7 @@ class Screen:
         fate, symptoms = self._check(call, workers, case, base, head)
         for cell in CELLS:
             workers.ask(cell, requests.Forget(), Done)
-        look = Look(fate, symptoms, digest="".join(leaf.digest for leaf in base.content.leaves))
+        look = Look(fate, symptoms, digest=_digest(base))
         if any(tensor.special or not tensor.elements for tensor in call.tensors):
             return look
         seconds, slowdown = self._time(workers, _CYCLES[0])
@@ -181,6 +194,10 @@ class Screen:
         timings = workers.take_turns([(cell, block) for _ in range(cycles) for cell in order])
         times = {cell: [own.nanoseconds / block.calls / 1e9 for own in timings[at::2]] for at, cell in enumerate(order)}
         return min(times[BASE]), -round_value([Turns(times[BASE], times[HEAD], order[0] == BASE)], is_random=False)
+
+
+def _digest(result: Result) -> str:
+    return "".join(leaf.digest for leaf in result.content.leaves)
 
 
 def _elements(result: Result) -> int:

@@ -38,7 +38,7 @@ IMAGE = call_of("torch.relu", (1, 3, 64, 64), order=(0, 2, 3, 1))
 class KnownScreen:
     def __init__(self, symptoms, digest=lambda process: "", with_seed=lambda call, seed: True):
         self.symptoms, self.digest, self.process, self.seen = symptoms, digest, 0, []
-        self.goes_wrong = with_seed
+        self.goes_wrong, self.reads_unwritten = with_seed, lambda call: False
 
     def accepts(self, call):
         return True
@@ -134,6 +134,15 @@ def test_a_base_that_does_not_repeat_itself_is_counted_as_unchecked():
     suspects, causes = search(KnownScreen(lambda call, x, _: x.view == "offset" and {"wrong": 1}, digest=str))
     assert (suspects, causes.unrepeated) == ([], [])
     assert causes.screening.coverage()[0].fates["unchecked"] > 0
+
+
+@pytest.mark.parametrize("stays_wrong", [False, True])
+def test_a_base_that_reads_unwritten_memory_excuses_only_a_difference_that_does_not_come_back(stays_wrong):
+    screen = KnownScreen(lambda call, x, process: x.view == "offset" and (stays_wrong or not process) and {"wrong": 1})
+    screen.reads_unwritten = lambda call: True
+    suspects, causes = search(screen)
+    assert (len(suspects), causes.unrepeated) == (stays_wrong, [])
+    assert ("unchecked" in causes.screening.coverage()[0].fates) is not stays_wrong
 
 
 @pytest.mark.parametrize(

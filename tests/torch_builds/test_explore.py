@@ -156,6 +156,8 @@ def test_faults_in_small_values_masks_defaults_and_later_arguments_are_seen(spec
             }
             assert "wrong" in screen.look(known[words]).symptoms, name
         assert "wrong" not in screen.look(calls["var_mean"]).symptoms
+        unwritten = calls["relu"].replace(function="torch.empty_like")
+        assert (screen.reads_unwritten(unwritten), screen.reads_unwritten(calls["relu"])) == (True, False)
         tall = [own.replace(shape=(9000, 1)) for own in calls["cdist"].tensors]
         assert screen.look(calls["cdist"].replace(tensors=tall)).fate == "too large"
 

@@ -70,7 +70,7 @@ class Causes:
 
     def _inquire(self, symptom: Symptom, variation: Variation, first: Look) -> Suspect | None:
         look = self.look(variation) if self.has_time else first
-        if symptom == "wrong" and look.digest != first.digest:  # the base reads what nobody wrote, or races
+        if symptom == "wrong" and self._is_the_bases_doing(variation, first, look):
             self.screening.looks[variation] = first._replace(fate="unchecked")
             return None
         if symptom not in look.symptoms:
@@ -84,6 +84,11 @@ class Causes:
             ):
                 variation, look = simpler, found
         return self._file(symptom, variation, look)
+
+    def _is_the_bases_doing(self, variation: Variation, first: Look, second: Look) -> bool:
+        """It races, or reads what nobody wrote. That can give one result twice, so a lone difference is tested."""
+        is_gone = "wrong" not in second.symptoms
+        return second.digest != first.digest or (is_gone and self.screen.reads_unwritten(variation.call))
 
     def _file(self, symptom: Symptom, variation: Variation, look: Look) -> Suspect:
         """Changes of the same kinds, to one function, count as one cause."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.analysis.comparison import Comparison
+from runner.analysis.samples import Samples
 from runner.cases.calls.code import whole_code
 from runner.cases.calls.matrix import MEMORY_LIMIT, matrix_of
 from runner.environments.backends import Backends
@@ -68,7 +69,8 @@ def confirm(experiment: Experiment, suspects: Sequence[Suspect], backends: Backe
     comparison, findings, undecided = publish(folder), list[Finding](), list[str]()
     for _ in range(_MOST_EXTENSIONS):
         states = [(own.symptom, _holds(own, label, comparison)) for own, label in zip(suspects, labels, strict=True)]
-        if ("slower", None) not in states or ("slower", True) in states:
+        end = Samples(folder.records()).end
+        if ("slower", None) not in states or any(holds for _, holds in states) or not (end and end.reason == "budget"):
             break
         measure(folder, backends, _LEAST_SECONDS, traces=False)
         comparison = publish(folder)

@@ -28,6 +28,8 @@ class Looker(Protocol):
 
     def goes_wrong(self, call: Call, seed: int) -> bool: ...
 
+    def reads_unwritten(self, call: Call) -> bool: ...
+
     def close(self) -> None:
         """The next look starts fresh processes."""
 
