@@ -14,7 +14,7 @@ from runner.text import aligned, byte_size, count, duration
 _UNUSED_FOR_SECONDS = 30 * 86400
 
 
-@click.command()
+@click.command(epilog=options.SPEC_FORMS)
 @click.argument("build", **options.SPEC)
 @options.repeated(
     "--matrix",
@@ -34,7 +34,7 @@ def build(request: options.Request, dry_run: bool, as_json: bool, push: str | No
     click.echo(json.dumps(pins, indent=1) if as_json else "\n".join(lines))
 
 
-@click.command()
+@click.command(epilog=options.SPEC_FORMS)
 @options.stacked(options.two_sides, options.one_side, options.workload, options.building, options.environment)
 @options.with_request
 def pin(request: options.Request) -> None:
@@ -88,7 +88,7 @@ def prune(keys: tuple[str, ...], older_than: float | None, everything: bool, dry
 @click.command()
 @options.device
 def doctor(device: str) -> int:
-    """Check the engine, the GPU, the indexes, the disk and the CPU's noise."""
+    """Check the engine, the GPU, the indexes, the disk and the noise."""
     from runner.workflows.doctor import run_checks
 
     is_usable = True

@@ -7,13 +7,9 @@ import click
 from runner.cli import options
 
 _measuring = options.stacked(options.workload, options.building, options.running, options.judging, options.outcome)
-_SPECS = (
-    "SPEC: 2.1.0, stable, nightly[:DATE], a SHA, git:REF, pr:N, worktree[:PATH], patch:FILE, wheel:PATH-OR-URL, "
-    "image:NAME, python:PATH."
-)
 
 
-@click.command(epilog=_SPECS)
+@click.command(epilog=options.SPEC_FORMS)
 @options.stacked(options.two_sides, _measuring)
 @click.option("--dry-run", is_flag=True, help="Print the routes, the cases and the expected time, and build nothing.")
 @options.with_request
@@ -26,7 +22,7 @@ def ab(request: options.Request, dry_run: bool) -> int:
     return 0 if dry_run else run.start(request, click.echo).exit_code
 
 
-@click.command(epilog=_SPECS)
+@click.command(epilog=options.SPEC_FORMS)
 @options.stacked(options.two_sides, options.workload, options.building, options.running)
 @options.stacked(options.limits("10", "A cap on the time for screening.  [default: 100s]"), options.timing)
 @options.outcome
@@ -36,7 +32,10 @@ def ab(request: options.Request, dry_run: bool) -> int:
 @click.option("--dry-run", is_flag=True, help="Print the routes and the given cases, and build nothing.")
 @options.with_request
 def explore(request: options.Request, seed: int, dry_run: bool) -> int:
-    """Vary the cases' inputs, and find those on which the head is slower or wrong."""
+    """Find the inputs on which the head is slower or wrong.
+
+    It varies the calls that the cases make. A search takes one head, and cannot be split with --shard or --slurm.
+    """
     from runner.workflows import pinning
     from runner.workflows.explore.command import start
 
@@ -45,7 +44,7 @@ def explore(request: options.Request, seed: int, dry_run: bool) -> int:
     return 0 if dry_run else start(request, seed, click.echo).exit_code
 
 
-@click.command("run")
+@click.command("run", epilog=options.SPEC_FORMS)
 @options.stacked(options.one_side, _measuring, options.with_request)
 def run_one(request: options.Request) -> int:
     """Measure one build, and compare the matrix's variants."""

@@ -115,6 +115,10 @@ def with_request(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 SPEC: dict[str, Any] = {"metavar": "SPEC", "shell_complete": FOR["SPEC"]}
+SPEC_FORMS = (
+    "SPEC: 2.1.0, stable, nightly[:DATE], a SHA, git:REF, pr:N, worktree[:PATH], patch:FILE, wheel:PATH-OR-URL, "
+    "image:NAME, python:PATH."
+)
 _PACKAGE: dict[str, Any] = {"metavar": "PACKAGE", "shell_complete": FOR["PATH"]}
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 two_sides = stacked(

@@ -74,7 +74,7 @@ def repro(path: Path, only: tuple[str, ...], output: Path | None, force: bool) -
 @click.option("--schema", is_flag=True, help="Print the JSON Schema of a matrix, for editors.")
 @options.stacked(options.device, options.selecting, options.as_json, options.with_request)
 def matrix(request: options.Request, as_json: bool, schema: bool) -> None:
-    """Check a matrix or a script without running it, and list its cases. Without M, list the shipped matrices."""
+    """Check a matrix or a script, and list its cases. Nothing is run. Without M, list the shipped matrices."""
     from runner.workflows.listing import list_cases, matrix_schema
 
     click.echo(matrix_schema() if schema else list_cases(request, as_json))

@@ -31,6 +31,10 @@ def test_every_command_has_help_and_every_option_is_in_the_docs(name):
     assert [word for word in (f"runner {name}", *flags) if not is_mentioned(word, docs)] == []
 
 
+def test_the_list_of_commands_cuts_no_summary_short():
+    assert "..." not in runner_here("--help").out.partition("Commands:")[2]
+
+
 def test_help_imports_nothing_heavy():
     code = "import sys, runner.cli.main; print(*sys.modules)"
     imported = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
