@@ -19,10 +19,6 @@ if command -v ccache >/dev/null; then
   # The tree is unpacked anew for each commit, so neither its place nor its times may count.
   export CCACHE_BASEDIR="$PWD" CCACHE_NOHASHDIR=1 CCACHE_COMPILERCHECK=content
   export CCACHE_SLOPPINESS=include_file_ctime,include_file_mtime,time_macros
-  if [ -n "${USE_PRECOMPILED_HEADERS:-}" ]; then
-    # Without the first, nothing would be cached. Without the second, a changed #define could be missed.
-    export CCACHE_SLOPPINESS="$CCACHE_SLOPPINESS,pch_defines" CCACHE_DEPEND=1
-  fi
   export CCACHE_MAXSIZE="${CCACHE_MAXSIZE:-20G}" CCACHE_STATSLOG="$1/ccache.stats"
   export CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache
   export PATH="/usr/lib/ccache:$PATH"  # for builds that do not go through CMake

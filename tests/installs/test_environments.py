@@ -171,11 +171,20 @@ def test_jobs_measure_side_by_side_and_stop_together(upstream, tmp_path):
     assert "physical cores" in runner(*words[:-1], "--jobs=4000", code=2).err
 
 
+def compiled(commit, flag):
+    pins = json.loads(runner("build", commit, f"--build-env={flag}", "--json").out)
+    assert (pins["route"], pins["git_version"]) == ("source", commit)
+    asking = [pins["environment"], "-c", "import torch; print(torch.compiled_answer())"]
+    return int(subprocess.check_output(asking))
+
+
 def test_a_commit_is_compiled_on_the_host_with_the_users_flags(upstream):
     needs.program("g++")
-    commit = upstream.commit(kernel("helper() + MORE"))
-    pins = json.loads(runner("build", commit, "--build-env=KERNEL_FLAGS=-DMORE=2", "--json").out)
-    answer = subprocess.check_output(
-        [pins["environment"], "-c", "import torch; print(torch.compiled_answer())"], text=True
-    )
-    assert (pins["route"], pins["git_version"], answer) == ("source", commit, "42\n")
+    assert compiled(upstream.commit(kernel("helper() + MORE")), "KERNEL_FLAGS=-DMORE=2") == 42
+
+
+def test_ccache_does_not_miss_a_changed_define_in_a_precompiled_header(upstream):
+    needs.program("ccache")
+    for more in (1, 2):
+        commit = upstream.commit({"torch/csrc/all.h": f"#define MORE {more}\n", **kernel("helper() + MORE")})
+        assert compiled(commit, "USE_PRECOMPILED_HEADERS=1") == 40 + more

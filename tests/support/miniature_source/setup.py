@@ -19,6 +19,9 @@ pathlib.Path("torch/version.py").write_text(
 )
 compiler = os.environ.get("CXX", "g++")
 flags = ["-fPIC", "-O2", "-Ithird_party/tool", *os.environ.get("KERNEL_FLAGS", "").split()]
+if os.environ.get("USE_PRECOMPILED_HEADERS"):
+    subprocess.run([compiler, *flags, "-xc++-header", "-c", "torch/csrc/all.h", "-otorch/csrc/all.h.gch"], check=True)
+    flags += ["-include", "torch/csrc/all.h", "-Werror=invalid-pch"]
 for name in ("kernel", "helper"):
     subprocess.run([compiler, *flags, "-c", f"torch/csrc/{name}.cpp", "-o", f"{name}.o"], check=True)
 subprocess.run([compiler, "-shared", "kernel.o", "helper.o", "-o", "torch/libkernel.so"], check=True)
