@@ -61,15 +61,29 @@ def _precompiled(headers: str) -> str:
     return " ".join(f'"$<$<COMPILE_LANGUAGE:CXX>:{header}>"' for header in headers.split())
 
 
+def _without_them(place: str, *files: str) -> tuple[str, str]:
+    """Some files do not compile with the precompiled headers."""
+    return place, f"set_source_files_properties({' '.join(files)} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)\n{place}"
+
+
+_CLASHING = (
+    *(f"../aten/src/ATen/{name}.cpp" for name in ("native/PixelShuffle", "native/TensorTransformations")),
+    "../aten/src/ATen/core/TensorMethods.cpp",
+    "${CMAKE_BINARY_DIR}/aten/src/ATen/UfuncCPU_add.cpp",
+)
 # The runner does not let ccache take precompiled headers, since it can then miss a changed #define. Here none changes.
 _CACHING_HEADERS = 'os.environ["CCACHE_SLOPPINESS"] += ",pch_defines"\nos.environ["CCACHE_DEPEND"] = "1"\n'
 _FOR_SPEED = (
     ("tools/setup_helpers/env.py", "IS_WINDOWS =", f"{_CACHING_HEADERS}IS_WINDOWS ="),
     ("cmake/public/utils.cmake", ">>>:-O2>", ">>>:-O0>"),
+    ("cmake/Codegen.cmake", 'OPT_FLAG "-O3 "', 'OPT_FLAG "-O0 "'),
+    ("cmake/Codegen.cmake", '${EXTRA_FLAGS}")\n    endf', '${EXTRA_FLAGS}" SKIP_PRECOMPILE_HEADERS ON)\n    endf'),
     ("cmake/Codegen.cmake", "CXX_AVX512_FOUND)", "FALSE)"),
     ("cmake/Codegen.cmake", "CXX_AVX2_FOUND)", "FALSE)"),
     ("caffe2/CMakeLists.txt", _precompiled("ATen/core/ATen_pch.h"), _precompiled(f"ATen/core/ATen_pch.h {_HEADERS}")),
     ("torch/CMakeLists.txt", _precompiled("ATen/ATen.h"), _precompiled(_PYTHON_HEADERS)),
+    ("caffe2/CMakeLists.txt", *_without_them("# Exclude some files from using PCH", *_CLASHING)),
+    ("torch/CMakeLists.txt", *_without_them("# Required workaround for generated", "csrc/utils/object_ptr.cpp")),
 )
 
 
