@@ -60,6 +60,8 @@ def warnings_for(
     for build, facts in zip(builds, all_facts, strict=True):
         if facts and facts.debug:
             warnings.append(f"{build.name} is a debug build.")
+        elif build.is_unoptimised:
+            warnings.append(f"{build.name} is compiled with -O0, so its times say little about a release.")
         if facts and facts.libc is not None and experiment.options.allocator == "steady" and "glibc" not in facts.libc:
             warnings.append(f"{build.name} has no glibc, so its allocator is the system's and not the steady one.")
     if samples.most_jobs > 1:

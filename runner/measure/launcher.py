@@ -152,9 +152,17 @@ class WorkerLauncher:
         }
         preload = ["torchvision"] if group.matrix in self._uses_vision and not launch.is_cold else []
         pipe = sandbox.meeting_dir and f"{sandbox.meeting_dir}/{uuid.uuid4().hex}"
-        load = requests.Load([*cpus], sandbox.bytecode_dir, preload, pipe)
+        load = requests.Load([*cpus], sandbox.bytecode_dir, preload, pipe, self._redraws_pages(launch))
         folder = _working_folder(position, matrix, lane)
         return Worker(sandbox, folder, variables, load, self._logs[build], self.cancelled)
+
+    def _redraws_pages(self, launch: Launch) -> bool:
+        """Unoptimised code runs several percent faster in some pages than in others, so each round needs its own.
+
+        For other builds that is not worth reading the files again. A first call must not wait for the disk.
+        """
+        is_debug = any(record.facts.debug for record in [*self.records.values()] if record.build == launch.build)
+        return (is_debug or self.builds[launch.build].is_unoptimised) and not launch.is_cold
 
     def _matrix_of(self, group: Group) -> tuple[int, Matrix]:
         return next((at, matrix) for at, matrix in enumerate(self.experiment.matrices) if matrix.name == group.matrix)

@@ -263,6 +263,12 @@ class PinnedTorch(Frozen):
         return self.route == "source" or bool(self.recipe and isinstance(self.recipe.torch, Source))
 
     @property
+    def is_unoptimised(self) -> bool:
+        """As far as the flags of its compile say."""
+        source = self.recipe and self.recipe.torch
+        return isinstance(source, Source) and any("-O0" in value.split() for value in source.flags.values())
+
+    @property
     def ci_wheel(self) -> CiWheel | None:
         return self.recipe.torch if self.recipe and isinstance(self.recipe.torch, CiWheel) else None
 

@@ -22,6 +22,7 @@ class Load:
     preload: list[str]
     # The named pipe through which other workers give it the turn. Empty if the builds share no folder.
     pipe: str
+    redraws_pages: bool = False
 
 
 @dataclass

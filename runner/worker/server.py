@@ -15,6 +15,7 @@ import traceback
 import types
 from typing import Any, BinaryIO
 
+from . import pages
 from .branch import Branch
 from .errands import Errand, Handler
 from .lines import line_of
@@ -118,6 +119,8 @@ def _load(launch: Load) -> BaseException | None:
     gc.disable()  # the imports make little garbage, and looking for it takes a fifth of their time
     try:
         _choose_bytecode_cache(launch.bytecode_dir)
+        if launch.redraws_pages:
+            pages.redraw()
         importlib.import_module(".session", __package__)
     except BaseException as error:
         return error

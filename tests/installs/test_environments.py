@@ -188,3 +188,27 @@ def test_ccache_does_not_miss_a_changed_define_in_a_precompiled_header(upstream)
     for more in (1, 2):
         commit = upstream.commit({"torch/csrc/all.h": f"#define MORE {more}\n", **kernel("helper() + MORE")})
         assert compiled(commit, "USE_PRECOMPILED_HEADERS=1") == 40 + more
+
+
+_NOTING_WHETHER_CACHED = """
+import os
+with open(torch.__path__[0] + "/lib/libtorch_cpu.so", "rb") as library, open({notes!r}, "a") as notes:
+    try:
+        os.preadv(library.fileno(), [bytearray(1)], 0, os.RWF_NOWAIT)
+    except BlockingIOError:
+        print(os.getpid(), file=notes)
+    library.read()
+    os.fsync(library.fileno())
+"""
+
+
+@pytest.mark.parametrize("kind", ["optimised", "debug", "-O0"])
+def test_only_an_unoptimised_build_has_its_code_in_fresh_pages_in_each_round(upstream, tmp_path, kind):
+    setup = (upstream.path / "setup.py").read_text().replace('["*.so"]', '["*.so", "lib/*"]')
+    setup = setup.replace("debug = False", f"debug = {kind == 'debug'}")
+    commit = upstream.commit({"setup.py": setup, "torch/lib/libtorch_cpu.so": "code"})
+    flags = f"--build-env=KERNEL_FLAGS={'-g -O0' if kind == '-O0' else '-g'}"
+    noting = _NOTING_WHETHER_CACHED.format(notes=str(notes := tmp_path / "uncached"))
+    runner("run", "--build", commit, flags, "--setup", noting, "--stmt=torch.work()", "--budget=2", "--out=run")
+    assert (len(set(notes.read_text().split())) >= 2) == (kind != "optimised")
+    assert any("-O0" in warning for warning in report_of("run")["warnings"]) == (kind == "-O0")
