@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from runner.analysis.samples import Samples
+from runner.analysis.verdict import FIRST_LOOK
 from runner.environments.replies import Prepared, Timing
 from runner.measure.first_pass import probe_case
 from runner.measure.jobs import may_share_the_machine
@@ -70,7 +71,7 @@ class Executor(Protocol):
 class LiveExecutor:
     def __init__(self, launcher: WorkerLauncher, samples: Samples, code_folder: Path) -> None:
         self._launcher, self._code_folder = launcher, code_folder if launcher.options.collect_code else None
-        self.lanes = len(launcher.reservation.lanes)
+        self.lanes, self._samples = len(launcher.reservation.lanes), samples
         # Sets whose processes have imported torch and run nothing, the readiest first.
         self._waiting: list[WorkerSet] = []
         self._lock = threading.Lock()
@@ -117,6 +118,7 @@ class LiveExecutor:
 
     def timing(self, group: Group, lane: int) -> AbstractContextManager[Workers]:
         """Nothing starts ahead meanwhile: an import on the spare core doubles the scatter of the blocks."""
+        self._launcher.seeks_small_changes = self._samples.last_round >= FIRST_LOOK
         with self._lock:
             ready = next((at for at, waiting in enumerate(self._waiting) if waiting.group == group), None)
             workers = WorkerSet(self._launcher, group) if ready is None else self._waiting.pop(ready)

@@ -78,6 +78,8 @@ class WorkerLauncher:
         self.cancelled, self._lock = threading.Event(), threading.Lock()
         # Counts the series in which no turn got from one worker to the next.
         self.failed_relays = 0
+        # The large changes have had the rounds that they need.
+        self.seeks_small_changes = False
         # For warming up and watching, which make many calls in one request and must not run into the timeout.
         self.patience_seconds = min(_MOST_PATIENCE_SECONDS, self.options.timeout_seconds / 4)
         self._uses_vision = {c.matrix.name for c in experiment.cases for v in c.variants if "torchvision" in v.requires}
@@ -157,12 +159,13 @@ class WorkerLauncher:
         return Worker(sandbox, folder, variables, load, self._logs[build], self.cancelled)
 
     def _redraws_pages(self, launch: Launch) -> bool:
-        """Unoptimised code runs several percent faster in some pages than in others, so each round needs its own.
+        """Code runs a few percent faster in some pages than in others, and unoptimised code up to a tenth.
 
-        For other builds that is not worth reading the files again. A first call must not wait for the disk.
+        Where that could decide a verdict, each round needs its own. A first call must not wait for the disk.
         """
         is_debug = any(record.facts.debug for record in [*self.records.values()] if record.build == launch.build)
-        return (is_debug or self.builds[launch.build].is_unoptimised) and not launch.is_cold
+        is_worth_it = self.seeks_small_changes or is_debug or self.builds[launch.build].is_unoptimised
+        return is_worth_it and not launch.is_cold
 
     def _matrix_of(self, group: Group) -> tuple[int, Matrix]:
         return next((at, matrix) for at, matrix in enumerate(self.experiment.matrices) if matrix.name == group.matrix)

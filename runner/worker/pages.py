@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 from pathlib import Path
@@ -13,5 +14,5 @@ def redraw() -> None:
     if not (spec and spec.origin and hasattr(os, "posix_fadvise")):
         return
     for library in Path(spec.origin).with_name("lib").glob("*.so"):
-        with library.open("rb") as file:
+        with contextlib.suppress(OSError), library.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

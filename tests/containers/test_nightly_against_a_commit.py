@@ -33,16 +33,7 @@ def test_exactly_the_slowed_rows_are_slower_and_a_second_run_builds_nothing(real
     slowed = {"torch/nn/functional.py": (repo.path / "torch/nn/functional.py").read_text() + SLOWED}
     commit = repo.commit_aside("refs/heads/slower", "nightly", slowed)
     words = ("--base=nightly", "--head", commit[:10], "--matrix", write(tmp_path / "m.yaml", MATRIX))
-    runner(
-        "ab",
-        *words,
-        "--backend=auto",
-        "--fail-on=regression",
-        "--budget=120",
-        "--out=run",
-        env=real_nightly.settings,
-        code=1,
-    )
+    runner("ab", *words, "--backend=auto", "--fail-on=regression", "--out=run", env=real_nightly.settings, code=1)
     report = report_of("run")
     changed = [
         (row["case"]["function"], row["verdict"]) for row in report["rows"] if row["verdict"] in ("faster", "slower")
@@ -69,9 +60,7 @@ def test_a_real_kernel_change_is_carried_onto_the_nightly_and_found_on_its_rows(
     commit = repo.commit_aside("refs/heads/faster", "main", edits.faster_resize(repo.path))
     # Resizing down, where unpacking the input is most of the work.
     cases = ("--matrix=interp", "--only=sizes=core", "--only=antialias=false", "--only=out=[32, 32]")
-    result = runner(
-        "ab", "--base=nightly", "--head", commit, *cases, "--budget=180", "--out=run", env=real_nightly.settings
-    )
+    result = runner("ab", "--base=nightly", "--head", commit, *cases, "--out=run", env=real_nightly.settings)
     assert "Installing" not in result.err
     report = report_of("run")
     assert len(report["rows"]) == 12

@@ -202,13 +202,16 @@ with open(torch.__path__[0] + "/lib/libtorch_cpu.so", "rb") as library, open({no
 """
 
 
-@pytest.mark.parametrize("kind", ["optimised", "debug", "-O0"])
-def test_only_an_unoptimised_build_has_its_code_in_fresh_pages_in_each_round(upstream, tmp_path, kind):
+@pytest.mark.parametrize(("kind", "rounds_in_the_same_pages"), [("optimised", 4), ("debug", 1), ("-O0", 1)])
+def test_later_rounds_have_the_code_in_fresh_pages(upstream, tmp_path, kind, rounds_in_the_same_pages):
     setup = (upstream.path / "setup.py").read_text().replace('["*.so"]', '["*.so", "lib/*"]')
     setup = setup.replace("debug = False", f"debug = {kind == 'debug'}")
     commit = upstream.commit({"setup.py": setup, "torch/lib/libtorch_cpu.so": "code"})
     flags = f"--build-env=KERNEL_FLAGS={'-g -O0' if kind == '-O0' else '-g'}"
     noting = _NOTING_WHETHER_CACHED.format(notes=str(notes := tmp_path / "uncached"))
-    runner("run", "--build", commit, flags, "--setup", noting, "--stmt=torch.work()", "--budget=2", "--out=run")
-    assert (len(set(notes.read_text().split())) >= 2) == (kind != "optimised")
+    case = "--setup", noting, "--stmt=torch.work()", "--threshold=50"
+    runner("ab", "--base", commit, "--head", commit, flags, *case, "--out=run")
+    redrawn = report_of("run")["rows"][0]["rounds"] - rounds_in_the_same_pages
+    # The first pass and the first round may find the library uncached too.
+    assert 2 <= redrawn <= len(set(notes.read_text().split())) <= redrawn + 2
     assert any("-O0" in warning for warning in report_of("run")["warnings"]) == (kind == "-O0")

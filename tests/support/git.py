@@ -12,6 +12,7 @@ class Repo:
             path.mkdir(parents=True)
             self.git("init", "--initial-branch=main")
             self.git("config", "uploadpack.allowFilter", "true")  # as on GitHub
+            self.git("config", "maintenance.auto", "false")  # or it packs PyTorch's source beside a timed test
 
     def git(self, *words, stdin=None):
         command = ["git", *(word for setting in _CONFIG for word in ("-c", setting)), *map(str, words)]
