@@ -1,3 +1,4 @@
+import compileall
 import shutil
 
 import pytest
@@ -40,4 +41,5 @@ def miniature(tmp_path_factory):
     shutil.copytree(ROOT / "tests/support/miniature_source/torch", package)
     write(package / "cost.py", "SECONDS = 1e-4\n")
     write(package / "version.py", "__version__, git_version, debug, cuda = '2.9.0', '', False, None\n")
+    compileall.compile_dir(package, quiet=1)  # or each test compiles numpy and the standard library into its own cache
     return {"PYTHONPATH": str(package.parent)}

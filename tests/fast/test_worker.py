@@ -53,6 +53,14 @@ def test_an_error_is_answered_and_a_repeated_one_keeps_its_process(start):
     assert causes[0] != causes[1] == causes[2]
 
 
+def test_a_process_does_not_compile_the_worker_again(start):
+    noting = "import sys; sys.addaudithook(lambda event, about: event == 'compile' and calls.append(about[1]))"
+    workers, case = start("x", setup=f"{noting}; import torch_ab_worker.programs.stage; compile('', 'own', 'exec')")
+    workers.prepare(case, BASE)
+    check = "assert 'own' in calls and 'torch_ab_worker' not in str(calls), calls"
+    assert workers.ask(BASE, requests.FirstCall("torch", check=check), replies.FirstOutput).check_failure == ""
+
+
 def test_only_a_request_reaches_the_session(start):
     class IsHealthy(requests.Request):
         pass
