@@ -98,9 +98,8 @@ class WorkerSet:
         """Its processes as they were before they ran anything. This set has them no longer."""
         clean = WorkerSet(self.launcher, self.group, self._env)
         for slot in [slot for slot in self._processes if not slot.is_for_one_call][:_MOST_LAUNCHED_AHEAD]:
-            with contextlib.suppress(WorkerFailure):
-                if self._processes[slot].worker.ask(EndFork(), ForkEnded, _SECONDS_TO_END_A_FORK).is_clean:
-                    clean._waiting[slot] = self._processes.pop(slot).worker
+            if _has_ended_its_fork(self._processes[slot].worker):
+                clean._waiting[slot] = self._processes.pop(slot).worker
         return clean
 
     def has_run_cleanly(self, cell: Cell, footprint: str) -> bool:
@@ -200,9 +199,13 @@ class WorkerSet:
             follow_up()
             self.starting_seconds += time.monotonic() - started
 
-    def _close(self, slot: _Slot) -> None:
-        started = time.monotonic()
-        self._processes.pop(slot).worker.close()
+    def _close(self, slot: _Slot, can_answer: bool = True) -> None:
+        """The parent of a fork has run nothing, so it is kept to make the next one."""
+        started, worker = time.monotonic(), self._processes.pop(slot).worker
+        if can_answer and self._launch(slot).in_a_fork and _has_ended_its_fork(worker):
+            self._waiting[slot] = worker
+        else:
+            worker.close()
         self.starting_seconds += time.monotonic() - started
 
     def _code_of(self, case: Case, cell: Cell) -> tuple[str, dict[str, Any], list[str], str]:
@@ -246,7 +249,7 @@ class WorkerSet:
         if process := self._processes.get(self._slots[cell]):
             process.worker.note(f"{self._label} [{cell.variant}] failed: {failure.cause}")
         if process and not (failure.is_healthy and (self.expects_errors or signature in self._known_errors)):
-            self._close(self._slots[cell])
+            self._close(self._slots[cell], can_answer=failure.is_healthy)
         self._known_errors.add(signature)
         if failure.has_died:
             try:
@@ -255,6 +258,12 @@ class WorkerSet:
                 self.close()  # the build's other workers have died with it
                 raise
         return CellFailure(cell, failure.cause)
+
+
+def _has_ended_its_fork(worker: Worker) -> bool:
+    with contextlib.suppress(WorkerFailure):
+        return worker.ask(EndFork(), ForkEnded, _SECONDS_TO_END_A_FORK).is_clean
+    return False
 
 
 def _request_for(cell: Cell, block: Block) -> TimeBlock:
