@@ -68,6 +68,7 @@ def install_toolchain(venv: Path, gcc: int) -> None:
     run(*apt, "install", *TOOLCHAIN, *headers)
     if gcc:
         install_gcc(apt, f"g++-{gcc}")
+    run("apt-get", "clean")  # a parent made by debootstrap would keep every download
     shutil.rmtree("/var/lib/apt/lists")
     os.makedirs("/var/lib/apt/lists/partial")
 
