@@ -35,6 +35,10 @@ class Block(NamedTuple):
     seed: int = 0
     seeds_each_call: bool = False
 
+    def in_cycle(self, number: int, visit_seed: int, is_shifted: bool) -> "Block":
+        lead_in = self.lead_in and self.lead_in + is_shifted
+        return Block(self.calls, lead_in, self.generators, visit_seed + number * self.calls, self.seeds_each_call)
+
 
 @dataclass(frozen=True)
 class Peers:

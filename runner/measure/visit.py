@@ -138,9 +138,8 @@ class Visitor:
         ]
 
     def _cycle(self, cells: list[Cell], sizes: plan.VisitPlan, seed: int, number: int) -> list[tuple[Cell, plan.Block]]:
-        shift, blocks = self._random.random() < _CHANCE_OF_A_SHIFT, (sizes.peers[cell].block for cell in cells)
-        own = (b._replace(lead_in=b.lead_in and b.lead_in + shift, seed=seed + number * b.calls) for b in blocks)
-        return list(zip(cells, own, strict=True))
+        shift = self._random.random() < _CHANCE_OF_A_SHIFT
+        return [(cell, sizes.peers[cell].block.in_cycle(number, seed, shift)) for cell in cells]
 
     def _setup_cost(self, case: Case, cells: list[Cell]) -> float:
         return self._setup_seconds.get(case.id) or plan.setup_seconds(self.probes(case, cells))

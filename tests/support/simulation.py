@@ -10,7 +10,7 @@ from runner.analysis.samples import Samples
 from runner.cases.expand import expand
 from runner.cases.matrix_file.grid import read_grid
 from runner.environments.host import this_machine
-from runner.environments.replies import Prepared, Timing, Watched
+from runner.environments.replies import Prepared, Watched
 from runner.measure.plan import Block
 from runner.measure.rhythm import Rhythm, find_rhythm
 from runner.measure.schedule import Scheduler
@@ -62,6 +62,15 @@ class Failure:
     after_seconds: float = 0
 
 
+@dataclass(slots=True)
+class _Timing:
+    """The tests make tens of millions, which is too many to validate as a worker's replies are."""
+
+    nanoseconds: int
+    has_grown_heap: bool = False
+    throttled_by: str = ""
+
+
 class SimulatedMachine:
     """`truth(case, cell)` gives a call's seconds, a Work, a Failure, or the text of one."""
 
@@ -111,18 +120,21 @@ class SimulatedMachine:
         return Prepared(calls=warm_up)
 
     def time(self, cell, block):
-        noise, draw = self._noise, self._random
-        if (self._case.position, cell) not in self._offsets:
-            is_slow = draw.random() < noise.slow_processes
-            self._offsets[self._case.position, cell] = draw.gauss(0, noise.offset) + 0.04 * is_slow
-        factor = math.exp(self._offsets[self._case.position, cell] + self._disturbance())
-        untimed = self._run(cell, block.lead_in, -block.seed)
-        self.timed_calls.append((cell, range(self._calls[cell], self._calls[cell] + block.calls)))
-        seconds = self._run(cell, block.calls, block.seed)
+        noise, position, (calls, lead_in, _, seed, _) = self._noise, self._case.position, block
+        if (offset := self._offsets.get((position, cell))) is None:
+            is_slow = self._random.random() < noise.slow_processes
+            offset = self._offsets[position, cell] = self._random.gauss(0, noise.offset) + 0.04 * is_slow
+        factor, truth = math.exp(offset + self._disturbance()), self._known(cell)
+        first = self._calls[cell] + lead_in
+        if isinstance(truth, Work):
+            untimed, seconds = self._run(cell, lead_in, -seed), self._run(cell, calls, seed)
+        else:
+            untimed, seconds, self._calls[cell] = truth * lead_in, truth * calls, first + calls
         self.clock += (untimed + seconds) * factor + 0.0004
-        self.blocks.append((self._case.position, cell, block.calls, block.seed))
-        cold = seconds / block.calls * noise.cold_start / (1 + 2 * block.lead_in)
-        return Timing(nanoseconds=max(1, round((seconds + cold) * factor * 1e9)))
+        self.timed_calls.append((cell, range(first, first + calls)))
+        self.blocks.append((position, cell, calls, seed))
+        cold = seconds / calls * noise.cold_start / (1 + 2 * lead_in)
+        return _Timing(round((seconds + cold) * factor * 1e9) or 1)
 
     def take_turns(self, turns):
         return [self.time(cell, block) for cell, block in turns]
@@ -149,7 +161,7 @@ class SimulatedMachine:
 
     def _known(self, cell):
         truth = self._truth(self._case, cell)
-        if isinstance(truth, str | Failure):
+        if isinstance(truth, (str, Failure)):
             failure = Failure(truth) if isinstance(truth, str) else truth
             self.clock += failure.after_seconds
             raise CellFailure(cell, failure.cause)
