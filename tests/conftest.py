@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 
 import pytest
@@ -18,6 +19,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if group := {"containers": "containers", "torch_builds": item.path.stem}.get(item.path.parent.name):
             item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_collection_finish():
+    """Or a simulated run spends a sixth of its time looking for garbage among the tests and their imports."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def pytest_sessionstart():
@@ -74,7 +81,6 @@ def index(tmp_path):
 @pytest.fixture
 def upstream(tmp_path, index, empty_cache, monkeypatch):
     """A miniature PyTorch: its repository, its nightly index and its release index."""
-    monkeypatch.setenv("UV_COMPILE_BYTECODE", "0")  # for all of numpy, that would be most of a small build's time
     project = Upstream(tmp_path / "upstream", index)
     for name, value in project.settings.items():
         monkeypatch.setenv(name, value)
@@ -90,5 +96,5 @@ def ci(upstream, github, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def torch_python():
-    """An interpreter with real torch and torchvision, from the user's ordinary cache."""
-    return needs.real_torch("2.1.0")
+    """An interpreter with real torch and torchvision, from the user's ordinary cache. This one imports quickly."""
+    return needs.real_torch("2.2.2")

@@ -29,7 +29,7 @@ from runner.model.facts import BuildFacts
 from runner.model.matrix import Case, Matrix
 from runner.model.records import BuildRecord
 from runner.worker import requests
-from runner.worker.packing import with_bytecode, worker_files
+from runner.worker.packing import files_with_bytecode
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _SECONDS_TO_START = 600
@@ -250,7 +250,7 @@ def refuse_thread_variables(env: dict[str, str], where: str) -> None:
 def open_launcher(
     experiment: Experiment, environments: Sequence[Environment], backends: Backends, logs: Path, jobs: int = 1
 ) -> Iterator[WorkerLauncher]:
-    files, options = with_bytecode(worker_files()), experiment.options
+    files, options = dict(files_with_bytecode()), experiment.options
     lanes = range(jobs + 1)  # the spare core is one more in the first pass
     for (position, matrix), lane in itertools.product(enumerate(experiment.matrices), lanes):
         folder = _working_folder(position, matrix, lane)

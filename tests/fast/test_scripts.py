@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 import runner as api
-from support.command import report_of, runner, write
+from support.command import report_of, runner_here, short_watch, write
 
 SPEC = f"python:{sys.executable}"
 IMPORTS = "import os, time, timeit, numpy as np, torch\nHEAD = 'HEAD' in os.environ\n"
@@ -24,7 +24,9 @@ def sides(miniature):
 def ab(sides, tmp_path):
     def run(code, *options, code_is=UNTIMED, budget="0.00001"):
         script = write(tmp_path / "bench.py", IMPORTS + textwrap.dedent(code).lstrip("\n"))
-        result = runner("ab", *sides, "--script", script, "--out=run", f"--budget={budget}", *options, code=code_is)
+        words = "--script", script, "--out=run", f"--budget={budget}", *options
+        with short_watch():
+            result = runner_here("ab", *sides, *words, code=code_is)
         return {row["label"]: row for row in report_of("run")["rows"]} if code_is != 2 else result.err
 
     return run
@@ -61,7 +63,7 @@ def test_each_row_times_its_own_pass_of_the_loops(ab, tmp_path):
 
 def test_a_repro_script_runs_without_the_runner(ab, miniature, tmp_path):
     ab("for n in (1, 2):\n    timeit.timeit(lambda: print('called with', n) if n > 1 else 1 / n)")
-    runner("repro", "run", "--only=n=2", "--output=repro.py")
+    runner_here("repro", "run", "--only=n=2", "--output=repro.py")
     (tmp_path / "bench.py").unlink()
     hiding = "import runpy, sys; sys.modules['runner'] = None; runpy.run_path('repro.py', run_name='__main__')"
     done = subprocess.run([sys.executable, "-c", hiding], env=miniature, capture_output=True, text=True, check=True)
@@ -348,15 +350,15 @@ def test_resume_shards_profile_and_the_api(sides, miniature, tmp_path):
     script = write(tmp_path / "bench.py", IMPORTS + "for n in (1, 2, 3):\n    timeit.timeit(lambda: np.ones(n))")
     common = *sides, "--script", script, "--threshold=200"
     for shard in (1, 2):
-        runner("ab", *common, f"--shard={shard}/2", f"--out=s{shard}", "--budget=0.00001", code=UNTIMED)
-    runner("profile", *common, "--only=n=2", "--profiler=cprofile", "--out=profile")
+        runner_here("ab", *common, f"--shard={shard}/2", f"--out=s{shard}", "--budget=0.00001", code=UNTIMED)
+    runner_here("profile", *common, "--only=n=2", "--profiler=cprofile", "--out=profile")
     assert json.loads((tmp_path / "profile/profile.json").read_text())["profiles"][0]["title"] == "np.ones(n) n=2"
     keywords = {"base": SPEC, "head": SPEC, "env": miniature, "budget": "0.00001"}
     assert len(api.compare(**keywords, script=script, args=["unused"], out="api").rows) == 3
     script.unlink()
     for shard in (1, 2):
-        runner("resume", f"s{shard}", "--budget=1")
-    runner("merge", "s1", "s2", "--out=run")
+        runner_here("resume", f"s{shard}", "--budget=1")
+    runner_here("merge", "s1", "s2", "--out=run")
     assert [(row["case"]["n"], row["rounds"] > 0) for row in report_of("run")["rows"]] == [(n, True) for n in (1, 2, 3)]
 
 
@@ -367,5 +369,7 @@ def test_two_developers_builds_are_told_apart_by_their_files(sides, tmp_path, mi
     paths = [
         f"--{s}-env=PYTHONPATH={miniature['PYTHONPATH']}:{tmp_path / n}" for s, n in (("base", "one"), ("head", "two"))
     ]
-    runner("ab", *sides[:4], *paths, "--setup=import mylib", "--stmt=1", "--out=run", "--budget=0.00001", code=UNTIMED)
+    runner_here(
+        "ab", *sides[:4], *paths, "--setup=import mylib", "--stmt=1", "--out=run", "--budget=0.00001", code=UNTIMED
+    )
     assert "base and head differ in 1 file: mylib/ops.py." in warnings()

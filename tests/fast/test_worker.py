@@ -14,6 +14,7 @@ from runner.measure.plan import Block
 from runner.measure.workers import CellFailure, WorkerSet
 from runner.model.records import Cell
 from runner.worker import requests
+from support.command import short_watch
 from support.simulation import experiment_of, release
 
 BASE, HEAD = Cell(0, "torch"), Cell(1, "torch")
@@ -22,12 +23,13 @@ SETUP = "import os, random, time, numpy; head = int(os.environ['HEAD']); x = num
 
 @pytest.fixture
 def start(miniature, tmp_path):
-    def workers_for(stmt, setup="", more=""):
+    def workers_for(stmt, setup="", more="", in_forks=False):
         builds = [release("2.9.0", backend="local", env={**miniature, "HEAD": head}) for head in "01"]
         experiment = experiment_of(f"setup: |\n  {SETUP}\n  {setup}\nstmt: |\n  {stmt}\n{more}", builds)
         environments = [Environment(sys.executable)] * 2
         launcher = stack.enter_context(open_launcher(experiment, environments, Backends(), tmp_path))
-        workers = stack.enter_context(contextlib.closing(WorkerSet(launcher, Group.of(experiment.cases[0]))))
+        workers = WorkerSet(launcher, Group.of(experiment.cases[0]), in_forks=in_forks)
+        stack.callback(workers.close)
         workers.begin(experiment.cases[0], [BASE, HEAD], {})
         return workers, experiment.cases[0]
 
@@ -51,6 +53,22 @@ def test_an_error_is_answered_and_a_repeated_one_keeps_its_process(start):
             workers.prepare(case, BASE)
         causes.append(failure.value.cause)
     assert causes[0] != causes[1] == causes[2]
+
+
+@pytest.mark.parametrize(
+    ("more", "is_kept"),
+    [("", True), ("__import__('subprocess').Popen(['sleep', '99']);", False), ("time.sleep(99);", False)],
+    ids=["an error", "a process is left", "a hang"],
+)
+def test_the_first_pass_replaces_a_spoilt_fork_without_importing_torch_again(start, tmp_path, more, is_kept):
+    noting = f"print(os.getppid(), hasattr(os, 'spoilt'), file=open('{tmp_path}/seen', 'a'), flush=True); os.spoilt = 1"
+    workers, case = start("x", setup=f"{noting}; {more} 1 / 0", in_forks=True)
+    workers.launcher.options = workers.launcher.options.replace(timeout_seconds=3)
+    for _ in range(2):
+        with pytest.raises(CellFailure):
+            workers.prepare(case, BASE)
+    parents, spoilt = zip(*map(str.split, (tmp_path / "seen").read_text().splitlines()), strict=True)
+    assert (parents[0] == parents[1], spoilt) == (is_kept, ("False", "False"))
 
 
 def test_a_process_does_not_compile_the_worker_again(start):
@@ -132,7 +150,8 @@ def test_a_file_comes_back_whole_and_is_then_gone(start, tmp_path):
 )
 def test_the_first_pass_compares_outputs_and_says_why_it_cannot(start, stmt, setup, result, words):
     workers, case = start(stmt, setup)
-    (check,) = probe_case(workers, case, [BASE, HEAD]).outputs
+    with short_watch():
+        (check,) = probe_case(workers, case, [BASE, HEAD]).outputs
     assert (check.result, words in check.note) == (result, True), check.note
 
 

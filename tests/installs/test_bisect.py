@@ -6,7 +6,7 @@ import pytest
 
 from runner.environments.host import this_machine
 from support import needs
-from support.command import DATA, finish, report_of, runner, start, wait_for, write
+from support.command import DATA, finish, report_of, runner_here, start, wait_for, write
 from support.miniature import MATRIX, costing, kernel
 from support.miniature_aten import edited
 
@@ -28,7 +28,7 @@ def routes_taken():
 
 
 def bisected(good, bad, *words):
-    return json.loads(runner("bisect", "--good", good, "--bad", bad, *OPTIONS, "--json", *words).out)
+    return json.loads(runner_here("bisect", "--good", good, "--bad", bad, *OPTIONS, "--json", *words).out)
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_nightlies_and_then_commits_are_searched_across_an_interruption(history,
     wait_for(lambda: state.exists() and json.loads(state.read_text())["steps"])
     process.send_signal(signal.SIGINT)
     assert "runner resume search" in finish(process, 130).err
-    resumed = runner("resume", "search")
+    resumed = runner_here("resume", "search")
     result = json.loads(resumed.out)
     assert (result["last_good"], result["first_bad"]) == (history["last_good"], history["first_bad"])
     assert (result["level"], result["confirmed"], result["final"]["verdict"]) == ("commits", True, "slower")
@@ -75,7 +75,7 @@ def test_a_gain_is_found_too_and_the_search_stops_at_the_finest_level_there_is(u
     for day, cost in (("01", 300), ("02", 300), ("03", 100)):
         upstream.commit(costing(cost))
         upstream.nightly(f"2026-12-{day}")
-    text = runner("bisect", "--good=nightly:2026-12-01", "--bad=nightly", *OPTIONS, "--backend=auto").out
+    text = runner_here("bisect", "--good=nightly:2026-12-01", "--bad=nightly", *OPTIONS, "--backend=auto").out
     assert (
         "Last good: nightly:2026-12-02\nFirst bad: nightly:2026-12-03\nConfirmed by a direct comparison: faster" in text
     )
@@ -84,8 +84,8 @@ def test_a_gain_is_found_too_and_the_search_stops_at_the_finest_level_there_is(u
 
 
 def test_ends_that_do_not_differ_stop_the_search(history):
-    assert "must be older" in runner("bisect", "--good=2.9.0", "--bad=2.8.0", *OPTIONS, code=2).err
-    assert "do not differ" in runner("bisect", "--good=nightly:2026-12-02", "--bad=2.9.0", *OPTIONS).out
+    assert "must be older" in runner_here("bisect", "--good=2.9.0", "--bad=2.8.0", *OPTIONS, code=2).err
+    assert "do not differ" in runner_here("bisect", "--good=nightly:2026-12-02", "--bad=2.9.0", *OPTIONS).out
 
 
 def test_a_compile_that_is_slower_than_the_wheels_is_not_taken_for_the_change(upstream):
@@ -115,7 +115,10 @@ def test_a_change_that_is_only_in_the_wheels_vanishes_and_confirms_nothing(upstr
     assert (result["final"]["verdict"], result["steps"], unlike_steps()) == ("same", [], [])
     state = json.loads(Path("search/bisect.json").read_text())
     Path("search/bisect.json").write_text(json.dumps({**state, "as_json": False}))
-    assert "NOT confirmed.\n  The change vanishes when their commits are built alike" in runner("resume", "search").out
+    assert (
+        "NOT confirmed.\n  The change vanishes when their commits are built alike"
+        in runner_here("resume", "search").out
+    )
 
 
 def test_a_release_against_a_nightly_confirms_nothing(upstream):
@@ -169,7 +172,7 @@ def test_a_stored_finding_against_a_wheel_is_measured_again(upstream):
         "candidates": {"commits": [innocent]},
     }
     Path(file).write_text(json.dumps({**json.loads(Path(file).read_text()), **stored}))
-    result = json.loads(runner("resume", "search").out)
+    result = json.loads(runner_here("resume", "search").out)
     assert (result["last_good"], result["first_bad"], result["confirmed"]) == (innocent, guilty, True)
 
 
@@ -188,7 +191,7 @@ def test_a_bisection_of_an_earlier_format_goes_on_from_its_steps(upstream, versi
     # Those formats say only in their steps' folders where they ran.
     step = json.loads((DATA / f"format-{version}/run/run.json").read_text())
     write(Path("search/steps/earlier/run.json"), json.dumps({**step, "machine": this_machine().model_dump()}))
-    result = runner("resume", "search")
+    result = runner_here("resume", "search")
     assert "Last good: 2.0.1\nFirst bad: 2.1.0\nConfirmed by a direct comparison: faster" in result.out
     assert "Trying" not in result.err
 
@@ -210,7 +213,7 @@ def test_one_row_of_a_program_is_followed(upstream, tmp_path, flag, code):
         upstream.nightly(f"2026-12-{day}")
     ends, program = ("--good=nightly:2026-12-01", "--bad=nightly"), write(tmp_path / "test_work.py", code)
     words = "bisect", *ends, flag, program, "--threads=1", "--backend=auto", "--json"
-    assert "follows one row, and 2 are chosen" in runner(*words, code=2).err
-    result = json.loads(runner(*words, "--only=n=2", "--out=search").out)
+    assert "follows one row, and 2 are chosen" in runner_here(*words, code=2).err
+    result = json.loads(runner_here(*words, "--only=n=2", "--out=search").out)
     assert (result["first_bad"], result["confirmed"]) == ("nightly:2026-12-02", True)
     assert json.loads(Path("search/bisect.json").read_text())["format"] == 3

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from support.command import report_of, runner
+from support.command import report_of, runner_here
 from support.library import LibraryRepo, write_all
 from support.miniature_aten import NATIVE, edited
 
@@ -23,7 +23,7 @@ def test_each_changed_file_is_told_apart_by_what_ran(nightly):
         **edited(nightly, "cpu/Width.h", "width = 1;", "width = 2 - 1;"),
     }
     cases = ("--setup=torch._C.answer('calling')", "--stmt=torch._C.answer('shape'), torch._C.answer('default')")
-    runner("ab", "--base=nightly", "--head", nightly.commit(files), *cases, *QUICKLY, "--out=run")
+    runner_here("ab", "--base=nightly", "--head", nightly.commit(files), *cases, *QUICKLY, "--out=run")
     assert states("run") == {
         "Plain.cpp": "not run",
         "Hidden.cpp": "setup",
@@ -31,7 +31,7 @@ def test_each_changed_file_is_told_apart_by_what_ran(nightly):
         "cpu/ScaleKernel.cpp": "ran",
         "cpu/Width.h": "unknown",
     }
-    for report in (Path("run/speedup.md").read_text(), runner("report", "run", "--format=text").out):
+    for report in (Path("run/speedup.md").read_text(), runner_here("report", "run", "--format=text").out):
         assert "No case ran the changed code of native/Plain.cpp" in report
 
 
@@ -42,10 +42,10 @@ def test_a_run_that_misses_a_python_change_is_not_called_unchanged(upstream):
         "    return numpy.ones(size)", "    if size > 9:\n        size += 0\n    return numpy.ones(size)"
     )
     sides = ("--base=nightly", "--head", upstream.commit({"torch/__init__.py": text}), *QUICKLY)
-    missed = runner("ab", *sides, "--stmt=torch.work()", "--out=missed")
+    missed = runner_here("ab", *sides, "--stmt=torch.work()", "--out=missed")
     assert missed.out.split("\n\n")[-1].startswith("Change not run: no case ran the changed code")
-    assert runner("resume", "missed").out == missed.out
-    runner("ab", *sides, "--stmt=torch.ones(3, 'cpu')", "--out=run")
+    assert runner_here("resume", "missed").out == missed.out
+    runner_here("ab", *sides, "--stmt=torch.ones(3, 'cpu')", "--out=run")
     (file,) = report_of("run")["changed_files"]
     assert (file["state"], file["lines_not_run"]) == ("ran", [text.splitlines().index("        size += 0") + 1])
 
@@ -58,15 +58,17 @@ def test_a_library_and_an_edited_environment_are_followed_too(upstream, tmp_path
     cases = ("--setup=from mylib import idle, used", "--stmt=used.f()", *QUICKLY)
     libraries = (f"mylib @ {mylib.url}@{first}", "./mylib")
     sides = ("--base=2.8.0", "--head=2.8.0", "--base-with", libraries[0], "--head-with", libraries[1])
-    runner("ab", *sides, *cases, "--out=run")
+    runner_here("ab", *sides, *cases, "--out=run")
     assert states("run") == {"mylib/idle.py": "not run", "mylib/used.py": "ran"}
-    base, head = (json.loads(runner("build", "2.8.0", "--with", own, "--json").out)["environment"] for own in libraries)
-    runner("ab", f"--base=python:{base}", f"--head=python:{head}", *cases, "--out=own")
+    base, head = (
+        json.loads(runner_here("build", "2.8.0", "--with", own, "--json").out)["environment"] for own in libraries
+    )
+    runner_here("ab", f"--base=python:{base}", f"--head=python:{head}", *cases, "--out=own")
     assert states("own") == states("run")
 
 
 def test_releases_still_need_cases(upstream):
     upstream.release("2.8.0")
-    assert "There is nothing to measure" in runner("ab", "--base=2.8.0", "--head=2.8.0", code=2).err
+    assert "There is nothing to measure" in runner_here("ab", "--base=2.8.0", "--head=2.8.0", code=2).err
     commit = upstream.commit({"torch/cost.py": "SECONDS = 1\n"})
-    assert "found once it is built" in runner("ab", "--base=2.8.0", "--head", commit, "--dry-run").out
+    assert "found once it is built" in runner_here("ab", "--base=2.8.0", "--head", commit, "--dry-run").out

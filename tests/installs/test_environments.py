@@ -9,12 +9,23 @@ from pathlib import Path
 import pytest
 
 from support import needs
-from support.command import finish, processes_with, report_of, runner, start, steps_begun, visits_in, wait_for, write
+from support.command import (
+    finish,
+    processes_with,
+    report_of,
+    runner,
+    runner_here,
+    start,
+    steps_begun,
+    visits_in,
+    wait_for,
+    write,
+)
 from support.miniature import costing, kernel
 
 
 def cached():
-    return {entry["key"]: entry for entry in json.loads(runner("cache", "--json").out)}
+    return {entry["key"]: entry for entry in json.loads(runner_here("cache", "--json").out)}
 
 
 def test_two_runs_make_one_build_and_the_cache_lists_and_prunes_it(upstream, empty_cache):
@@ -29,10 +40,10 @@ def test_two_runs_make_one_build_and_the_cache_lists_and_prunes_it(upstream, emp
         True,
     )
     foreign = write(empty_cache / "environments/mine/notes.txt", "mine")
-    assert "Nothing to remove" in runner("cache", "prune").err
-    assert entry["key"] in runner("cache", "prune", "--all", "--dry-run").out
+    assert "Nothing to remove" in runner_here("cache", "prune").err
+    assert entry["key"] in runner_here("cache", "prune", "--all", "--dry-run").out
     assert entry["key"] in cached()
-    runner("cache", "prune", "--all")
+    runner_here("cache", "prune", "--all")
     assert (cached(), foreign.read_text()) == ({}, "mine")
 
 
@@ -44,21 +55,21 @@ def test_removing_a_build_frees_its_own_torch_and_no_other_download(upstream, em
     for version in ("2.8.0", "2.9.0"):
         upstream.release(version)
     builds = (("2.8.0",), ("2.9.0",), ("2.9.0", "--with=six"))
-    keys = [json.loads(runner("build", *words, "--json").out)["key"] for words in builds]
+    keys = [json.loads(runner_here("build", *words, "--json").out)["key"] for words in builds]
     before = downloads()
-    runner("cache", "prune", keys[2])
+    runner_here("cache", "prune", keys[2])
     assert downloads() == before
-    runner("cache", "prune", keys[0])
+    runner_here("cache", "prune", keys[0])
     before.remove("torch")
     assert (downloads(), {"numpy", "torch"} <= set(before)) == (before, True)
     for version, is_cached in (("2.8.0", False), ("2.9.0", True)):
-        assert json.loads(runner("build", version, "--json").out)["from_cache"] == is_cached
+        assert json.loads(runner_here("build", version, "--json").out)["from_cache"] == is_cached
 
 
 @pytest.mark.parametrize("by_its_interpreter", [False, True])
 def test_a_build_is_kept_while_a_run_uses_it(upstream, tmp_path, by_its_interpreter):
     upstream.nightly("2026-12-01")
-    pins = json.loads(runner("build", "nightly", "--matrix=work.yaml", "--json").out)
+    pins = json.loads(runner_here("build", "nightly", "--matrix=work.yaml", "--json").out)
     began, go_on = tmp_path / "began", tmp_path / "go-on"
     setup = f"import os, time\nopen('{began}', 'w').close()\nwhile not os.path.exists('{go_on}'): time.sleep(0.05)"
     build = f"python:{pins['environment']}" if by_its_interpreter else "nightly"
@@ -66,21 +77,21 @@ def test_a_build_is_kept_while_a_run_uses_it(upstream, tmp_path, by_its_interpre
     try:
         wait_for(began.exists)
         for words in (("--all", "--dry-run"), (pins["key"],), ("--all",)):
-            pruned = runner("cache", "prune", *words)
+            pruned = runner_here("cache", "prune", *words)
             assert f"{pins['key']} is kept, since a run is using it" in pruned.err
             assert (pins["key"] in pruned.out, Path(pins["environment"]).exists()) == (False, True)
     finally:
         go_on.touch()
     finish(process)
     assert report_of("run")["times"][0]["seconds"]
-    assert f"Removed {pins['key']}" in runner("cache", "prune", pins["key"]).out
+    assert f"Removed {pins['key']}" in runner_here("cache", "prune", pins["key"]).out
 
 
 def test_auto_says_in_one_line_why_it_uses_the_host(upstream):
     upstream.release("2.8.0")
     upstream.commit(costing(300))
     upstream.release("2.9.0")
-    result = runner(
+    result = runner_here(
         "ab", "--base=2.8.0", "--head=2.9.0", "--matrix=work.yaml", "--backend=auto", "--fail-on=regression", code=1
     )
     assert "No Docker engine answers" in result.err.splitlines()[0]
@@ -91,7 +102,7 @@ def test_auto_says_in_one_line_why_it_uses_the_host(upstream):
 
 
 def test_a_given_wheel_is_installed_and_proved(upstream, tmp_path):
-    pins = json.loads(runner("build", upstream.wheel(tmp_path, "2.8.0", "1" * 40), "--json").out)
+    pins = json.loads(runner_here("build", upstream.wheel(tmp_path, "2.8.0", "1" * 40), "--json").out)
     assert (pins["route"], pins["torch"], pins["git_version"]) == ("wheel", "2.8.0", "1" * 40)
 
 
@@ -105,18 +116,18 @@ def test_an_install_on_the_host_shows_a_wheel_no_token_and_no_login(upstream, tm
 
 def test_a_build_that_is_not_what_its_route_gives_is_an_error(upstream):
     synthetic = upstream.nightly("2026-12-01", stamped_commit="1" * 40)
-    assert f"built from the commit {'1' * 40}, not {synthetic}" in runner("build", "nightly", code=3).err
+    assert f"built from the commit {'1' * 40}, not {synthetic}" in runner_here("build", "nightly", code=3).err
 
 
 def test_an_overlay_is_proved_by_its_files_and_no_other_torch_can_shadow_it(upstream):
     upstream.nightly("2026-12-01")
     commit = upstream.commit(costing(200))
-    python = json.loads(runner("build", commit, "--json").out)["environment"]
+    python = json.loads(runner_here("build", commit, "--json").out)["environment"]
     write(upstream.path / "torch/version.py", "__version__ = '1'\ngit_version = ''\ndebug = False\n")
-    shadowed = runner("run", "--build", commit, "--matrix=work.yaml", f"--env=PYTHONPATH={upstream.path}", code=3)
+    shadowed = runner_here("run", "--build", commit, "--matrix=work.yaml", f"--env=PYTHONPATH={upstream.path}", code=3)
     assert f"imported from {upstream.path}" in shadowed.err
     subprocess.run([python, "-c", "import torch; open(torch.cost.__file__, 'a').write('#')"], check=True)
-    assert "not the commit's: torch/cost.py" in runner("build", commit, code=3).err
+    assert "not the commit's: torch/cost.py" in runner_here("build", commit, code=3).err
 
 
 def test_a_failed_install_a_broken_download_and_a_full_disk_leave_nothing_half_made(upstream, empty_cache):
@@ -126,21 +137,21 @@ def test_a_failed_install_a_broken_download_and_a_full_disk_leave_nothing_half_m
     write(upstream.path / "torch/large.py", "#" * 300_000)
     upstream.nightly("2026-12-01")
     upstream.index.cuts_downloads = True
-    assert "Cannot download" in runner("build", "nightly", code=3).err
+    assert "Cannot download" in runner_here("build", "nightly", code=3).err
     upstream.index.cuts_downloads = False
     full = runner(
         "build", "nightly", code=3, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000,) * 2)
     )
     assert "The disk is full" in full.err
     assert leftovers() + list(empty_cache.glob("wheels/*")) == []
-    assert "The whole log:" in runner("build", "nightly", "--with=numpy==0.0.0.1", code=3).err
+    assert "The whole log:" in runner_here("build", "nightly", "--with=numpy==0.0.0.1", code=3).err
     (bare,) = leftovers()
     assert ", without packages, " in cached()[bare.name]["description"]
 
 
 def test_a_package_is_added_to_the_torch_that_is_there_and_to_no_other_build(upstream):
     upstream.nightly("2026-12-01")
-    first, second = (runner("build", "nightly", "--json", f"--with={name}") for name in ("six", "iniconfig"))
+    first, second = (runner_here("build", "nightly", "--json", f"--with={name}") for name in ("six", "iniconfig"))
     assert (len(steps_begun(first.err, "Installing")), steps_begun(second.err, "Installing")) == (1, [])
     assert steps_begun(second.err, "Adding")[0].startswith("Adding iniconfig, ")
     sites = [next(Path(json.loads(own.out)["environment"]).parents[1].glob("lib/*/site*")) for own in (first, second)]
@@ -163,16 +174,16 @@ def test_jobs_measure_side_by_side_and_stop_together(upstream, tmp_path):
     process.send_signal(signal.SIGINT)
     finish(process, 130)
     assert processes_with(f"MARK={tmp_path}") == []
-    runner("resume", "run")
+    runner_here("resume", "run")
     report = report_of("run")
     assert {row["verdict"] for row in report["rows"]} == {"slower"}
     assert any(warning.startswith("2 cases were measured at a time") for warning in report["warnings"])
     assert len(set(re.findall(r"on \{\d+\}", (tmp_path / "run/logs/head-worker.log").read_text()))) >= 2
-    assert "physical cores" in runner(*words[:-1], "--jobs=4000", code=2).err
+    assert "physical cores" in runner_here(*words[:-1], "--jobs=4000", code=2).err
 
 
 def compiled(commit, flag):
-    pins = json.loads(runner("build", commit, f"--build-env={flag}", "--json").out)
+    pins = json.loads(runner_here("build", commit, f"--build-env={flag}", "--json").out)
     assert (pins["route"], pins["git_version"]) == ("source", commit)
     asking = [pins["environment"], "-c", "import torch; print(torch.compiled_answer())"]
     return int(subprocess.check_output(asking))
@@ -210,7 +221,7 @@ def test_later_rounds_have_the_code_in_fresh_pages(upstream, tmp_path, kind, rou
     flags = f"--build-env=KERNEL_FLAGS={'-g -O0' if kind == '-O0' else '-g'}"
     noting = _NOTING_WHETHER_CACHED.format(notes=str(notes := tmp_path / "uncached"))
     case = "--setup", noting, "--stmt=torch.work()", "--threshold=50"
-    runner("ab", "--base", commit, "--head", commit, flags, *case, "--out=run")
+    runner_here("ab", "--base", commit, "--head", commit, flags, *case, "--out=run")
     redrawn = report_of("run")["rows"][0]["rounds"] - rounds_in_the_same_pages
     # The first pass and the first round may find the library uncached too.
     assert 2 <= redrawn <= len(set(notes.read_text().split())) <= redrawn + 2

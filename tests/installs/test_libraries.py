@@ -9,7 +9,7 @@ import pytest
 
 from runner.settings import cache_root
 from support import needs
-from support.command import report_of, runner, steps_begun, write
+from support.command import report_of, runner_here, steps_begun, write
 from support.index import make_wheel
 from support.library import LibraryRepo, answering, write_all
 from support.miniature import costing
@@ -39,7 +39,7 @@ def mylib(upstream, tmp_path):
 
 
 def built(*words):
-    return json.loads(runner("build", "2.8.0", "--json", *words).out)
+    return json.loads(runner_here("build", "2.8.0", "--json", *words).out)
 
 
 def printed(pins, code):
@@ -49,15 +49,15 @@ def printed(pins, code):
 def test_a_ref_against_a_folder_is_named_cached_and_repeated(mylib):
     write_all(mylib.path, {**answering(2), "build/lib/mylib/__init__.py": "ANSWER = 1\n", "build.py": "1 / 0"})
     words = ("ab", *SIDES, f"--base-with=mylib @ {mylib.url}@main", "--head-with=./mylib", "--with=mylib==7", *ANSWER)
-    first = runner(*words, "--out=run", code=4)
+    first = runner_here(*words, "--out=run", code=4)
     report, name = report_of("run"), f"mylib@{mylib.first[:7]}"
     assert (report["rows"][0]["base"], report["rows"][0]["head"]) == (name, f"{name}+edits")
     assert sum("the builder" in line for line in steps_begun(first.err, ("Installing", "Adding"))) == 1
     command = shlex.split(report["command"].replace("/PATH/TO", str(mylib.path.parent)))
-    again = runner(*command[1:], "--out=again", code=4)
+    again = runner_here(*command[1:], "--out=again", code=4)
     assert steps_begun(again.err, ("Installing", "Adding", "Building")) == []
     write_all(mylib.path, answering(1))
-    assert len(steps_begun(runner(*words, "--out=same", code=6).err, ("Installing", "Adding", "Building"))) == 2
+    assert len(steps_begun(runner_here(*words, "--out=same", code=6).err, ("Installing", "Adding", "Building"))) == 2
     assert report_of("same")["rows"][0]["outputs"] == "match"
     assert any("identical code" in warning for warning in report_of("same")["warnings"])
 
@@ -71,7 +71,7 @@ def test_nothing_that_a_library_asks_for_replaces_torch_or_the_library(upstream,
     setup = "import setuptools, torch\nNEEDS = 'torch==0.1 plugin torchvision'.split()\n"
     setup += "setuptools.setup(name='my' + 'lib', version=torch.__version__, install_requires=NEEDS)"
     mylib.commit({"pyproject.toml": None, "setup.py": setup})
-    result = runner("build", "2.8.0", "--json", "--with=./mylib")
+    result = runner_here("build", "2.8.0", "--json", "--with=./mylib")
     code = (
         "import os, mylib, plugin, torch; print(torch.__version__, mylib.ANSWER, sorted(os.listdir(*mylib.__path__)))"
     )
@@ -100,7 +100,7 @@ def test_a_version_from_git_and_tracked_data_arrive_without_a_history_or_a_compi
 
 def test_a_build_that_fails_shows_why(mylib):
     write(mylib.path / "setup.py", "raise SystemExit('needs a flux capacitor')")
-    err = runner("build", "2.8.0", "--with=./mylib", code=3).err
+    err = runner_here("build", "2.8.0", "--with=./mylib", code=3).err
     assert ("needs a flux capacitor" in err, "The whole log" in err) == (True, True)
 
 
@@ -109,10 +109,10 @@ def test_shards_and_resume_keep_the_pinned_files(mylib, tmp_path, empty_cache):
     write(tmp_path / "m.yaml", matrix)
     write(mylib.path / "mylib/unused.py", "")
     words = (*SIDES, f"--base-with={mylib.url}@main", "--head-with=./mylib", "--matrix=m.yaml")
-    write(tmp_path / "pins.json", runner("pin", *words).out)
+    write(tmp_path / "pins.json", runner_here("pin", *words).out)
     shutil.rmtree(empty_cache)
     for shard in (1, 2):
-        runner(
+        runner_here(
             "ab",
             "--pins=pins.json",
             "--matrix=m.yaml",
@@ -123,8 +123,8 @@ def test_shards_and_resume_keep_the_pinned_files(mylib, tmp_path, empty_cache):
         )
         mylib.commit(answering(1 + shard))
     shutil.rmtree(empty_cache / "environments")
-    runner("merge", "1", "2", "--out=all", code=6)
-    runner("resume", "all", "--budget=1", code=None)
+    runner_here("merge", "1", "2", "--out=all", code=6)
+    runner_here("resume", "all", "--budget=1", code=None)
     assert [(row["outputs"], row["error"]) for row in report_of("all")["rows"]] == [("match", None)] * 2
     assert len(list(empty_cache.glob("environments/*/lib/*/site-packages/mylib/unused.py"))) == 1
 
@@ -133,7 +133,7 @@ def test_every_step_of_a_bisection_has_the_pinned_library(mylib, upstream, tmp_p
     upstream.commit(costing(1000))
     upstream.release("2.9.0")
     words = ("--good=2.8.0", "--bad=2.9.0", "--with=./mylib", "--setup=import mylib", "--stmt=torch.work()")
-    runner("bisect", *words, "--budget=0.001", "--out=search", code=None)
+    runner_here("bisect", *words, "--budget=0.001", "--out=search", code=None)
     reports = [report_of(step) for step in (tmp_path / "search/steps").iterdir()]
     assert {own["commit"] for r in reports for build in r["builds"] for own in build["libraries"]} == {mylib.first}
     assert {(len(r["builds"][1]["libraries"]), r["rows"][0]["error"]) for r in reports} == {(1, None)}
@@ -148,10 +148,12 @@ def test_an_extension_is_compiled_against_real_torch_and_an_edited_header_counts
     write_all(repo.path, {"csrc/factor.h": "#define FACTOR 3\n", "mylib/_C.so": "stale"})
     words = ("--base=2.1.0", "--head=2.1.0", f"--base-with={repo.url}@main", "--head-with=./mylib", "--budget=0.001")
     try:
-        runner("ab", *words, "--setup=import mylib", "--stmt=torch.ops.mylib.scale(torch.ones(4))", "--out=run", code=4)
+        runner_here(
+            "ab", *words, "--setup=import mylib", "--stmt=torch.ops.mylib.scale(torch.ones(4))", "--out=run", code=4
+        )
     finally:
-        entries = json.loads(runner("cache", "--json").out)
-        for key in (entry["key"] for entry in entries if "mylib" in entry["description"]):
-            runner("cache", "prune", key)
+        entries = json.loads(runner_here("cache", "--json").out)
+        if keys := [entry["key"] for entry in entries if "mylib" in entry["description"]]:
+            runner_here("cache", "prune", *keys)
     (row,) = report_of("run")["rows"]
     assert (row["error"], row["outputs"], row["max_error"]) == (None, "differ", 1)

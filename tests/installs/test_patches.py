@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import miniature_aten
-from support.command import finish, report_of, runner, start, steps_begun, visits_in, wait_for, write
+from support.command import finish, report_of, runner_here, start, steps_begun, visits_in, wait_for, write
 from support.git import Repo
 from support.miniature import costing
 from support.miniature_aten import ANSWERS, DATE, NATIVE, edited
@@ -25,7 +25,7 @@ def ask(python, name):
 
 
 def build(repo, files):
-    pins = json.loads(runner("build", repo.commit_aside("refs/heads/topic", "main", files), "--json").out)
+    pins = json.loads(runner_here("build", repo.commit_aside("refs/heads/topic", "main", files), "--json").out)
     assert pins["route"] == "patch"
     return pins
 
@@ -40,8 +40,8 @@ def refusal(repo, files):
     """With a pinned route, so that the run stops where it would go on to a full compile."""
     commit = repo.commit_aside("refs/heads/topic", "main", files)
     words = ("--matrix=work.yaml",)
-    write(Path("pins.json"), runner("pin", "--base=nightly", "--head", commit, *words).out)
-    return runner("ab", "--pins=pins.json", *words, code=3).err
+    write(Path("pins.json"), runner_here("pin", "--base=nightly", "--head", commit, *words).out)
+    return runner_here("ab", "--pins=pins.json", *words, code=3).err
 
 
 def test_every_way_into_the_changed_code_reaches_the_new_one(nightly):
@@ -78,7 +78,7 @@ def test_new_and_deleted_files_are_followed_and_what_was_removed_never_runs(nigh
     assert "removes at::native::" in ask(python, "calling").stderr
     assert "removes at::native::DispatchStub" in ask(python, "default").stderr
     commit = nightly.commit({f"{NATIVE}cpu/Width.h": None})
-    assert "Width.h" in runner("build", commit, code=3).err.partition("Compiling the change failed")[2]
+    assert "Width.h" in runner_here("build", commit, code=3).err.partition("Compiling the change failed")[2]
 
 
 @pytest.mark.parametrize(
@@ -180,26 +180,28 @@ def test_after_a_late_refusal_the_next_route_is_announced_with_its_bias_and_take
 
 
 def test_a_mistake_in_the_change_is_shown_and_starts_no_full_compile(nightly):
-    error = runner("build", nightly.commit(edited(nightly, "Plain.cpp", "4;", "four;")), code=3).err
+    error = runner_here("build", nightly.commit(edited(nightly, "Plain.cpp", "4;", "four;")), code=3).err
     assert "Plain.cpp:3" in error
     assert "route source" not in error
 
 
 def test_a_worker_whose_torch_does_not_use_the_patch_is_stopped(nightly):
     commit = nightly.commit(edited(nightly, "Plain.cpp", "4", "5"))
-    site = next(Path(json.loads(runner("build", commit, "--json").out)["environment"]).parents[1].glob("lib/*/site-*"))
+    site = next(
+        Path(json.loads(runner_here("build", commit, "--json").out)["environment"]).parents[1].glob("lib/*/site-*")
+    )
     words = ("run", "--build", commit, "--matrix=work.yaml")
-    early = runner(*words, f"--env=LD_PRELOAD={site}/torch/lib/libtorch_cpu.so", code=3)
+    early = runner_here(*words, f"--env=LD_PRELOAD={site}/torch/lib/libtorch_cpu.so", code=3)
     assert "still uses the wheel's own" in early.err
     (site / "torch_ab_patch.pth").unlink()
-    assert f"does not run the recompiled {NATIVE}Plain.cpp" in runner("build", commit, code=3).err
+    assert f"does not run the recompiled {NATIVE}Plain.cpp" in runner_here("build", commit, code=3).err
 
 
 def test_the_report_says_what_was_recompiled_and_that_nothing_changed_in_it(nightly):
     commit = nightly.commit(
         edited(nightly, "Plain.cpp", "return 4", "\n#ifdef __aarch64__\nreturn 5;\n#endif\nreturn 4")
     )
-    result = runner("ab", "--base=nightly", "--head", commit, "--matrix=work.yaml", "--budget=3", "--out=run")
+    result = runner_here("ab", "--base=nightly", "--head", commit, "--matrix=work.yaml", "--budget=3", "--out=run")
     assert "The system's compiler takes its place" in result.err
     assert len(steps_begun(result.err, "Installing")) == 1
     report = report_of("run")
@@ -214,7 +216,7 @@ def test_a_compiler_other_than_the_wheels_is_named_in_the_report(aten, tmp_path)
     aten.commit({"torch/__init__.py": (aten.path / "torch/__init__.py").read_text().replace("GCC 12.2", "GCC 4.8")})
     aten.nightly(DATE, more=miniature_aten.library(aten, tmp_path / "objects"))
     commit = aten.commit(edited(aten, "Plain.cpp", "4", "5"))
-    runner("ab", "--base=nightly", "--head", commit, "--matrix=work.yaml", "--budget=3", "--out=run")
+    runner_here("ab", "--base=nightly", "--head", commit, "--matrix=work.yaml", "--budget=3", "--out=run")
     assert "The wheel's compiler (GCC 4.8) could not be had" in Path("run/speedup.md").read_text()
 
 
@@ -232,11 +234,11 @@ def test_a_worktree_is_resumed_and_repeated_after_the_checkout_and_the_cache_are
     finish(process, code=130)
     shutil.rmtree(mine.path)
     shutil.rmtree(empty_cache)
-    runner("resume", "run", code=4)
+    runner_here("resume", "run", code=4)
     first = report_of("run")
     assert "carried onto nightly:2026-12-01" in Path("run/speedup.md").read_text().splitlines()[0]
     assert str(tmp_path) not in Path("run/speedup.md").read_text()
-    runner(*shlex.split(first["command"])[1:], "--out=again", code=4)
+    runner_here(*shlex.split(first["command"])[1:], "--out=again", code=4)
     for report in (first, report_of("again")):
         (row,) = report["rows"]
         assert (row["verdict"], row["outputs"], row["max_error"]) == ("slower", "differ", 2)
@@ -245,11 +247,11 @@ def test_a_worktree_is_resumed_and_repeated_after_the_checkout_and_the_cache_are
 
 def test_a_further_edit_compiles_only_what_it_touches_and_leaves_the_wheel_alone(nightly):
     edits = {**edited(nightly, "Plain.cpp", "4", "5"), **edited(nightly, "Hidden.cpp", "20", "21")}
-    assert "Compiling 4 objects" in runner("build", nightly.commit(edits)).err
-    assert "Compiling 1 object " in runner("build", nightly.commit(edited(nightly, "Plain.cpp", "5", "6"))).err
-    python_only = runner("build", nightly.commit(costing(200))).err
+    assert "Compiling 4 objects" in runner_here("build", nightly.commit(edits)).err
+    assert "Compiling 1 object " in runner_here("build", nightly.commit(edited(nightly, "Plain.cpp", "5", "6"))).err
+    python_only = runner_here("build", nightly.commit(costing(200))).err
     assert not any(word in python_only for word in ("Compiling", "Linking", "Installing"))
-    plain = json.loads(runner("build", "nightly", "--json").out)
+    plain = json.loads(runner_here("build", "nightly", "--json").out)
     probe = "import torch; print(torch._C.answer('plain'), torch.cost.SECONDS)"
     assert plain["from_cache"]
     assert subprocess.check_output([plain["environment"], "-c", probe], text=True).split() == ["4", "0.0001"]

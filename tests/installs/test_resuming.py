@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from support.command import ROOT, finish, report_of, runner, start, visits_in, wait_for, write
+from support.command import ROOT, finish, report_of, runner_here, start, visits_in, wait_for, write
 from support.miniature import costing
 
 AB = ("ab", "--base=nightly", "--head=nightly", "--matrix=work.yaml", "--out=run")
@@ -27,7 +27,7 @@ def test_resume_keeps_the_samples_the_pins_and_the_matrix_and_refuses_another_ma
     process = start(*AB)
     wait_for(lambda: visits_in("run"))
     process.send_signal(signal.SIGSTOP)
-    assert "Another runner is measuring" in runner("resume", "run", code=2).err
+    assert "Another runner is measuring" in runner_here("resume", "run", code=2).err
     process.kill()
     finish(process, -signal.SIGKILL)
     kept = visits_in("run")
@@ -37,9 +37,9 @@ def test_resume_keeps_the_samples_the_pins_and_the_matrix_and_refuses_another_ma
     write(tmp_path / "work.yaml", "stmt: 1 / 0")
     manifest = (tmp_path / "run/run.json").read_text()
     write(tmp_path / "run/run.json", manifest.replace(json.loads(manifest)["machine"]["id"], "another"))
-    assert "another machine" in runner("resume", "run", code=2).err
+    assert "another machine" in runner_here("resume", "run", code=2).err
     write(tmp_path / "run/run.json", manifest)
-    runner("resume", "run")
+    runner_here("resume", "run")
     report = report_of("run")
     assert visits_in("run")[: len(kept)] == kept
     assert {build["torch_version"] for build in report["builds"]} == {"2.9.0.dev20261201+cpu"}
@@ -54,18 +54,18 @@ def test_a_full_disk_ends_in_a_message_and_the_run_can_be_resumed(tmp_path):
     message = finish(process, 3).err
     assert "The disk is full: cannot write run/samples.jsonl" in message
     assert "runner resume run" in message
-    runner("resume", "run")
+    runner_here("resume", "run")
     assert all(len(row["samples"]) >= 6 for row in report_of("run")["rows"])
 
 
 def test_pins_hold_all_shards_to_one_nightly(upstream, tmp_path):
     workload = ("--matrix=work.yaml", "--set=case=1,2")
-    write(tmp_path / "pins.json", runner("pin", "--base=nightly", "--head=nightly", *workload).out)
-    runner("ab", "--pins=pins.json", *workload, "--shard=1/3", "--out=s1")
+    write(tmp_path / "pins.json", runner_here("pin", "--base=nightly", "--head=nightly", *workload).out)
+    runner_here("ab", "--pins=pins.json", *workload, "--shard=1/3", "--out=s1")
     move_on(upstream)
     for index in (2, 3):  # the third has no case
-        runner("ab", "--pins=pins.json", *workload, f"--shard={index}/3", f"--out=s{index}")
-    runner("merge", "s1", "s2", "s3", "--out=all")
+        runner_here("ab", "--pins=pins.json", *workload, f"--shard={index}/3", f"--out=s{index}")
+    runner_here("merge", "s1", "s2", "s3", "--out=all")
     assert [row["case"]["case"] for row in report_of("all")["rows"]] == [1, 2]
     assert {build["torch_version"] for build in report_of("all")["builds"]} == {"2.9.0.dev20261201+cpu"}
 

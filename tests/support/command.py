@@ -51,7 +51,7 @@ def runner(*words, code=0, **options):
 
 
 def runner_here(*words, code=0):
-    """In this process, which saves half a second of imports."""
+    """In this process, which saves a second of imports."""
     from runner.cli.main import main
 
     out, err = io.StringIO(), io.StringIO()
@@ -66,6 +66,22 @@ def runner_here(*words, code=0):
             main()
         except SystemExit as stop:
             return Result(stop.code, out.getvalue(), err.getvalue()).expect(code)
+
+
+def short_watch():
+    """For calls that are all alike. The first pass looks for slow ones among 1,100, however short they are."""
+    return mock.patch("runner.measure.first_pass._SECONDS_TO_WATCH", 0.01)
+
+
+def runner_for_one_round(*words, code=0):
+    """For a test that reads no verdict. Later rounds do the same in new processes, and each imports torch again."""
+    from runner.measure.stopping import open_cases
+
+    def open_until_timed(experiment, samples, cases):
+        return [] if samples.last_round else open_cases(experiment, samples, cases)
+
+    with mock.patch("runner.measure.schedule.open_cases", open_until_timed), short_watch():
+        return runner_here(*words, code=code)
 
 
 def steps_begun(err, title):

@@ -3,7 +3,7 @@
 import pytest
 
 from support import needs
-from support.command import report_of, runner, write
+from support.command import report_of, runner_for_one_round, write
 
 MATRIX = """
 setup: |
@@ -39,9 +39,7 @@ def run(spec, tmp_path_factory):
     needs.program("g++")
     folder = tmp_path_factory.mktemp("compile")
     matrix = write(folder / "m.yaml", MATRIX)
-    runner(
-        "run", "--build", spec, "--matrix", matrix, "--collect-code", "--threshold=50", "--out", folder / "run", code=5
-    )
+    runner_for_one_round("run", "--build", spec, "--matrix", matrix, "--collect-code", "--out", folder / "run", code=5)
     return folder / "run"
 
 

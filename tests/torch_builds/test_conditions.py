@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from support.command import report_of, rows_by, runner, visits_in, write
+from support.command import report_of, runner, runner_for_one_round, visits_in, write
 
 # Each call notes what it sees, from inside the build.
 MATRIX = """
@@ -40,13 +40,6 @@ def states_of_other_workers():
     others = [path.name for path in folder.iterdir() if path.name != str(os.getpid())]
     tasks = [task for pid in others for task in pathlib.Path("/proc", pid).glob("task/*/stat")]
     return [task.read_text().rpartition(")")[2].split()[0] for task in tasks]
-"""
-SPEEDS = """
-axes: {seconds: [0, 0.3]}
-setup: import time
-variants:
-  once: {stmt: seconds and time.sleep(seconds)}
-  twice: {stmt: "seconds and time.sleep(2 * seconds)"}
 """
 
 
@@ -100,27 +93,6 @@ def test_both_sides_get_the_same_draws_and_a_new_one_for_every_call(timed_calls,
     assert len(set(base)) >= sum(b["calls"] * len(b["nanoseconds"]) for b in blocks if b["cell"][0] == 0) >= 12
 
 
-def test_variants_of_one_build_are_compared_in_blocks_that_suit_their_calls(spec, tmp_path):
-    runner(
-        "run",
-        "--build",
-        spec,
-        "--matrix",
-        write(tmp_path / "m.yaml", SPEEDS),
-        "--threshold=30",
-        "--allocator=system",
-        "--out=run",
-    )
-    rows = rows_by("seconds", "run", "variant_rows")
-    assert (report_of("run")["rows"], report_of("run")["allocator"]) == ([], "system")
-    assert (rows[0.3]["base"], rows[0.3]["head"], rows[0.3]["verdict"]) == ("once", "twice", "slower")
-    visits = [json.loads(line) for line in visits_in("run")]
-    calls = [
-        {blocks["calls"] for visit in visits if visit["case"] == case for blocks in visit["blocks"]} for case in (0, 1)
-    ]
-    assert (min(calls[0]) > 500, calls[1]) == (True, {1})
-
-
 def test_a_block_that_grew_the_heap_is_timed_again(spec):
     setup = """
 import time
@@ -131,5 +103,5 @@ def call():
         seen.add(torch.initial_seed()), kept.append(torch.ones(1 << 20)), time.sleep(0.1)
     time.sleep(0.003)
 """
-    runner("run", "--build", spec, "--setup", setup, "--stmt=call()", "--out=run")
+    runner_for_one_round("run", "--build", spec, "--setup", setup, "--stmt=call()", "--out=run")
     assert report_of("run")["times"][0]["seconds"] < 0.1

@@ -22,7 +22,7 @@ from runner.workflows.explore.recording import record
 from runner.workflows.pinning import pinned_builds
 from runner.workflows.publish import publish
 from runner.workflows.request import RunRequest
-from support.command import ROOT, report_of, runner, write
+from support.command import ROOT, report_of, runner, runner_for_one_round, write
 from support.library import write_all
 
 PLANTED = """
@@ -125,7 +125,7 @@ def test_the_headline_gives_the_speed_up_of_a_slower_finding_and_not_that_of_a_w
 
 
 def test_the_findings_matrix_is_a_regression_test(run, sides, found):
-    runner("ab", *sides, "--matrix", run / "findings.yaml", "--budget=2", "--out=again", code=4)
+    runner_for_one_round("ab", *sides, "--matrix", run / "findings.yaml", "--out=again", code=4)
     rows = {row["label"]: row for row in report_of("again")["rows"]}
     assert rows[found["roll", "wrong"]["label"]]["outputs"] == "differ"
     assert rows[found["log1p", "less accurate"]["label"]]["less_accurate"]
@@ -226,7 +226,7 @@ print(json.dumps([entry["call"]["tensors"][0]["requires_grad"] for entry in reco
 
 def test_an_operator_gets_cases_of_a_size_worth_timing():
     sides = ("--base=2.1.0", "--head=2.1.0", "--backend=local")
-    runner("ab", *sides, "--op=F.layer_norm", "--op=aten::mm", "--threshold=300", "--budget=5", "--out=run")
+    runner_for_one_round("ab", *sides, "--op=F.layer_norm", "--op=aten::mm", "--out=run")
     rows = report_of("run")["rows"]
     assert {row["label"].partition("(")[0] for row in rows} == {"layer_norm", "mm"}
     assert {row["outputs"] for row in rows} == {"match"}

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support import needs
-from support.command import DATA, report_of, runner, write
+from support.command import DATA, report_of, runner_for_one_round, write
 
 # How to change something in the process, and how to see that it is changed.
 STATES = {
@@ -46,13 +46,13 @@ def errors_of(spec, folder, keys):
     write(folder / "helper.py", "is_fast = False\ndef go_fast():\n    global is_fast\n    is_fast = True\n")
     write(folder / "patcher.py", "import torch.nn.functional as F\nF.elu = None\n")
     matrix = write(folder / "m.yaml", json.dumps({"files": ["helper.py", "patcher.py"], "compare": [], **keys}))
-    runner("run", "--build", spec, "--matrix", matrix, "--out=run", code=None)
+    runner_for_one_round("run", "--build", spec, "--matrix", matrix, "--out=run", code=None)
     return {
         (time["label"], time["variant"]): time["error"] for time in report_of("run")["times"] if not time["seconds"]
     }
 
 
-@pytest.mark.parametrize("release", ["2.1.0", "stable"])
+@pytest.mark.parametrize("release", ["2.2.2", "stable"])
 def test_no_case_leaks_into_a_later_one(release, tmp_path):
     setup = SETUP + "".join(f"if changed == {name!r}:\n    {change}\n" for name, (change, _) in STATES.items())
     axes = {"changed": [*STATES, "nothing"]}
@@ -77,7 +77,7 @@ def test_no_variant_leaks_into_another(spec, tmp_path, names):
 
 
 def test_two_variants_keep_their_own_kernels(spec):
-    runner("run", "--build", spec, "--matrix", DATA / "faults/variant-switches.yaml", "--threshold=100", "--out=run")
+    runner_for_one_round("run", "--build", spec, "--matrix", DATA / "faults/variant-switches.yaml", "--out=run")
     assert [time["error"] for time in report_of("run")["times"]] == [None, None]
 
 
@@ -96,6 +96,6 @@ stmt: x.sum()
 def test_cases_that_are_checked_side_by_side_do_not_meet_in_a_file(spec, tmp_path):
     """The call is written so that nothing in its text gives the file away."""
     matrix = write(tmp_path / "m.yaml", SHARED_FILE)
-    runner("ab", "--base", spec, "--head", spec, "--matrix", matrix, "--budget=10", "--out=run")
+    runner_for_one_round("ab", "--base", spec, "--head", spec, "--matrix", matrix, "--out=run")
     assert [row["outputs"] for row in report_of("run")["rows"]] == ["match"] * 24
     assert "/lane1/" in (tmp_path / "run/logs/head-worker.log").read_text()

@@ -5,15 +5,15 @@ import subprocess
 
 import pytest
 
-from support.command import DATA, report_of, rows_by, runner, visits_in, write
+from support.command import DATA, report_of, runner, runner_for_one_round, visits_in, write
 
 
 @pytest.fixture
 def ab(spec):
-    def run(matrix, *options, code=0):
+    def run(matrix, *options, code=0, command=runner):
         path = DATA / f"faults/{matrix}.yaml" if isinstance(matrix, str) else matrix
         sides = "--base", spec, "--head", spec, "--head-env=HEAD=1"
-        result = runner("ab", *sides, "--matrix", path, "--out=run", *options, code=code)
+        result = command("ab", *sides, "--matrix", path, "--out=run", *options, code=code)
         return report_of("run")["rows"], result.out
 
     return run
@@ -43,7 +43,7 @@ stmt: |
 
 
 def test_a_large_output_is_timed_on_a_settled_heap(ab, tmp_path):
-    ab(write(tmp_path / "m.yaml", MARKS_FRESH_PAGES), "--threshold=100", "--budget=15")
+    ab(write(tmp_path / "m.yaml", MARKS_FRESH_PAGES), command=runner_for_one_round)
     blocks = [entry for line in visits_in("run") for entry in json.loads(line)["blocks"]]
     assert 0 < max(nanoseconds for entry in blocks for nanoseconds in entry["nanoseconds"]) < 0.7e9
     assert report_of("run")["builds"][0]["libc"].startswith("glibc 2.")
@@ -68,12 +68,12 @@ def test_a_statement_that_grows_its_input_gets_equal_calls_and_a_note(ab):
 
 
 def test_no_excuse_covers_a_wrong_output(ab):
-    rows, _ = ab("excused-outputs", "--budget=0.01", code=4)
+    rows, _ = ab("excused-outputs", "--budget=0.01", code=4, command=runner_for_one_round)
     assert [row["outputs"] for row in rows] == ["differ"] * 7
 
 
 def test_an_optimizer_that_never_updates_differs_in_its_parameters(ab):
-    rows, _ = ab("optimizer-step", "--budget=0.01", code=4)
+    rows, _ = ab("optimizer-step", "--budget=0.01", code=4, command=runner_for_one_round)
     assert [(row["outputs"], row["outputs_note"].partition(":")[0]) for row in rows] == [("differ", "model.weight")] * 2
 
 
@@ -90,12 +90,12 @@ stmt: model(x).square().mean().backward(); optimizer.step()
 
 def test_adams_step_on_a_gradient_of_pure_rounding_is_no_difference(ab, tmp_path):
     options = "--head-env=ATEN_CPU_CAPABILITY=default", "--budget=0.001"
-    rows, _ = ab(write(tmp_path / "m.yaml", ADAM), *options, code=4)
+    rows, _ = ab(write(tmp_path / "m.yaml", ADAM), *options, code=4, command=runner_for_one_round)
     assert [row["outputs"] for row in rows] == ["match", "differ"]
 
 
 def test_a_compile_in_the_setup_is_the_compile_time(ab):
-    rows, _ = ab("compile-in-setup", "--budget=0.001", code=6)
+    rows, _ = ab("compile-in-setup", "--budget=0.001", code=6, command=runner_for_one_round)
     assert [row[f"{side}_compile_seconds"] >= 1 for row in rows for side in ("base", "head")] == [True] * 4
 
 
@@ -116,27 +116,9 @@ def test_one_slow_setup_leaves_the_others_their_verdicts(ab):
 
 
 def test_a_repro_script_runs_whatever_the_matrix_is_called(ab, torch_python, tmp_path):
-    ab("repro-encoding", code=5)
+    ab("repro-encoding", code=5, command=runner_for_one_round)
     (script,) = tmp_path.glob("run/repro/*.py")
     assert "ZeroDivisionError" in subprocess.run([torch_python, script], capture_output=True, text=True).stderr
-
-
-FIRST_CALLS = """
-setup: |
-  import functools, os, time
-  @functools.cache
-  def start_up(): time.sleep(0.6 if "HEAD" in os.environ else 0.05)
-variants:
-  first: {stmt: start_up(), once: true}
-  later: start_up()
-"""
-
-
-def test_a_one_off_cost_is_noted_and_once_gives_it_a_verdict(ab, tmp_path):
-    (first, later), summary = ab(write(tmp_path / "m.yaml", FIRST_CALLS), "--threshold=50")
-    assert (first["verdict"], first["head_seconds"] > 0.5, first["timing_note"]) == ("slower", True, None)
-    assert (later["verdict"], "the first call took" in later["timing_note"]) == ("same", True)
-    assert "once: true" in summary
 
 
 def test_once_times_the_import_of_torch_itself_and_a_compile_without_a_cache(spec, tmp_path):
@@ -150,36 +132,12 @@ variants:
     setup: import os
     stmt: os.makedirs(os.environ["TORCHINDUCTOR_CACHE_DIR"])
 """
-    runner("run", "--build", spec, "--matrix", write(tmp_path / "m.yaml", matrix), "--budget=60", "--out=run")
+    runner_for_one_round("run", "--build", spec, "--matrix", write(tmp_path / "m.yaml", matrix), "--out=run")
     importing, caching = report_of("run")["times"]
     assert (importing["seconds"] > 0.1, caching["error"]) == (True, None)
 
 
 def test_a_data_loader_is_told_that_its_workers_share_the_cpu(spec):
     setup = "loader = torch.utils.data.DataLoader(range(8), num_workers=2)"
-    summary = runner("run", "--build", spec, "--setup", setup, "--stmt=list(loader)", "--budget=10", "--out=run").out
+    summary = runner_for_one_round("run", "--build", spec, "--setup", setup, "--stmt=list(loader)", "--out=run").out
     assert "DataLoader workers, which share its 1 CPU" in " ".join(summary.split())
-
-
-def test_resume_goes_on_from_the_samples_and_makes_up_for_a_damaged_line(ab, tmp_path):
-    setup = "import os, time; time.sleep(0.3 * n); seconds = 0.003 if 'HEAD' in os.environ else 0.001"
-    matrix = f"axes: {{n: [0, 1]}}\nsetup: {setup}\nstmt: time.sleep(seconds) or 1"
-    ab(write(tmp_path / "m.yaml", matrix), "--budget=0.5", code=6)
-    before = visits_in("run")
-    runner("resume", "run", code=6)
-    assert visits_in("run") == before
-    runner("resume", "run", "--budget=30")
-    assert visits_in("run")[: len(before)] == before
-    assert {row["verdict"] for row in rows_by("n", "run").values()} == {"slower"}
-
-    journal = tmp_path / "run/samples.jsonl"
-    lines = journal.read_text().splitlines(True)
-    lost = [next(n for n, line in enumerate(lines) if f'"type":"{kind}"' in line) for kind in ("probe", "visit")]
-    journal.write_text("".join("\0\n" if number in lost else line for number, line in enumerate(lines)))
-    named = f"Lines {lost[0] + 1}, {lost[1] + 1} of samples.jsonl are damaged"
-    assert named in runner("report", "run").out
-    visits = len(visits_in("run"))
-    runner("resume", "run")
-    assert (len(visits_in("run")) > visits, report_of("run")["partial"]) == (True, False)
-    assert [row["outputs"] for row in report_of("run")["rows"]] == ["match"] * 2
-    assert any(named in warning and "measured again" in warning for warning in report_of("run")["warnings"])

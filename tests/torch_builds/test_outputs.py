@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.command import rows_by, runner, write
+from support.command import rows_by, runner_for_one_round, write
 
 # For each case: the statement's value, where `head` is 1 on the head, and what must be said of it.
 CASES = {
@@ -81,7 +81,7 @@ def run(spec, tmp_path_factory):
     folder = tmp_path_factory.mktemp("outputs")
     matrix = write(folder / "m.yaml", MATRIX)
     sides = ("--base", spec, "--head", spec, "--base-env=HEAD=0", "--head-env=HEAD=1")
-    runner("ab", *sides, "--matrix", matrix, "--threshold=1000", "--budget=20", "--out", folder / "run", code=4)
+    runner_for_one_round("ab", *sides, "--matrix", matrix, "--out", folder / "run", code=4)
     return folder / "run"
 
 

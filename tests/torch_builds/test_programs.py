@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from support import real_source
-from support.command import report_of, runner, write
+from support.command import report_of, runner, runner_for_one_round, write
 from support.thread_styles import STYLES
 
 UNTIMED = "--budget=0.00001"
@@ -13,8 +13,8 @@ UNTIMED = "--budget=0.00001"
 
 @pytest.fixture
 def ab(spec):
-    def run(*options, code=6, sides=(spec, spec)):
-        runner("ab", "--base", sides[0], "--head", sides[1], "--head-env=HEAD=1", "--out=run", *options, code=code)
+    def run(*options, code=6, sides=(spec, spec), command=runner_for_one_round):
+        command("ab", "--base", sides[0], "--head", sides[1], "--head-env=HEAD=1", "--out=run", *options, code=code)
         return report_of("run")["rows"]
 
     return run
@@ -54,7 +54,7 @@ for _ in range(1000):
 
 
 def test_a_slower_and_wrong_backward_pass_is_laid_on_its_own_row(ab, tmp_path):
-    forward, backward = ab("--script", write(tmp_path / "bench.py", TRAINING), "--threshold=80", code=4)
+    forward, backward = ab("--script", write(tmp_path / "bench.py", TRAINING), "--threshold=80", code=4, command=runner)
     assert (forward["verdict"] != "slower", forward["outputs"]) == (True, "match")
     assert (backward["verdict"], backward["outputs"]) == ("slower", "differ")
 
@@ -95,7 +95,7 @@ def test_without_a_timing():
 def test_a_pytest_suite_with_its_fixtures(ab, tmp_path):
     write(tmp_path / "suite/conftest.py", CONFTEST)
     write(tmp_path / "suite/test_ops.py", SUITE)
-    rows = ab("--pytest=suite", "--backend=local", "--threads=1", "--budget=6", sides=["2.1.0"] * 2, code=5)
+    rows = ab("--pytest=suite", "--backend=local", "--threads=1", sides=["2.1.0"] * 2, code=5)
     products = [f"test_product weight=torch.float{bits} n={n}" for bits in (32, 64) for n in (1, 2)]
     assert sorted(row["label"] for row in rows) == ["TestLists.test_fresh", *products, "test_wrong"]
     wrong = next(row for row in rows if row["label"] == "test_wrong")
@@ -119,7 +119,7 @@ def test_pytorchs_operator_benchmark(ab, operators, torch_python):
 
 
 def test_its_cases_are_timed_one_after_another_in_a_process(ab, operators):
-    rows = ab("--script", operators, "--only=file=add_test,chunk_test", "--only=op=add,chunk", "--budget=6", code=0)
+    rows = ab("--script", operators, "--only=file=add_test,chunk_test", "--only=op=add,chunk", code=0)
     assert {(row["case"]["op"], row["rounds"] > 0) for row in rows} == {("add", True), ("chunk", True)}
 
 

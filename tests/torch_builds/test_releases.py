@@ -10,7 +10,7 @@ import pytest
 
 from runner.environments.host import this_machine
 from support import needs
-from support.command import DATA, ROOT, report_of, runner, runner_here, visits_in
+from support.command import DATA, ROOT, Result, report_of, runner, runner_here, visits_in
 
 CASES = ("--matrix=interp", "--only=size=520", "--only=out=32", "--only=antialias=true")
 PRINT_PICKLES = """
@@ -32,11 +32,33 @@ pickle.dump(content, open("new.pkl", "wb"))
 """
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("releases")
-    runner("ab", "--base=2.0.1", "--head=2.1.0", *CASES, "--backend=local", "--out", folder)
+UV = (sys.executable, "-m", "uv", "--quiet")
+
+
+def install(package, venv):
+    subprocess.run([*UV, "venv", "--python", sys.executable, venv], check=True)
+    subprocess.run([*UV, "pip", "install", "--python", venv, package], check=True)
+    return venv
+
+
+def compare_releases(venv, folder, *options, code=0):
+    words = "ab", "--base=2.0.1", "--head=2.1.0", *CASES, *options, "--backend=local", "--out", folder
+    done = subprocess.run([venv / "bin/runner", *words], cwd=venv, capture_output=True, text=True, check=False)
+    Result(done.returncode, done.stdout, done.stderr).expect(code)
     return folder
+
+
+@pytest.fixture(scope="module")
+def from_a_wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run([*UV, "build", "--wheel", "--out-dir", folder, ROOT], check=True)
+    return install(*folder.glob("*.whl"), folder / "venv")
+
+
+@pytest.fixture(scope="module")
+def run(from_a_wheel, tmp_path_factory):
+    """Outside the checkout, as a user who has installed the runner."""
+    return compare_releases(from_a_wheel, tmp_path_factory.mktemp("releases"), "--threshold=20")
 
 
 def test_the_run_folder_is_complete_and_the_outputs_match(run):
@@ -68,35 +90,28 @@ def test_pickles_go_to_stock_torch_and_come_from_it(run, version):
     assert [row["head_seconds"] for row in rows if row["speedup"]] == [pytest.approx(0.2)]
 
 
-def test_a_repro_script_runs_in_the_build_by_itself(run, torch_python):
+def test_a_repro_script_runs_in_the_build_by_itself(run):
     runner_here("repro", run, "--only=channels=3", "--only=memory_format=channels_last", "--output=repro.py")
-    lines = subprocess.check_output([torch_python, "-I", "repro.py"], text=True).splitlines()
+    lines = subprocess.check_output([needs.real_torch("2.1.0"), "-I", "repro.py"], text=True).splitlines()
     assert lines[0].startswith("torch 2.1.0")
     assert lines[1].startswith("output torch.uint8 (1, 3, 32, 32)")
     assert float(lines[2].removesuffix(" us per call")) > 0
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_works_when_installed_outside_the_checkout(source, spec, tmp_path):
-    uv = (sys.executable, "-m", "uv", "--quiet")
-    package = f"git+file://{ROOT}"
-    if source == "wheel":
-        subprocess.run([*uv, "build", "--wheel", "--out-dir=dist", ROOT], check=True)
-        (package,) = tmp_path.glob("dist/*.whl")
-    subprocess.run([*uv, "venv", "--python", sys.executable, "venv"], check=True)
-    subprocess.run([*uv, "pip", "install", "--python=venv", package], check=True)
-    builds = ("--base=2.1.0", "--head=2.1.0", "--backend=local")
-    subprocess.run(["venv/bin/runner", "ab", *builds, *CASES, "--budget=12", "--out=run"], check=True)
-    assert len(report_of("run")["rows"]) == 6
-    assert list(tmp_path.glob("venv/lib/*/site-packages/runner/_assets/docker/Dockerfile"))
-    assert not list(tmp_path.glob("venv/lib/*/site-packages/docker/Dockerfile"))
-    assert list(tmp_path.glob("venv/lib/*/site-packages/runner/py.typed"))
+def test_an_install_from_git_has_what_the_wheel_has_and_runs(from_a_wheel, tmp_path):
+    from_git = install(f"git+file://{ROOT}", tmp_path / "venv")
+    for venv in (from_a_wheel, from_git):
+        assert list(venv.glob("lib/*/site-packages/runner/_assets/docker/Dockerfile"))
+        assert not list(venv.glob("lib/*/site-packages/docker/Dockerfile"))
+        assert list(venv.glob("lib/*/site-packages/runner/py.typed"))
+    run = compare_releases(from_git, tmp_path / "run", "--budget=0.001", code=6)
+    assert [row["outputs"] for row in report_of(run)["rows"]] == ["match"] * 6
 
 
 def test_a_run_that_format_1_left_interrupted_is_finished_on_its_pinned_builds(tmp_path):
     folder = shutil.copytree(DATA / "format-1/interrupted-shard", tmp_path / "run")
     stored, kept = json.loads((folder / "run.json").read_text()), visits_in(folder)
-    stored["machine"]["id"], stored["options"]["budget_seconds"] = this_machine().id, 8
+    stored["machine"]["id"], stored["options"]["threshold_percent"] = this_machine().id, 500  # which settles soon
     (folder / "run.json").write_text(json.dumps(stored))
     runner("resume", folder)
     assert visits_in(folder)[: len(kept)] == kept
