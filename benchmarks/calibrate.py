@@ -110,8 +110,7 @@ class Calibration:
 
     def bursts(self) -> Iterator[tuple[str, ...]]:
         cpu = str(usable_cpus()[-1])
-        with subprocess.Popen([sys.executable, "-c", BURSTS, cpu]) as loader, contextlib.ExitStack() as stack:
-            stack.callback(loader.kill)
+        with _bursts_on(cpu):
             rows, *_ = self._ab(
                 "bursts", HEAD, HEAD, "interp", "--cpus", cpu, "--budget=100", only=workload.SHORT_CASES
             )
@@ -120,6 +119,18 @@ class Calibration:
             "A/A beside bursts of load: false verdicts",
             "none",
             f"{sum(map(_is_changed, rows))} of {len(rows)}; {unsure} inconclusive",
+        )
+
+    def tiny(self) -> Iterator[tuple[str, ...]]:
+        """A bias that lasts for a whole run, as that of the code's pages would, shows most in the shortest calls."""
+        matrix = str(workload.write_tiny_matrix(self._folder))
+        with _bursts_on(str(usable_cpus()[0])):
+            rows, *_ = self._ab("tiny", HEAD, HEAD, matrix, "--threshold=1", "--budget=120")
+        farthest = max(abs(row["speedup"] - 1) for row in rows)
+        yield (
+            "A/A of calls of microseconds, with a threshold of 1%: false verdicts",
+            "none",
+            f"{sum(map(_is_changed, rows))} of {len(rows)}; up to {farthest:.1%} from 1",
         )
 
     def container(self) -> Iterator[tuple[str, ...]]:
@@ -189,6 +200,15 @@ class Calibration:
         return str(venv / "bin/python")
 
 
+@contextlib.contextmanager
+def _bursts_on(cpu: str) -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", BURSTS, cpu]) as loader:
+        try:
+            yield
+        finally:
+            loader.kill()
+
+
 def _is_changed(row: dict[str, Any]) -> bool:
     return row["verdict"] in ("faster", "slower")
 
@@ -217,7 +237,7 @@ def _table(header: tuple[str, ...], lines: list[tuple[str, ...]]) -> str:
 
 
 def main() -> None:
-    parts = ("speed", "identical", "planted", "jobs", "bursts", "container", "rivals")
+    parts = ("speed", "identical", "planted", "jobs", "bursts", "tiny", "container", "rivals")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/calibration"))
     parser.add_argument("--backend", choices=("docker", "local"), default="docker")

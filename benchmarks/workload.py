@@ -29,6 +29,15 @@ def write_repeated_matrix(folder: Path) -> Path:
     return path
 
 
+def write_tiny_matrix(folder: Path) -> Path:
+    """Calls that are little more than torch's dispatch."""
+    statements = ["F.relu(x)", "x + x", "x.view(-1)", "x.sum()", "F.avg_pool2d(x, 16)", "F.interpolate(x, 16)"]
+    setup = "import torch.nn.functional as F\nx = torch.ones(1, 3, 32, 32)"
+    path = folder / "tiny.yaml"
+    path.write_text(yaml.safe_dump({"setup": setup, "variants": {code: code for code in statements}, "compare": []}))
+    return path
+
+
 def shared_cases(matrix: Path) -> list[Case]:
     return cases_of(load_matrices({"matrix": [str(matrix)]}, Options(only=SHARED_CASES)))
 
