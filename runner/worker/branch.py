@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import NoReturn
 
-from .company import has_children, has_one_thread
+from .company import adopt_orphans, has_children, has_one_thread
 from .supervisor import exit_like
 
 
@@ -21,6 +21,7 @@ class Branch:
         if not (child := os.fork()):
             os.close(from_child)
             self._to_parent = to_parent
+            adopt_orphans()
             return None
         os.close(to_parent)
         status = os.waitpid(child, 0)[1]

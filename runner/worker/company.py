@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
+
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def has_one_thread() -> bool:
@@ -11,6 +14,11 @@ def has_one_thread() -> bool:
     with contextlib.suppress(OSError):
         return len(os.listdir("/proc/self/task")) == 1
     return False
+
+
+def adopt_orphans() -> None:
+    """On Linux. What a shell has started in the background then counts as a child, once that shell has ended."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def has_children() -> bool:
