@@ -154,14 +154,16 @@ class WorkerLauncher:
         }
         preload = ["torchvision"] if group.matrix in self._uses_vision and not launch.is_cold else []
         pipe = sandbox.meeting_dir and f"{sandbox.meeting_dir}/{uuid.uuid4().hex}"
-        load = requests.Load([*cpus], sandbox.bytecode_dir, preload, pipe, self._redraws_pages(launch))
+        load = requests.Load(
+            [*cpus], sandbox.bytecode_dir, preload, pipe, self._redraws_pages(launch), self.options.device
+        )
         folder = _working_folder(position, matrix, lane)
         return Worker(sandbox, folder, variables, load, self._logs[build], self.cancelled)
 
     def _redraws_pages(self, launch: Launch) -> bool:
         """Code runs a few percent faster in some pages than in others, and unoptimised code up to a tenth.
 
-        Where that could decide a verdict, each round needs its own. A first call must not wait for the disk.
+        Where that could decide a verdict, each round needs its own. A first call reads them all back.
         """
         is_debug = any(record.facts.debug for record in [*self.records.values()] if record.build == launch.build)
         is_worth_it = self.seeks_small_changes or is_debug or self.builds[launch.build].is_unoptimised

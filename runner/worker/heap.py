@@ -24,6 +24,7 @@ class Mark(NamedTuple):
     time: float
     faults: int
     resident_bytes: int
+    disk_reads: int
 
 
 class Heap:
@@ -33,8 +34,8 @@ class Heap:
 
     def mark(self) -> Mark:
         pages = 0 if self._sizes is None else int(os.pread(self._sizes, 200, 0).split()[1])
-        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        return Mark(time.monotonic(), faults, pages * resource.getpagesize())
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        return Mark(time.monotonic(), usage.ru_minflt, pages * resource.getpagesize(), usage.ru_majflt)
 
     def has_faulted(self, since: Mark) -> bool:
         return self.mark().faults - since.faults > _HARMLESS_FAULTS
@@ -42,6 +43,8 @@ class Heap:
     def has_grown(self, since: Mark) -> bool:
         """By enough to show in the time. Only the steady allocator's heap counts, which pays for a page once."""
         now = self.mark()
+        if now.disk_reads > since.disk_reads:  # even one page, such as code that is first run after a redraw
+            return True
         grown = now.resident_bytes - since.resident_bytes
         cost = grown / resource.getpagesize() * _MOST_SECONDS_PER_FAULT
         return grown > _HARMLESS_BYTES and self.has_faulted(since) and cost > _HARMLESS_SHARE * (now.time - since.time)

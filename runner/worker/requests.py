@@ -23,6 +23,7 @@ class Load:
     # The named pipe through which other workers give it the turn. Empty if the builds share no folder.
     pipe: str
     redraws_pages: bool = False
+    device: str = "cpu"
 
 
 @dataclass

@@ -120,7 +120,7 @@ def _load(launch: Load) -> BaseException | None:
     try:
         _choose_bytecode_cache(launch.bytecode_dir)
         if launch.redraws_pages:
-            pages.redraw()
+            pages.redraw(launch.device)
         importlib.import_module(".session", __package__)
     except BaseException as error:
         return error

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generator
 import numpy
 import torch
 
-from . import facts, float64, once, opinfo, profiles, requests, state, tracing, uninitialised
+from . import facts, float64, once, opinfo, pages, profiles, requests, state, tracing, uninitialised
 from .calls import record
 from .clock import LONG_CALL_NS, Clock
 from .dynamo import DynamoWatch
@@ -252,13 +252,14 @@ class Session:
         return {"nanoseconds": nanoseconds, "has_grown_heap": has_grown, **throttling}
 
     def time_once(self, request: requests.TimeOnce) -> Handler:
-        if once.needs_bare_interpreter(request.setups, request.stmt):
-            return {"nanoseconds": once.time_in_bare_interpreter(request.variables, request.setups, request.stmt)}
-        self._pad(request.padding)
-        state.seed_generators(0)
-        statement = yield from _statement_for(request, 0, True)
-        with self._clock.undisturbed():
-            nanoseconds = self._clock.first_call_nanoseconds(statement, state.GENERATORS, _FIRST_CALL_SEED)
+        with pages.held_in_memory(self._device):
+            if once.needs_bare_interpreter(request.setups, request.stmt):
+                return {"nanoseconds": once.time_in_bare_interpreter(request.variables, request.setups, request.stmt)}
+            self._pad(request.padding)
+            state.seed_generators(0)
+            statement = yield from _statement_for(request, 0, True)
+            with self._clock.undisturbed():
+                nanoseconds = self._clock.first_call_nanoseconds(statement, state.GENERATORS, _FIRST_CALL_SEED)
         self._finish_turn()
         return {"nanoseconds": nanoseconds}
 

@@ -19,6 +19,7 @@ from support.simulation import experiment_of, release
 
 BASE, HEAD = Cell(0, "torch"), Cell(1, "torch")
 SETUP = "import os, random, time, numpy; head = int(os.environ['HEAD']); x = numpy.ones(4); calls = []"
+LEAVE_A_CHILD, LEAVE_AN_ORPHAN = "__import__('subprocess').Popen(['sleep', '60'])", "os.system('sleep 60 &')"
 
 
 @pytest.fixture
@@ -45,6 +46,17 @@ def test_a_block_makes_exactly_its_calls_and_times_only_those(start):
     assert first.check_failure == ""
 
 
+def test_a_block_that_waits_for_one_page_from_the_disk_is_to_be_timed_again(start, tmp_path):
+    (tmp_path / "code").write_text("code")
+    setup = (
+        f"import mmap; file = os.open('{tmp_path}/code', 0); os.fsync(file); "
+        "os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED); code = mmap.mmap(file, 0, prot=mmap.PROT_READ)"
+    )
+    workers, case = start("calls.append(len(calls) > 1 and code[0])", setup)
+    workers.prepare(case, BASE)
+    assert [workers.time(BASE, Block(1, 0)).has_grown_heap for _ in range(4)][1:] == [False, True, False]
+
+
 def test_an_error_is_answered_and_a_repeated_one_keeps_its_process(start):
     workers, case = start("x", setup="raise ValueError(os.getpid())")
     causes = []
@@ -57,8 +69,8 @@ def test_an_error_is_answered_and_a_repeated_one_keeps_its_process(start):
 
 @pytest.mark.parametrize(
     ("more", "is_kept"),
-    [("", True), ("__import__('subprocess').Popen(['sleep', '99']);", False), ("time.sleep(99);", False)],
-    ids=["an error", "a process is left", "a hang"],
+    [("", True), (f"{LEAVE_A_CHILD};", False), (f"{LEAVE_AN_ORPHAN};", False), ("time.sleep(99);", False)],
+    ids=["an error", "a child is left", "an orphan is left", "a hang"],
 )
 def test_the_first_pass_replaces_a_spoilt_fork_without_importing_torch_again(start, tmp_path, more, is_kept):
     noting = f"print(os.getppid(), hasattr(os, 'spoilt'), file=open('{tmp_path}/seen', 'a'), flush=True); os.spoilt = 1"
@@ -249,9 +261,8 @@ def test_a_failure_names_its_line_and_the_log_names_its_case(start, tmp_path):
     assert "[test [torch] failed: AttributeError" in (tmp_path / "base-worker.log").read_text()
 
 
-@pytest.mark.parametrize("leaves_a_process", [False, True])
-def test_what_the_first_pass_does_in_a_fork_leaves_no_trace(start, leaves_a_process):
-    leave = "import subprocess; subprocess.Popen(['sleep', '60'])" * leaves_a_process
+@pytest.mark.parametrize("leave", ["", LEAVE_A_CHILD, LEAVE_AN_ORPHAN])
+def test_what_the_first_pass_does_in_a_fork_leaves_no_trace(start, leave):
     plain, case = start(
         "(str(os.getpid()), str(os.getppid()))", f"assert not hasattr(time, 'mark'); time.mark = 1; {leave}"
     )
@@ -264,4 +275,4 @@ def test_what_the_first_pass_does_in_a_fork_leaves_no_trace(start, leaves_a_proc
     with contextlib.closing(WorkerSet(plain.launcher, plain.group, in_forks=True)) as forks:
         _, parent = process_of(forks)
         with contextlib.closing(forks.without_its_forks()) as clean:
-            assert (process_of(clean)[0] == parent) != leaves_a_process
+            assert (process_of(clean)[0] == parent) != bool(leave)

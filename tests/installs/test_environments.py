@@ -213,11 +213,28 @@ with open(torch.__path__[0] + "/lib/libtorch_cpu.so", "rb") as library, open({no
 """
 
 
+def commit_with_a_library(upstream, is_debug):
+    setup = (upstream.path / "setup.py").read_text().replace('["*.so"]', '["*.so", "lib/*"]')
+    setup = setup.replace("debug = False", f"debug = {is_debug}")
+    return upstream.commit({"setup.py": setup, "torch/lib/libtorch_cpu.so": "code", "torch/lib/empty.so": ""})
+
+
+def test_a_first_call_finds_the_code_in_memory_whoever_drops_it(upstream, tmp_path):
+    setup = """
+import os
+library = os.open(torch.__path__[0] + "/lib/libtorch_cpu.so", os.O_RDONLY)
+os.fsync(library), os.posix_fadvise(library, 0, 0, os.POSIX_FADV_DONTNEED)
+"""
+    noting = _NOTING_WHETHER_CACHED.format(notes=str(notes := tmp_path / "uncached"))
+    matrix = write(tmp_path / "m.yaml", json.dumps({"once": True, "setup": setup, "stmt": noting}))
+    runner("run", "--build", commit_with_a_library(upstream, is_debug=True), "--matrix", matrix, "--out=run")
+    assert len(visits_in("run")) >= 2
+    assert len(set(notes.read_text().split())) == 1  # the untimed first pass
+
+
 @pytest.mark.parametrize(("kind", "rounds_in_the_same_pages"), [("optimised", 4), ("debug", 1), ("-O0", 1)])
 def test_later_rounds_have_the_code_in_fresh_pages(upstream, tmp_path, kind, rounds_in_the_same_pages):
-    setup = (upstream.path / "setup.py").read_text().replace('["*.so"]', '["*.so", "lib/*"]')
-    setup = setup.replace("debug = False", f"debug = {kind == 'debug'}")
-    commit = upstream.commit({"setup.py": setup, "torch/lib/libtorch_cpu.so": "code"})
+    commit = commit_with_a_library(upstream, is_debug=kind == "debug")
     flags = f"--build-env=KERNEL_FLAGS={'-g -O0' if kind == '-O0' else '-g'}"
     noting = _NOTING_WHETHER_CACHED.format(notes=str(notes := tmp_path / "uncached"))
     case = "--setup", noting, "--stmt=torch.work()", "--threshold=50"
