@@ -3,11 +3,14 @@
 import re
 import shutil
 
+import pytest
+
 from support.command import ROOT, report_of, runner, write
 
 PAGE = (ROOT / "docs/architecture.md").read_text()
 
 
+@pytest.mark.alone  # its backend needs a CPU other than 0
 def test_each_addition_is_one_new_module_and_one_registration(upstream, tmp_path):
     for name in ("runner", "docker"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
