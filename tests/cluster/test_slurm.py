@@ -13,8 +13,8 @@ from support.faults import SAME_WITHIN
 pytestmark = pytest.mark.slurm
 AB = (
     "ab",
-    "--base=2.1.0",
-    "--head=2.1.0",
+    "--base=2.2.2",
+    "--head=2.2.2",
     "--matrix=interp",
     "--only=size=64",
     "--only=antialias=false",
