@@ -15,7 +15,7 @@ stop() {
   [ ! -f "$home/pid" ] || $as_root kill "$(cat "$home/pid")" || true
   wait
   $as_root ip link delete "$bridge" || true
-  $as_root umount --quiet "$home/state/netns/default" || true  # the engine leaves its handle on the host's network
+  $as_root umount "$home/state/netns/default" 2>/dev/null || true  # left by a container on the host's network
   $as_root rm -rf --one-file-system "$home"
 }
 trap stop EXIT
