@@ -15,6 +15,7 @@ class BuildOptions:
     from_source: bool = False
     flags: dict[str, str] = field(default_factory=dict)
     exact: bool = False
+    leave_out: tuple[str, ...] = ()
     # Why CI's wheels are of no use, once that is known.
     no_ci: str = ""
     # From each C++ file that a compile has shown to be unpatchable to the reason.

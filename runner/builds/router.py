@@ -140,6 +140,7 @@ class CommitRouter:
             github=repository.github if is_public else None,
             pinned_spec=f"patch:{change.file_name}" if change and not by_sha else revision.commit,
             change=change,
+            checkout=revision.checkout,
             changed_since="" if (since := self._start_of(route, base_source)) == commit else since,
             carried_onto=pinned.pinned_spec if route.since else "",
             reason=route.reason,

@@ -12,7 +12,7 @@ from runner.builds.options import Target
 from runner.builds.patch.wheel import KnownWheel
 from runner.builds.platform import Platform
 from runner.errors import InputError
-from runner.model.build import PinnedTorch
+from runner.model.build import Checkout, PinnedTorch
 from runner.services.repository import Repository
 from runner.text import without_credentials
 
@@ -40,6 +40,7 @@ class Revision:
     # For edits that are in no commit of the user's: the commit that they were made on.
     checked_out: str = ""
     notes: tuple[str, ...] = ()
+    checkout: Checkout | None = None
 
 
 @dataclass(frozen=True)

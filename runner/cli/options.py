@@ -130,6 +130,12 @@ two_sides = stacked(
     repeated("--head-env", type=ASSIGNMENT, help="An environment variable for the heads."),
     repeated("--base-with", **_PACKAGE, help="As --with, for the base."),
     repeated("--head-with", **_PACKAGE, help="As --with, for the heads."),
+    repeated(
+        "--leave-out",
+        metavar="PATH",
+        shell_complete=FOR["PATH"],
+        help="Measure the change without this file or folder. May repeat.",
+    ),
 )
 one_side = click.option("--build", **SPEC, help="The one build, such as stable or python:PATH.")
 device = _setting("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where the cases run.")
@@ -202,6 +208,7 @@ outcome = stacked(
     _setting("--fail-on", "fail_on_regression", type=FAIL_ON, metavar="regression", help="Exit 1 if a row got worse."),
     click.option("--allow-output-changes", is_flag=True, help="Report outputs that differ, but do not exit 4."),
     click.option("--collect-code", is_flag=True, help="Save the code that torch.compile generates."),
+    click.option("--publish-sources", is_flag=True, help="Put the script, its modules and the matrix in the reports."),
     click.option("--comment", type=click.IntRange(min=1), metavar="N", help="Post the report to this PR."),
     repository,
     click.option("--shard", type=SHARD, help="Measure this part of the cases; `runner merge` joins the parts."),

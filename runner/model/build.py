@@ -93,6 +93,17 @@ class Change(Frozen):
         return f"base-commit: {self.parent}\n\n".encode() + base64.b64decode(self.diff_base64)
 
 
+class Checkout(Frozen):
+    """What a `worktree` stood on, in terms that a reader of the report can look up."""
+
+    # Empty for a detached HEAD.
+    branch: str = ""
+    commit: str
+    is_edited: bool = False
+    # OWNER/NAME of a repository on GitHub that the commit has been pushed to.
+    github: str | None = None
+
+
 # A string is a requirement such as `torch==2.1.0`.
 Package = str | WheelFile | Source | CiWheel
 FromRepository = Source | CiWheel | Overlay | Recompiled
@@ -251,6 +262,9 @@ class PinnedTorch(Frozen):
     # Why it takes its route, where there was a choice.
     reason: str = ""
     change: Change | None = None
+    checkout: Checkout | None = None
+    # From each changed file that is not in the build to the reason, such as "code for another device".
+    left_out: dict[str, str] = {}
     # The nightly, where the commit's own change is measured on top of it and not in the commit's tree.
     carried_onto: str = ""
     # The commit from which its change is seen. Empty if it has none to look at.

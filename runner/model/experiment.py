@@ -39,6 +39,7 @@ class Options(Frozen):
     collect_code: bool = False
     fail_on_regression: bool = False
     allow_output_changes: bool = False
+    publish_sources: bool = False
 
 
 class Metric(Frozen):
@@ -94,6 +95,7 @@ class Experiment(Frozen):
     # The flags that the user gave to source builds.
     build_env: dict[str, str] = {}
     exact: bool = False
+    leave_out: tuple[str, ...] = ()
     # Empty if the user left the choice to the runner.
     python: str = ""
     # None until a machine has taken the run on.

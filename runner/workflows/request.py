@@ -46,6 +46,7 @@ class RunRequest(Options, extra="forbid"):
     backend: str = "auto"
     python: str = ""
     exact: bool = False
+    leave_out: tuple[str, ...] = ()
     from_source: bool = False
     build_env: _Variables = ()
     # What was given for the options of `cases/sources.py`.
@@ -137,7 +138,7 @@ class RunRequest(Options, extra="forbid"):
         if self.sources:
             users: list[Case | Matrix] = [*self.cases, *(m for m in self.matrices if m.program or m.operators)]
             requires = tuple(dict.fromkeys(text for user in users for v in user.variants for text in v.requires))
-        return BuildOptions(requires, self.python, self.from_source, dict(self.build_env), self.exact)
+        return BuildOptions(requires, self.python, self.from_source, dict(self.build_env), self.exact, self.leave_out)
 
     def out_folder(self, *prefix: str) -> Path:
         return self.out or default_folder([*prefix, *(matrix.file for matrix in self.matrices)])
@@ -152,6 +153,7 @@ class RunRequest(Options, extra="forbid"):
             options=Options(**self.model_dump(include=set(Options.model_fields))).replace(cuda=self.catalog.cuda),
             build_env=dict(self.build_env),
             exact=self.exact,
+            leave_out=self.leave_out,
             python=self.python,
             shard=Shard(index=self.shard[0], count=self.shard[1]) if self.shard else None,
             slurm=SlurmRequest(shards=self.slurm, parameters=dict(self.slurm_options)) if self.slurm else None,
