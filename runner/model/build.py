@@ -240,6 +240,11 @@ def commit_named_by(version: str, git_version: str | None) -> str | None:
     return digits[1] if digits and not (git_version or "").startswith(digits[1]) else git_version
 
 
+LEFT_OUT_ON_REQUEST = "as --leave-out asked"
+FOR_ANOTHER_DEVICE = "code for another device"
+ONLY_COMMENTS = "edits to comments"
+
+
 class PinnedTorch(Frozen):
     """The torch that a spec means, whichever side it is on."""
 
@@ -263,7 +268,7 @@ class PinnedTorch(Frozen):
     reason: str = ""
     change: Change | None = None
     checkout: Checkout | None = None
-    # From each changed file that is not in the build to the reason, such as "code for another device".
+    # From each changed file or folder that is not measured to one of the three reasons above.
     left_out: dict[str, str] = {}
     # The nightly, where the commit's own change is measured on top of it and not in the commit's tree.
     carried_onto: str = ""
