@@ -70,6 +70,9 @@ class Matrix(Frozen):
     file: str
     text: str = ""
     files_base64: dict[str, str] = {}
+    # In a public view: the size of each file or folder of data or code that is only named, and one fingerprint of all.
+    withheld_files: dict[str, int] = {}
+    files_fingerprint: str = ""
     env: dict[str, str] = {}
     setup: str = ""
     variants: tuple[Variant, ...]

@@ -20,6 +20,8 @@ class Program(Frozen):
     entries: tuple[str, ...]
     modules: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()
+    # The values among those that only name one of its files, functions or choices, and so need not be withheld.
+    own_names: tuple[str, ...] = ()
     # From each path outside its folder that it names to the one that it gets in its place.
     moved: dict[str, str] = {}
     # Of operator_benchmark: the configurations to list.
