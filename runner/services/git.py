@@ -25,6 +25,10 @@ class GitError(ServiceError):
     def is_missing_ref(self) -> bool:
         return any(sign in self.stderr for sign in ("couldn't find remote ref", "not our ref", "unadvertised"))
 
+    @property
+    def is_ambiguous(self) -> bool:
+        return "is ambiguous" in self.stderr
+
 
 def git_bytes(
     folder: Path,

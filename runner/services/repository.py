@@ -144,7 +144,7 @@ class Repository:
                 for commit in missing:
                     self.find(commit)
 
-    def recent_subjects(self, branch: str, depth: int) -> list[tuple[str, str]]:
+    def recent_subjects(self, branch: str, depth: int, reaching: str = "") -> list[tuple[str, str]]:
         """A branch's newest commits and their subjects. This costs kilobytes, not a clone."""
         with scratch_dir() as scratch:
             git(scratch, "init", "--quiet", "--bare")

@@ -1,17 +1,22 @@
 """`worktree:PATH`: a checkout as it is now, as a commit in the cache's clone. The checkout is only read."""
 
 import os
-from pathlib import Path
+import re
+from pathlib import Path, PurePosixPath
 
 from runner.builds.patch import paths
 from runner.builds.patch.changes import commit_index, index_of
 from runner.builds.spec import CommitKind, Resolution, Revision, Spec, local_path
 from runner.errors import InputError, listing
-from runner.model.build import PinnedTorch
-from runner.services.git import GitError, git, git_bytes
+from runner.model.build import Checkout, PinnedTorch
+from runner.services.checkout import UserCheckout
+from runner.services.git import GitError
 from runner.settings import setting
+from runner.store.folder import BISECTION, EXPERIMENT, JOURNAL
 
-_READ_ONLY = {"core.fsmonitor": "false", "core.untrackedCache": "false"}
+_RUN_FOLDER_MARKS = (EXPERIMENT, JOURNAL, BISECTION, "profile.txt")
+# Python in a place from which neither torch nor its code generators import.
+_STRAY_SCRIPT = re.compile(r"(aten|c10|cmake|torch/csrc)/.*\.py|tools/[^/]+\.py")
 
 
 class Worktree(CommitKind):
@@ -27,8 +32,8 @@ class Worktree(CommitKind):
         if not os.path.isdir(local_path(value)):
             raise InputError(f"There is no folder {value}.", remedy)
         try:
-            top = git(local_path(value), "rev-parse", "--show-toplevel")
-            if git(Path(top), "ls-tree", "-d", "HEAD", "torch", "aten"):
+            top = UserCheckout(local_path(value)).git("rev-parse", "--show-toplevel")
+            if UserCheckout(Path(top)).git("ls-tree", "-d", "HEAD", "torch", "aten"):
                 return top
         except GitError as error:
             cause = f"{local_path(value)} is not a git checkout with a commit ({error.cause})."
@@ -45,10 +50,10 @@ class Worktree(CommitKind):
         return self.name
 
     def revision(self, spec: Spec, run: Resolution, base_source: str | None) -> Revision:
-        checkout, repository = Path(spec.value), run.catalog.torch_repository
-        head = repository.fetch_from(checkout, git(checkout, "rev-parse", "HEAD"))
+        checkout, repository = UserCheckout(Path(spec.value)), run.catalog.torch_repository
+        head = repository.fetch_from(checkout.path, checkout.git("rev-parse", "HEAD"))
         files, staged_submodules, others = _edits(checkout)
-        with index_of(repository, head, checkout) as indexed:
+        with index_of(repository, head, checkout.path) as indexed:
             # An editor's CRLF would make every line a conflict, and an execute bit is no change to the code.
             settings = ("-c", "core.autocrlf=input", "-c", "core.safecrlf=false", "-c", "core.fileMode=false")
             options = ("--add", "--remove", "--replace", "-z", "--stdin")
@@ -56,29 +61,48 @@ class Worktree(CommitKind):
             for path, commit in staged_submodules.items():
                 indexed("update-index", "--add", "--cacheinfo", f"160000,{commit},{path}")
             commit = commit_index(repository, indexed, head)
+        changed = repository.git("diff-tree", "-r", "-z", "--name-only", head, commit).split("\0")[:-1]
+        is_edited = not all(map(_is_apart_from_torch, changed))
+        state = Checkout(branch=checkout.branch, commit=head, is_edited=is_edited, github=checkout.pushed_to(head))
         # After a rebase, submodules are out of date far more often than they are edited.
         note = f"The submodules {listing(others, 3)} were measured as committed, not as they are checked out."
-        return Revision(spec, commit, checked_out=head, notes=(note,) if others else ())
+        return Revision(spec, commit, checked_out=head, notes=(note,) if others else (), checkout=state)
 
 
-def _edits(checkout: Path) -> tuple[list[str], dict[str, str], list[str]]:
+def _is_apart_from_torch(path: str) -> bool:
+    """Such as a tracked benchmark that the user has adapted."""
+    return path.startswith(("benchmarks/", "docs/", "test/")) or ("/" not in path and paths.is_irrelevant(path))
+
+
+def _is_source(checkout: Path, new_file: str) -> bool:
+    """Notes, scripts and results are no part of the change, and stay out of the run folder."""
+    if paths.is_irrelevant(new_file, is_new=True) or _STRAY_SCRIPT.fullmatch(new_file):
+        return False
+    folders = PurePosixPath(new_file).parents[:-1]
+    return not any((checkout / folder / mark).exists() for folder in folders for mark in _RUN_FOLDER_MARKS)
+
+
+def _edits(checkout: UserCheckout) -> tuple[list[str], dict[str, str], list[str]]:
+    """The files that may differ from HEAD, the submodules that are staged, and those that are checked out otherwise."""
+
     def records(command: str, *arguments: str) -> list[str]:
-        return os.fsdecode(git_bytes(checkout, command, "-z", *arguments, config=_READ_ONLY)).split("\0")[:-1]
+        return os.fsdecode(checkout.git_bytes(command, "-z", *arguments)).split("\0")[:-1]
 
-    files, staged, others = [], {}, []
+    files: list[str] = []
+    new_files: list[str] = []
+    staged, others = {}, []
     options = ("--porcelain=v2", "--untracked-files=all", "--no-renames", "--ignore-submodules=untracked")
     for record in records("status", *options):
         if record.startswith("u "):
-            path = record.split(" ", 10)[10]
-            raise InputError(f"{checkout} has an unresolved conflict in {path}.", "Resolve it, and `git add` the file.")
+            cause = f"{checkout.path} has an unresolved conflict in {record.split(' ', 10)[10]}."
+            raise InputError(cause, "Resolve it, and `git add` the file.")
         if record.startswith("? "):
-            # Notes, scripts and results stay out of the run folder. A name that ends in / is another repository.
-            if not record.endswith("/") and not paths.is_irrelevant(record[2:], is_new=True):
-                files.append(record[2:])
+            if not record.endswith("/"):  # that is another repository
+                new_files.append(record[2:])
         elif record.startswith("1 "):
             _, state, submodule, _, mode, _, _, indexed, path = record.split(" ", 8)
             if submodule.startswith("N"):
-                files.append(path)
+                (new_files if "A" in state else files).append(path)
                 continue
             if state[0] != "." and mode == "160000":
                 staged[path] = indexed
@@ -86,8 +110,9 @@ def _edits(checkout: Path) -> tuple[list[str], dict[str, str], list[str]]:
                 others.append(path)
     # git has been told not to look at these, but a compiler would. Only a sparse checkout may lack some.
     for record in records("ls-files", "-v"):
-        if record.startswith("h ") or (record.startswith(("s ", "S ")) and (checkout / record[2:]).is_file()):
+        if record.startswith("h ") or (record.startswith(("s ", "S ")) and (checkout.path / record[2:]).is_file()):
             files.append(record[2:])
     ignored = records("ls-files", "--others", "--ignored", "--exclude-standard", paths.NATIVE)
-    files += [p for p in ignored if (paths.is_compiled(p) or p.endswith(".h")) and not paths.is_irrelevant(p, True)]
+    new_files += [path for path in ignored if paths.is_compiled(path) or path.endswith(".h")]
+    files += [path for path in new_files if _is_source(checkout.path, path)]
     return files, staged, others
