@@ -1,5 +1,6 @@
 """The indexes and repositories of one run, each asked once."""
 
+import contextlib
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -96,9 +97,16 @@ class Catalog:
     def nightly_commits(self) -> dict[str, NightlyCommits]:
         """By date. Where a day has several, the last one made the wheels that the index holds."""
         try:
-            subjects = self.torch_repository.recent_subjects("nightly", _NIGHTLY_DEPTH)
+            subjects = self.torch_repository.recent_subjects("nightly", _NIGHTLY_DEPTH, self._newest_nightly())
         except GitError as error:
             notice(f"The nightlies' commits are unknown, because {error.cause}")
             return {}
         matches = ((commit, _NIGHTLY_SUBJECT.match(subject)) for commit, subject in reversed(subjects))
         return {match[1]: NightlyCommits(commit, match[2]) for commit, match in matches if match}
+
+    def _newest_nightly(self) -> str:
+        """The date that a copy of the branch `nightly` must reach to be of use. Empty if it is unknown."""
+        days = []
+        with contextlib.suppress(IndexUnreachable):
+            days = [str(wheel.version.dev) for wheel in self.nightly_index.wheels("torch") if wheel.version.dev]
+        return re.sub(r"(\d{4})(\d\d)(\d\d)", r"\1-\2-\3", max(days, default=""))
