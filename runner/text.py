@@ -7,14 +7,6 @@ _ANSI = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 _URL_QUERY = re.compile(r"(https?://[^\s?]+|with url: /[^\s?]*)\?\S+")
-_ASSIGNED = r"""["']?\]?\s*[:=]\s*["']"""
-_SECRET = re.compile(
-    rf"""(?i)((?:secret|password|passwd){_ASSIGNED})[^\s"']+(?=["'…])"""
-    # These are names in ordinary code too, as in `pad_token="<pad>"`, so the value has to look the part.
-    r"""|((?:token|secret|password|credentials?|(?:api|access|secret)_?key)["']?\]?\s*[:=,]\s*["'])"""
-    r"""(?=[\w./+=-]*\d)[\w./+=-]{12,}(?=["'…])"""
-    r"|\b(?:hf_|gh[pousr]_)[a-z\d]{20,}|\b(?:github_pat_|sk-)[\w-]{20,}"
-)
 
 
 def printable(text: str) -> str:
@@ -30,10 +22,6 @@ def one_line(text: str, most: int = 400) -> str:
 def without_credentials(text: str) -> str:
     """URLs lose their user, password and query, which may hold a signature."""
     return _URL_QUERY.sub(r"\1", _URL_CREDENTIALS.sub("", text))
-
-
-def without_secrets(code: str) -> str:
-    return _SECRET.sub(r"\1\2***", code)
 
 
 def short_path(path: str) -> str:

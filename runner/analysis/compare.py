@@ -9,10 +9,10 @@ from typing import Any
 from runner.analysis import description, reach, timing_notes
 from runner.analysis.comparison import Comparison, Row, RowVerdict, Time
 from runner.analysis.rates import RATE_METRICS, rates
-from runner.analysis.repeat import repeat_command
+from runner.analysis.repeat import repeat_command, search_command
 from runner.analysis.rounds import is_uneven
 from runner.analysis.samples import CaseSamples, Samples
-from runner.analysis.timed_code import timed_code, with_files_apart
+from runner.analysis.timed_code import timed_code
 from runner.analysis.verdict import Judgement, standard_deviation
 from runner.analysis.warnings import package_differences, warnings_for
 from runner.errors import ExitCode
@@ -36,7 +36,7 @@ def compare(experiment: Experiment, samples: Samples) -> Comparison:
         variant_rows += [reader.row(*pair) for pair in experiment.pairs_within_builds(case)]
         times += reader.times.values()
     return Comparison(
-        builds=[description.summarize_build(*pair) for pair in zip(experiment.builds, all_facts, strict=True)],
+        builds=list(map(description.summarize_build, experiment.builds, experiment.roles, all_facts)),
         rows=rows,
         variant_rows=variant_rows,
         times=times,
@@ -45,16 +45,17 @@ def compare(experiment: Experiment, samples: Samples) -> Comparison:
         measure_seconds=samples.seconds,
         timed_seconds=round(samples.timed_seconds, 3),
         allocator=experiment.options.allocator,
+        device=experiment.options.device,
         is_partial=not samples.is_complete,
         warnings=warnings_for(experiment, samples, all_facts, rows or variant_rows),
         machines=description.describe_machines(experiment, samples),
         package_differences=package_differences(experiment.builds, all_facts),
         method=description.describe_method(experiment, samples),
         command=repeat_command(experiment) if experiment.all_cases or not experiment.search else "",
-        search=experiment.search,
+        search=experiment.search and experiment.search.replace(command=search_command(experiment)),
         changed_files=reach.changed_files(samples.traces, [build.name for build in experiment.builds]),
         choice=[line for matrix in experiment.matrices for line in matrix.choice],
-        code=[timed_code(matrix) for matrix in with_files_apart(experiment.matrices) if matrix.cases],
+        code=timed_code(experiment),
     )
 
 

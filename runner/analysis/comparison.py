@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from runner.analysis.reach import ChangedFile
+from runner.model.build import LEFT_OUT_ON_REQUEST
 from runner.model.experiment import Metric
 from runner.model.records import OutputCheck, Outputs
 from runner.model.search import Search
@@ -27,6 +28,25 @@ class LibrarySummary:
     commit_url: str | None
     edited: bool
     content: str
+
+
+@dataclass(frozen=True, slots=True)
+class Diff:
+    """A change that exists in no repository that a reader has."""
+
+    # Its file in the run folder, and the name under which a page asks its reader to save it.
+    file: str
+    name: str
+    parent: str
+    # For `patch:FILE`. Empty if none of its files is source code.
+    text: str
+    files: tuple[str, ...]
+    omitted: tuple[str, ...]
+    masked: bool
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.files or self.omitted)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +71,24 @@ class BuildSummary:
     distributions: dict[str, str] = field(default_factory=dict)
     libc: str | None = None
     libraries: tuple[LibrarySummary, ...] = ()
+    # Only of a checkout, whose `commit` is then the one that it stood on.
+    branch: str | None = None
+    edited: bool | None = None
+    # From each changed file or folder that is not measured to the reason.
+    left_out: dict[str, str] = field(default_factory=dict)
+    diff: Diff | None = None
+    # The rest is not in `report.json`. This is a spec that a reader has, for when the diff cannot be shown.
+    public_spec: str = ""
+
+    @property
+    def left_out_on_request(self) -> list[str]:
+        return [path for path, reason in self.left_out.items() if reason == LEFT_OUT_ON_REQUEST]
+
+    @property
+    def shown_version(self) -> str | None:
+        """A compile puts its commit into the version, and that of a local change is no git object of the user's."""
+        is_local = self.edited is not None or self.diff is not None
+        return self.torch_version.partition("+git")[0] if self.torch_version and is_local else self.torch_version
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +104,7 @@ class TimedCode:
     matrix: str
     setup: str
     statements: tuple[TimedStatement, ...]
-    # What the run's command needs, by name. None for one that is not text.
+    # What the run's command needs, by name. None for one that is only named.
     files: dict[str, str | None]
 
     def statements_text(self, title: str = "") -> str:
@@ -161,7 +199,7 @@ class Row(CaseVariant):
         return self.check is not None and self.check.result == "differ"
 
 
-UNPUBLISHED_FIELDS = ("spread", "check", "is_reference", "column", "log")
+UNPUBLISHED_FIELDS = ("spread", "check", "is_reference", "column", "log", "public_spec")
 
 
 @dataclass(frozen=True)
@@ -175,6 +213,7 @@ class Comparison:
     measure_seconds: float | None = None
     timed_seconds: float | None = None
     allocator: str | None = None
+    device: str | None = None
     is_partial: bool = False
     # What can bias the result, or weakens it.
     warnings: list[str] = field(default_factory=list)

@@ -4,22 +4,24 @@ import re
 
 from runner.analysis import patches
 from runner.analysis.comparison import BuildSummary, LibrarySummary
+from runner.analysis.repeat import diff_of, public_spec
 from runner.analysis.samples import Samples
 from runner.analysis.verdict import FALSE_ALARM_RATE
 from runner.errors import listing
 from runner.model.build import ELSEWHERE, Build, Library, Source, commit_named_by
 from runner.model.experiment import Experiment, Machine
 from runner.model.facts import BuildFacts
+from runner.model.harmless import shown_env
 from runner.text import byte_size, count, duration
 
-_SECRET_NAME = re.compile(r"TOKEN($|_)|SECRET|PASSWORD|CREDENTIAL|_KEY$", re.IGNORECASE)
 _COMMIT_PATH = re.compile(r"[\w.-]+/[\w.-]+/commit/[0-9a-f]{40}")
 
 
-def summarize_build(build: Build, facts: BuildFacts | None) -> BuildSummary:
-    commit = build.commit
-    if commit is None and facts and re.fullmatch(r"[0-9a-f]{40}", facts.git_version):
-        commit = commit_named_by(facts.torch_version, facts.git_version)
+def summarize_build(build: Build, role: str, facts: BuildFacts | None) -> BuildSummary:
+    commit, github = _real_commit(build, facts)
+    config = facts.config if facts else ""
+    if build.change:
+        config = config.replace(f"COMMIT_SHA={build.change.commit}, ", "")
     return BuildSummary(
         name=build.name,
         spec=build.spec,
@@ -28,17 +30,33 @@ def summarize_build(build: Build, facts: BuildFacts | None) -> BuildSummary:
         route=build.route,
         origin=_origin(build),
         commit=commit,
-        commit_url=_commit_url(build.github, commit),
+        commit_url=_commit_url(github, commit),
         python=facts.python if facts else None,
         packages=facts.packages if facts else {},
         env=shown_env(build.env),
-        config=facts.config if facts else "",
+        config=config,
         carried_onto=build.carried_onto or None,
         patch=patches.summary(build, facts),
         distributions=facts.distributions if facts else {},
         libc=facts.libc or None if facts else None,
         libraries=tuple(summarize_library(library, facts) for library in build.libraries),
+        branch=build.checkout.branch or None if build.checkout else None,
+        edited=build.checkout.is_edited if build.checkout else None,
+        left_out=build.left_out,
+        diff=diff_of(build, role),
+        public_spec=public_spec(build),
     )
+
+
+def _real_commit(build: Build, facts: BuildFacts | None) -> tuple[str | None, str | None]:
+    """With its repository on GitHub. Never the one that the runner has made of a change, which nobody can look up."""
+    if build.checkout:
+        return build.checkout.commit, build.checkout.github
+    if build.change and build.commit == build.change.commit != build.change.parent:
+        return None, None
+    if build.commit is None and facts and re.fullmatch(r"[0-9a-f]{40}", facts.git_version):
+        return commit_named_by(facts.torch_version, facts.git_version), build.github
+    return build.commit, build.github
 
 
 def summarize_library(library: Library, facts: BuildFacts | None) -> LibrarySummary:
@@ -72,10 +90,6 @@ def _library_origin(library: Library) -> str:
     return place + commit + " with uncommitted edits" * library.is_edited
 
 
-def shown_env(env: dict[str, str]) -> dict[str, str]:
-    return {name: "***" if _SECRET_NAME.search(name) else value for name, value in env.items()}
-
-
 def route_in_words(build: Build) -> str:
     libraries = (f", with {library.name} from {_library_origin(library)}" for library in build.libraries)
     return _torch_in_words(build) + "".join(libraries)
@@ -87,7 +101,8 @@ def _torch_in_words(build: Build) -> str:
         unchanged = " unchanged" if recompiled.commit == recompiled.wheel_commit else ""
         parts.append(f"{count(len(recompiled.files), 'C++ file')} recompiled{unchanged}")
     for files, what in ((overlay.removed, "removed"), (overlay.files, "laid over it")) if overlay else ():
-        parts += [f"{count(len(files), 'Python file')} {what}"] if files else []
+        noun = "Python file" if all(file.endswith(".py") for file in files) else "file"
+        parts += [f"{count(len(files), noun)} {what}"] if files else []
     return f"{build.origin} with {' and '.join(parts)}" if parts else build.origin
 
 

@@ -1,68 +1,91 @@
 """The code that a run has timed, and the files that a reader needs to run it again."""
 
-import re
 from collections.abc import Sequence
-from functools import partial
 
 from runner.analysis.comparison import TimedCode, TimedStatement
-from runner.analysis.description import shown_env
+from runner.model.experiment import Experiment
 from runner.model.matrix import Matrix
+from runner.redaction import without_secrets
 from runner.settings import asset_dir
-from runner.text import without_secrets
+
+_FOLDER_MARK = ".keep"
 
 
-def masked(text: str, matrix: Matrix) -> str:
-    """Without the secrets of the matrix's `env`, and what else looks like one."""
-    for name, shown in shown_env(matrix.env).items():
-        if shown != (secret := matrix.env[name]) and len(secret) > 5:
-            # With quotes, since to YAML a bare star begins an alias.
-            text = re.sub(rf"""(["']?)(?<!\w){re.escape(secret)}(?!\w)\1""", "'***'", text)
-    return without_secrets(text)
+def timed_code(experiment: Experiment) -> list[TimedCode]:
+    with_sources = experiment.options.publish_sources
+    return [_code_of(matrix, with_sources) for matrix in with_files_apart(experiment) if matrix.cases]
 
 
-def with_files_apart(matrices: Sequence[Matrix]) -> list[Matrix]:
+def source_names(matrix: Matrix) -> list[str]:
+    """Among its files, those that are code. Python that a script merely opens is data."""
+    if matrix.program and matrix.program.modules:
+        return [name for name in matrix.program.modules if name in matrix.files_base64]
+    return [name for name in matrix.files_base64 if name.endswith(".py")]
+
+
+def with_files_apart(experiment: Experiment) -> Sequence[Matrix]:
     """A matrix gets a folder of its own where a reader would have to save two different files under one name."""
-    apart, saved = [], dict[str, bytes]()
-    for number, matrix in enumerate(matrices, 1):
-        if any(saved.get(name, content) != content for name, content in _files_to_repeat(matrix).items()):
+    apart, saved = [], dict[str, str | int]()
+    for number, matrix in enumerate(experiment.matrices, 1):
+        if any(saved.get(name, own) != own for name, own in _identities(matrix, number, experiment).items()):
             matrix = matrix.replace(arguments=(*matrix.arguments[:-1], f"{number}/{matrix.arguments[-1]}"))
-        saved |= _files_to_repeat(matrix)
+        saved |= _identities(matrix, number, experiment)
         apart.append(matrix)
     return apart
 
 
-def timed_code(matrix: Matrix) -> TimedCode:
-    shown = partial(masked, matrix=matrix)
+def _identities(matrix: Matrix, number: int, experiment: Experiment) -> dict[str, str | int]:
+    """Without their texts, it is only known that two matrices are different files."""
+    files = _files_to_repeat(matrix, experiment.options.publish_sources)
+    if experiment.options.publish_sources:
+        return {name: text for name, text in files.items() if text}
+    return {matrix.arguments[-1]: number} if files else {}
+
+
+def _code_of(matrix: Matrix, with_sources: bool) -> TimedCode:
     if matrix.program:
         timings = dict.fromkeys((case.timing.line, case.timing.stmt) for case in matrix.cases if case.timing)
-        statements = [TimedStatement(line, "", shown(stmt)) for line, stmt in timings if stmt]
+        parts = [(line, "", stmt) for line, stmt in timings if stmt]
     else:
         used = {name for case in matrix.cases for name in case.variants}
-        statements = [TimedStatement(v.name, shown(v.setup), shown(v.stmt)) for v in matrix.variants if v.name in used]
-    files = {name: _as_text(content) for name, content in _files_to_repeat(matrix).items()}
-    texts = {name: text and shown(text) for name, text in files.items()}
-    return TimedCode(matrix.name, shown(matrix.setup), tuple(statements), texts)
+        parts = [(variant.name, variant.setup, variant.stmt) for variant in matrix.variants if variant.name in used]
+    statements = [TimedStatement(name, without_secrets(setup), without_secrets(stmt)) for name, setup, stmt in parts]
+    files = {
+        name: text and without_secrets(text, is_yaml=not name.endswith(".py") and not matrix.program)
+        for name, text in _files_to_repeat(matrix, with_sources).items()
+    }
+    return TimedCode(matrix.name, without_secrets(matrix.setup), tuple(statements), files)
 
 
-def _files_to_repeat(matrix: Matrix) -> dict[str, bytes]:
-    """None where the command says it all: for `--stmt`, and for a shipped matrix as it is."""
-    if matrix.program:
-        names = dict.fromkeys((*matrix.program.entries, *matrix.files))
-        files = {name: matrix.files[name] for name in names if name in matrix.files and not name.endswith(".keep")}
-    elif matrix.arguments[:1] != ("--matrix",):
-        return {}
-    else:
-        files = {matrix.file: matrix.text.encode(), **matrix.files}
-        own = {path.name: path for path in asset_dir("matrices").iterdir()}
-        if all(name in own and own[name].read_bytes() == content for name, content in files.items()):
+def _files_to_repeat(matrix: Matrix, with_sources: bool) -> dict[str, str | None]:
+    """Under the names that the command has for them. There are none for `--stmt`, or for a shipped matrix as it is."""
+    sources = {name: matrix.files[name] for name in source_names(matrix)}
+    if not matrix.program:
+        if matrix.arguments[:1] != ("--matrix",) or _is_shipped(matrix):
             return {}
-    # Under the names that the command has for them.
-    given, first = matrix.arguments[-1].partition("::")[0], next(iter(files), "")
+        sources = {matrix.file: matrix.text.encode(), **sources}
+    entries = matrix.program.entries if matrix.program else (matrix.file,)
+    others = [*sources, *_other_names(matrix, list(sources))]
+    names = [*(name for name in entries if name in others), *others]
+    given, first = matrix.arguments[-1].partition("::")[0], next(iter(names), "")
     folder = given.removesuffix(first) if given.endswith(f"/{first}") else ""
-    return {folder + name: content for name, content in files.items()}
+    return {folder + name: _as_text(sources[name]) if with_sources and name in sources else None for name in names}
 
 
-def _as_text(content: bytes) -> str | None:
-    """None for data."""
-    text = content.decode("utf-8-sig", errors="replace")
-    return None if "\0" in text else text.replace("\r\n", "\n")
+def _other_names(matrix: Matrix, sources: list[str]) -> list[str]:
+    """A folder of data stands for its files, whose names are data too."""
+    names = [name for name in (*matrix.files_base64, *matrix.withheld_files) if name not in sources]
+    folders = sorted(name.removesuffix(_FOLDER_MARK) for name in names if name.endswith(f"/{_FOLDER_MARK}"))
+    # A folder that the program only writes to has just its mark.
+    files = (name for name in names if not name.endswith(_FOLDER_MARK) or name in matrix.withheld_files)
+    return sorted({next((folder for folder in folders if name.startswith(folder)), name) for name in files})
+
+
+def _is_shipped(matrix: Matrix) -> bool:
+    files = {matrix.file: matrix.text.encode(), **matrix.files}
+    shipped = {path.name: path for path in asset_dir("matrices").iterdir()}
+    return all(name in shipped and shipped[name].read_bytes() == content for name, content in files.items())
+
+
+def _as_text(content: bytes) -> str:
+    return content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")

@@ -3,7 +3,7 @@
 import math
 import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from runner.analysis import patches
 from runner.analysis.comparison import Row
@@ -24,6 +24,13 @@ _CONFIG_FACTS = {
     "CPU capability": r"CPU capability usage: (.+)",
     "build type": r"BUILD_TYPE=(\w+)",
 }
+# Packages that come with torch or torchvision, by what they are for. The tools build, install and download.
+_TOOLS = (
+    "cmake|lit|ninja|pip|setuptools|wheel|packaging|uv|filelock|fsspec|typing-extensions"
+    "|requests|urllib3|idna|certifi|charset-normalizer"
+)
+_FOR_THE_GPU = "nvidia-.*|cuda-.*|(pytorch-)?triton.*|apache-tvm-ffi"
+_FOR_THE_COMPILER = "sympy|mpmath|networkx|jinja2|markupsafe"
 _ROUNDS_TO_BLAME_NOISE = 8
 _NOISY_SHARE = 0.25
 _BUILT_UNLIKE = (
@@ -51,7 +58,9 @@ def warnings_for(
         if facts and (first := all_facts[0]):
             differences = differing(_conditions(builds[0], first, device), _conditions(head, facts, device))
             named = {*facts.packages, *(library.name for build in (builds[0], head) for library in build.libraries)}
-            others = [text for text in _packages_differing(first, facts) if text.split()[0] not in named]
+            idle = _idle_packages(experiment, rows)
+            changes = {text.split()[0]: text for text in _packages_differing(first, facts)}
+            others = [text for name, text in changes.items() if name not in named and not idle(name)]
             if text := ", ".join(filter(None, [*differences, listing(others, 5)])):
                 warnings.append(f"{builds[0].name} and {head.name} also differ in: {text}.")
             warnings += _differing_files(builds[0], first, head, facts)
@@ -79,6 +88,23 @@ def warnings_for(
             "slow both, so fix the clock with `nvidia-smi --lock-gpu-clocks`."
         )
     return warnings + _noise(rows, samples, experiment.options.threshold_percent)
+
+
+def _idle_packages(experiment: Experiment, rows: list[Row]) -> Callable[[str], bool]:
+    """Tells those that cannot bear on this run's times. One that is unknown, or that the user names, can."""
+    patterns = [_TOOLS]
+    if experiment.options.device == "cpu":
+        patterns.append(_FOR_THE_GPU)
+    variants = [variant for matrix in experiment.matrices for variant in matrix.variants]
+    has_compiled = any(any(row.metrics.get("compile_seconds", ())) for row in rows)
+    if not (has_compiled or any(variant.compiled for variant in variants)):
+        patterns.append(_FOR_THE_COMPILER)
+    texts = [text for build in experiment.builds for text in build.extras]
+    texts += [matrix.setup for matrix in experiment.matrices]
+    texts += [text for variant in variants for text in (variant.setup, variant.stmt, *variant.requires)]
+    texts += {case.timing.stmt for case in experiment.cases if case.timing}
+    mentioned = set(re.findall(r"[\w-]+", " ".join(texts).lower().replace("_", "-")))
+    return lambda name: name not in mentioned and bool(re.fullmatch("|".join(patterns), name))
 
 
 def _differing_files(base: Build, base_facts: BuildFacts, head: Build, head_facts: BuildFacts) -> list[str]:

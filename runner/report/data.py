@@ -25,6 +25,8 @@ def json_fields(item: Row | Time | BuildSummary, metrics: Sequence[Metric] = ())
                 fields[f"base_{own}"], fields[f"head_{own}"] = item.metrics.get(own, (None, None))
         elif name == "libraries" and isinstance(item, BuildSummary):
             fields[name] = list(map(asdict, item.libraries))
+        elif name == "diff" and isinstance(item, BuildSummary):
+            fields[name] = item.diff and {key: value for key, value in asdict(item.diff).items() if key != "name"}
         elif name not in UNPUBLISHED_FIELDS:
             fields[name] = strict_json(getattr(item, name)) if name == "case" else getattr(item, name)
     return fields
@@ -41,7 +43,7 @@ def render_json(comparison: Comparison) -> str:
         "warnings": comparison.warnings,
         "machines": comparison.machines,
         "command": comparison.command,
-        "code": [{name: value for name, value in asdict(own).items() if name != "files"} for own in comparison.code],
+        "code": list(map(asdict, comparison.code)),
     }
     head |= {"search": comparison.search.model_dump()} if comparison.search else {}
     head |= {"changed_files": list(map(asdict, comparison.changed_files)), "choice": comparison.choice}

@@ -6,13 +6,14 @@ import socket
 from collections import Counter
 from collections.abc import Iterable
 
-from runner.text import one_line, printable, without_credentials, without_secrets
+from runner.text import one_line, printable, without_credentials
 
 # An absolute path. A division such as `a / b` or `x/2`, and the path of a URL, are none.
 _PATH = re.compile(r"(?<![\w.)\]}/…<])(?<!:(?=//))(?:file://|~)?/(?:[^\s/'\"`,;:()<>|]+/)+([^\s/'\"`,;:()<>|]*)")
 _LONGEST_NAME = 280
-_NEEDS_ENTITIES = re.compile(r"[`|<@#\\&]")
-_ACTIVE_IN_PROSE = re.compile(r"[@#]\w|://|www\.|GH-\d|[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
+# GitHub's parser takes no more than 80 backticks for the start of a span, and counts no more than 255 of a fence.
+_MOST_BACKTICKS = 60
+_ACTIVE_IN_PROSE = re.compile(r"@\w|#|://|www\.|GH-\d|[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
 
 
 @functools.cache
@@ -38,7 +39,7 @@ class Distinct:
         self._shown: dict[str, str] = {}
         times_seen = Counter[str]()
         for name in unique:
-            times_seen[short := one_line(without_secrets(self.within(name)), _LONGEST_NAME)] += 1
+            times_seen[short := one_line(self.within(name), _LONGEST_NAME)] += 1
             self._shown[name] = short if times_seen[short] == 1 else f"{short} ({times_seen[short]})"
 
     def __call__(self, name: str) -> str:
@@ -61,15 +62,17 @@ def _ends_of(path: str) -> list[str]:
 
 def anonymous(text: str) -> str:
     """For messages from a build, which can name the machine too."""
-    return _host_names().sub("HOST", without_secrets(without_paths(text)))
+    return _host_names().sub("HOST", without_paths(text))
 
 
 def code(text: str, most: int = 300) -> str:
-    """Inline code, in which GitHub acts on no mention, reference or markup."""
-    line = one_line(without_secrets(without_paths(text)), most)
-    if not _NEEDS_ENTITIES.search(line):
-        return f"`{line}`" if line else ""
-    return "<code>" + re.sub(r"[!-/:-@\[-`{-~]", lambda sign: f"&#{ord(sign[0])};", line) + "</code>"
+    """A code span, in which GitHub acts on no mention, reference or markup. `markup.table` escapes its pipes."""
+    line = _without_endless_backticks(one_line(without_paths(text), most))
+    if not line:
+        return ""
+    ticks = "`" * (_longest_backticks(line) + 1)
+    padding = " " if "`" in line else ""
+    return f"{ticks}{padding}{line}{padding}{ticks}"
 
 
 def prose(text: str, most: int = 600) -> str:
@@ -80,6 +83,19 @@ def prose(text: str, most: int = 600) -> str:
 
 
 def code_block(text: str, language: str = "") -> str:
-    content = without_paths(printable(text)).strip("\n").rstrip()
-    fence = "`" * max(3, 1 + max(map(len, re.findall(r"`+", content)), default=0))
-    return f"{fence}{language}\n{content}\n{fence}"
+    return fenced(without_paths(printable(text)).strip("\n").rstrip() + "\n", language)
+
+
+def fenced(text: str, language: str) -> str:
+    """The text ends with a newline. It stays as it is, down to the spaces at the ends of its lines."""
+    content = _without_endless_backticks(text)
+    fence = "`" * max(3, _longest_backticks(content) + 1)
+    return f"{fence}{language}\n{content}{fence}"
+
+
+def _longest_backticks(text: str) -> int:
+    return max(map(len, re.findall(r"`+", text)), default=0)
+
+
+def _without_endless_backticks(text: str) -> str:
+    return re.sub(rf"(`{{{_MOST_BACKTICKS}}})`+", r"\1…", text)

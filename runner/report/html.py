@@ -8,12 +8,10 @@ import jinja2
 from runner.analysis import patches
 from runner.analysis.comparison import Comparison, Row, by_pairing
 from runner.model.experiment import Metric
-from runner.report import findings, search
+from runner.report import findings, search, subject
 from runner.report.conclusion import conclude
 from runner.report.grid import most_telling_pair
 from runner.text import call_time
-
-_MOST_FILE_CHARACTERS = 100_000
 
 
 def render(comparison: Comparison) -> str:
@@ -37,9 +35,15 @@ def render(comparison: Comparison) -> str:
         headlines=[("", search.conclusion(comparison), "")] if comparison.search else headlines,
         found=search.entries(comparison),
         coverage=search.coverage(comparison),
-        most_file_characters=_MOST_FILE_CHARACTERS,
+        left_out=subject.left_out_on_request(comparison),
+        subject=" ".join(subject.sentences(comparison)),
+        command=subject.for_readers(comparison.command, comparison),
+        search_command=comparison.search and subject.for_readers(comparison.search.command, comparison),
+        other_files=subject.about_other_files(comparison),
+        diffs=[(b.name, b.diff, subject.about_the_diff(b.diff)) for b in comparison.builds if b.diff],
         carried=[(b.name, patches.carried_remark(comparison, b.name)) for b in comparison.builds if b.carried_onto],
-        change=[*findings.about_the_change(comparison), *patches.recompiled_summary(comparison)],
+        change=findings.about_the_change(comparison),
+        proof=patches.recompiled_summary(comparison),
         outputs=findings.outputs_summary(comparison),
         problems=findings.problems(comparison),
         patterns=findings.patterns(comparison, comparison.main_rows),

@@ -8,11 +8,11 @@ from runner.analysis import patches
 from runner.analysis.comparison import BuildSummary, Comparison, LibrarySummary, Row, by_pairing, change_size
 from runner.analysis.verdict import CHANGED
 from runner.environments.backends import BACKENDS
-from runner.report import findings, search
+from runner.report import findings, search, subject
 from runner.report.conclusion import conclude
 from runner.report.escape import Distinct, anonymous, code, code_block, prose
 from runner.report.grid import grid_of
-from runner.report.markdown_code import code_parts
+from runner.report.markdown_code import CodeSection
 from runner.report.markup import folded, table
 from runner.text import call_time, count
 
@@ -49,7 +49,9 @@ def render(comparison: Comparison, most_characters: int | None = None) -> str:
     if problems >= 0:
         return page.render(_Room(False, _UNFOLDED_ROWS, problems))
     ending = "\n\nThe rest is left out to fit.\n"
-    return page.render(_Room(False, 0, 0)).encode()[: most_characters - len(ending)].decode(errors="ignore") + ending
+    start = page.render(_Room(False, 0, 0)).encode()[: most_characters - len(ending)].decode(errors="ignore")
+    # Half of a code span would be markup.
+    return start.rpartition("\n")[0] + ending
 
 
 def _size(text: str) -> int:
@@ -86,11 +88,13 @@ class _Page:
         self.changed = sorted(findings.changed_rows(comparison.main_rows), key=change_size, reverse=True)
         # These are the same whatever the room, and fitting a comment renders the rest many times.
         self._headline, self._patterns, self._appendix = self._headlines(), self._where(), self._details()
-        self._search = search.markdown_parts(comparison)
-        self._code = code_parts(comparison, self._shown, most_code_characters)
+        code_section = CodeSection(comparison, self._shown, most_code_characters)
+        self._code = code_section.parts
+        self._search = search.markdown_parts(comparison, code_section.with_available_specs)
 
     def render(self, room: _Room) -> str:
-        parts = [self._headline, *self._search, *self._problems(room.problems), *self._patterns, *self._code]
+        parts = [self._headline, *self._subject(), *self._search, *self._problems(room.problems)]
+        parts += [*self._patterns, *self._code]
         parts += [] if self._search else self._changed(room.changed)
         parts += self._full_tables() if room.full_tables else [self._left_out(room)]
         return "\n\n".join([*parts, self._appendix]) + "\n"
@@ -99,7 +103,7 @@ class _Page:
         build = next(build for build in self._comparison.builds if build.name == name)
         # A build that is named after a library leads to that library's commit.
         named = (library.commit_url for library in build.libraries if name.startswith(f"{library.name}@"))
-        url = next(named, build.commit_url)
+        url = next(named, None if build.edited else build.commit_url)
         return f"[{self._short(name)}]({url})" if url else self._short(name)
 
     def _short(self, name: str) -> str:
@@ -110,20 +114,28 @@ class _Page:
             return f"{self._build(head)} against {self._build(base)}"
         return f"{self._short(head)} against {self._short(base)} in {self._build(build)}"
 
-    def _carried(self, head: str) -> str:
-        remark = patches.carried_remark(self._comparison, head)
-        return f" ({prose(remark)})" if remark else ""
+    def _caveats(self, head: str) -> str:
+        remarks = [patches.carried_remark(self._comparison, head)]
+        if any(build.left_out_on_request for build in self._comparison.builds if build.name == head):
+            remarks.append("with a part of its change left out")
+        text = ", and ".join(filter(None, remarks))
+        return f" ({prose(text)})" if text else ""
+
+    def _subject(self) -> list[str]:
+        warnings = [f"> ⚠ **{text}**" for text in subject.left_out_on_request(self._comparison, code)]
+        sentences = subject.sentences(self._comparison, code, "[{}]({})".format)
+        return [*warnings, " ".join(sentences)] if sentences else warnings
 
     def _headlines(self) -> str:
         comparison = self._comparison
         partial = " (partial)" if comparison.is_partial else ""
         if comparison.search:
             (title, found, _), (base, head) = search.conclusion(comparison), (b.name for b in comparison.builds)
-            return f"**{title}: {found}** — {self._pairing(base, head, None)}{self._carried(head)}"
+            return f"**{title}: {found}** — {self._pairing(base, head, None)}{self._caveats(head)}"
         lines = []
         for pairing, rows in by_pairing(comparison.main_rows).items():
             title, found, _ = conclude(comparison, rows)
-            sides = f"{self._pairing(*pairing)}{self._carried(pairing[1])}{partial}"
+            sides = f"{self._pairing(*pairing)}{self._caveats(pairing[1])}{partial}"
             lines += [f"**{title}: {found}** — {sides}", f"{findings.tally(rows)}."]
         times = f"**{self._build(comparison.builds[0].name)}{partial}: {count(len(comparison.times), 'time')}**"
         return "\n\n".join(lines) or times
@@ -137,7 +149,6 @@ class _Page:
         if rest := lines[_UNFOLDED_ROWS:]:
             parts.append(folded(f"{len(rest):,} more", "\n".join(rest)))
         parts += [prose(line, 3000) for line in findings.about_the_change(self._comparison)]
-        parts += [prose(line, 2000) for line in patches.recompiled_summary(self._comparison)]
         parts.append("\n".join(f"- ⚠ {prose(warning)}" for warning in self._comparison.warnings))
         return [part for part in parts if part]
 
@@ -205,7 +216,7 @@ class _Page:
             columns.append(("95% interval", "r", list(map(findings.interval_text, rows))))
             columns.append(("Verdict", "l", list(map(_verdict, rows))))
         for metric in findings.measured(comparison, rows):
-            columns.append((metric.title, "r", [findings.metric_text(metric, row) for row in rows]))
+            columns.append((prose(metric.title), "r", [findings.metric_text(metric, row) for row in rows]))
         if any(row.machine for row in rows):
             columns.append(("Machine", "l", [row.machine or "" for row in rows]))
         headings, sides, cells = zip(*columns, strict=True)
@@ -241,7 +252,13 @@ class _Page:
         if not times or comparison.rows:
             return []
         header, *lines = findings.times_table(comparison, times, self._shown)
-        return [table(header, "l".ljust(len(header), "r"), ([code(name, 700), *rest] for name, *rest in lines))]
+        return [
+            table(
+                list(map(prose, header)),
+                "l".ljust(len(header), "r"),
+                ([code(name, 700), *rest] for name, *rest in lines),
+            )
+        ]
 
     def _left_out(self, room: _Room) -> str:
         comparison = self._comparison
@@ -256,15 +273,17 @@ class _Page:
     def _details(self) -> str:
         comparison = self._comparison
         parts = [part for build in comparison.builds for part in self._configuration(build)]
+        parts += [f"**Patch**: {prose(line, 2000)}" for line in patches.recompiled_summary(comparison)]
         parts += [f"**Packages that differ**: {code(line, 8000)}" for line in comparison.package_differences]
         parts += [f"**Machine**: {prose(machine)}" for machine in comparison.machines[:20]]
         parts += ["**Method**: " + "\n".join(comparison.method)] * bool(comparison.method)
         return folded("Builds, machine and method", *parts)
 
     def _configuration(self, build: BuildSummary) -> list[str]:
+        edits = " with uncommitted edits" if build.edited else ""
         facts = [
-            f"torch {build.torch_version}",
-            *([f"commit {build.commit[:10]}"] if build.commit else []),
+            f"torch {build.shown_version}",
+            *([f"commit {build.commit[:10]}{edits}"] if build.commit else []),
             *([f"Python {build.python}"] if build.python else []),
             *filter(None, [build.libc]),
             *(f"{name} {version}" for name, version in build.packages.items()),

@@ -6,7 +6,9 @@ import pprint
 import textwrap
 import zlib
 
+from runner.model.harmless import shown_arguments, split_arguments
 from runner.model.matrix import Case
+from runner.model.program import Program
 from runner.worker.packing import WORKER_PACKAGE, worker_files
 
 _REPLAY = '''
@@ -27,6 +29,14 @@ from {package}.programs.replay import replay
 
 replay(PROGRAM, TIMING, str(_tools / "run"), once={once})
 '''
+_WITHHELD = """
+# From the position of each argument whose value the run has not stored to the argument's start.
+_WITHHELD = {starts!r}
+if len(sys.argv) - 1 != len(_WITHHELD):
+    sys.exit({message!r})
+for (_position, _start), _value in zip(_WITHHELD.items(), sys.argv[1:]):
+    PROGRAM["arguments"][_position] = _start + _value
+"""
 _NOT_NEEDED = (
     "supervisor",
     "baton",
@@ -45,6 +55,7 @@ def replay_code(case: Case, once: bool) -> str:
     program, timing = case.matrix.program, case.timing
     assert program and timing
     fields = program.model_dump(mode="json", exclude={"notes"})
+    fields["arguments"] = shown_arguments(program)
     if program.kind == "operators":
         fields["entries"] = [timing.line]
     files = {
@@ -56,8 +67,19 @@ def replay_code(case: Case, once: bool) -> str:
     wanted = timing.model_dump(include={"key", "line", "stmt"})
     return (
         f"TIMING = {pprint.pformat(wanted, width=110)}\nPROGRAM = {pprint.pformat(fields, width=110, compact=True)}\n"
+        + _withheld_arguments(program)
         + _REPLAY.format(packed=packed, package=WORKER_PACKAGE, once=once)
     )
+
+
+def _withheld_arguments(program: Program) -> str:
+    """With `***` in their place it would time something else."""
+    starts = {position: start for position, (start, value) in enumerate(split_arguments(program)) if value}
+    if not starts:
+        return ""
+    words = " ".join(shown_arguments(program))
+    message = f"The script ran with: {words}\nGive the value of each *** after this file's name, in that order."
+    return _WITHHELD.format(starts=starts, message=message)
 
 
 def needed_files(case: Case) -> dict[str, bytes]:

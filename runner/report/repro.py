@@ -5,10 +5,11 @@ import re
 import textwrap
 
 from runner.analysis.comparison import Row
-from runner.analysis.description import shown_env
 from runner.model.experiment import STEADY_ALLOCATOR, Experiment
+from runner.model.harmless import HIDDEN, shown_env
 from runner.model.matrix import Case, Variant
 from runner.model.values import python_literal
+from runner.redaction import without_secrets
 from runner.report import findings
 from runner.report.escape import anonymous
 from runner.report.program_repro import needed_files, replay_code
@@ -60,12 +61,15 @@ def _header(experiment: Experiment, case: Case, variant: Variant, rows: list[Row
             lines.append(f"{findings.LESS_ACCURATE}: {findings.accuracy_text(row)}")
     for build in experiment.builds:
         env = " ".join(f"{name}={value}" for name, value in shown_env(build.env).items())
-        lines += [f"{build.name} ran with {env}"] if env else []
+        advice = f". Set each {HIDDEN} yourself." if HIDDEN in env else ""
+        lines += [f"{build.name} ran with {env}{advice}"] if env else []
+    if needed_files(case) or case.matrix.env:
+        lines.append("It holds your files and variables in full, data included. Read it before you pass it on.")
     if experiment.options.allocator == "steady":
         lines.append(
             "The steady allocator is " + " ".join(f"{name}={value}" for name, value in STEADY_ALLOCATOR.items())
         )
-    return "\n".join(f"# {one_line(anonymous(line))}".rstrip() for line in lines)
+    return "\n".join(f"# {one_line(anonymous(without_secrets(line)))}".rstrip() for line in lines)
 
 
 def _imports(case: Case) -> str:

@@ -1,6 +1,7 @@
 """What a report says of a search: its findings, and what it has covered."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple, get_args
 
 from runner.analysis import reach
@@ -107,7 +108,7 @@ def coverage(comparison: Comparison) -> list[str]:
     return [*lines, *search.gaps]
 
 
-def markdown_parts(comparison: Comparison) -> list[str]:
+def markdown_parts(comparison: Comparison, with_available_specs: Callable[[str], str]) -> list[str]:
     if not (search := comparison.search):
         return []
     found = [
@@ -118,7 +119,8 @@ def markdown_parts(comparison: Comparison) -> list[str]:
     rest = [folded(f"{len(found) - _UNFOLDED_FINDINGS} more", *found[_UNFOLDED_FINDINGS:])]
     fates: tuple[Fate, ...] = get_args(Fate)
     lines = ([code(own.operator), *(f"{own.fates.get(fate, 0):,}" for fate in fates)] for own in search.coverage[:100])
-    details = table(["Operator", *map(str.capitalize, fates)], "lrrrrr", lines), code_block(search.command, "sh")
+    command = with_available_specs(search.command)
+    details = table(["Operator", *map(str.capitalize, fates)], "lrrrrr", lines), code_block(command, "sh")
     return [
         *found[:_UNFOLDED_FINDINGS],
         *rest * (len(found) > _UNFOLDED_FINDINGS),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from runner.analysis import patches
 from runner.analysis.comparison import Comparison, Row, by_pairing
 from runner.analysis.verdict import CHANGED
-from runner.report import findings, search
+from runner.report import findings, search, subject
 from runner.report.conclusion import conclude
 from runner.text import aligned, call_time, one_line
 
@@ -35,8 +35,8 @@ def render(comparison: Comparison) -> str:
     for _, alike in itertools.groupby(findings.problems(comparison), lambda problem: problem.kind):
         listed = [f"{problem.kind}: {problem.where}: {problem.cause}{problem.pointer}" for problem in alike]
         remarks_on_rows += [*_wrapped(listed[:_MOST_PROBLEMS]), *_more(len(listed) - _MOST_PROBLEMS)]
-    blocks += [remarks_on_rows, _wrapped(findings.about_the_change(comparison))]
-    blocks.append(_wrapped([f"Warning: {warning}" for warning in comparison.warnings]))
+    blocks += [remarks_on_rows, _wrapped(_about_the_change(comparison))]
+    blocks.append(_wrapped(_warnings(comparison)))
     blocks.append(_wrapped([str(pattern) for pattern in findings.patterns(comparison, comparison.main_rows)]))
     pairings = by_pairing([*comparison.variant_rows, *comparison.rows]).items()
     headlines = [f"{findings.pairing_title(*key, comparison)}: {findings.tally(rows)}" for key, rows in pairings]
@@ -50,6 +50,14 @@ def render(comparison: Comparison) -> str:
     return _joined(blocks)
 
 
+def _about_the_change(comparison: Comparison) -> list[str]:
+    return [*subject.sentences(comparison), *findings.about_the_change(comparison)]
+
+
+def _warnings(comparison: Comparison) -> list[str]:
+    return [f"Warning: {text}" for text in (*subject.left_out_on_request(comparison), *comparison.warnings)]
+
+
 def _joined(blocks: Sequence[Sequence[str]]) -> str:
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
@@ -60,8 +68,8 @@ def _search(comparison: Comparison) -> list[list[str]]:
         code = [f"     {one_line(line, 1200)}" for line in entry.code.splitlines()]
         blocks.append([*_wrapped([f"{number}. {entry.title}: {entry.label}", *entry.remarks]), *code])
     title, found, _ = search.conclusion(comparison)
-    warnings = [f"Warning: {warning}" for warning in comparison.warnings]
-    covered = [*search.coverage(comparison), *findings.about_the_change(comparison)]
+    warnings = _warnings(comparison)
+    covered = [*search.coverage(comparison), *_about_the_change(comparison)]
     return [*blocks, _wrapped(covered), _wrapped(warnings), _wrapped([f"{title}: {found}"])]
 
 

@@ -3,7 +3,7 @@
 from textwrap import indent
 
 from runner.analysis.comparison import Comparison, Row, Time
-from runner.report import findings, search
+from runner.report import findings, search, subject
 from runner.text import aligned, one_line, printable
 
 _UNITS = (("nanoseconds", "ns", 1e-9), ("microseconds", "us", 1e-6), ("milliseconds", "ms", 1e-3), ("seconds", "s", 1))
@@ -20,12 +20,15 @@ def render(comparison: Comparison) -> str:
         rows = [row for row in (*comparison.rows, *comparison.variant_rows) if row.matrix == matrix]
         lines += _table(comparison, matrix, [time for time in comparison.times if time.matrix == matrix], rows)
     lines += [f"{p.kind}: {one_line(p.where)}: {p.cause}{p.pointer}" for p in findings.problems(comparison)]
+    lines += [*subject.left_out_on_request(comparison), *subject.sentences(comparison)]
     lines += [*search.coverage(comparison), *findings.about_the_change(comparison), *comparison.warnings]
     for own in comparison.code:
         parts = {"Setup": own.setups_text(), "Timed": own.statements_text()}
+        parts |= {f"The file {one_line(name)}": text for name, text in own.files.items() if text}
         lines += [
             f"\n{name} in {one_line(own.matrix)}:\n{indent(text, _INDENT)}" for name, text in parts.items() if text
         ]
+    lines += [f"\n{one_line(text, 2000)}" for text in subject.about_other_files(comparison)]
     return printable("\n".join(lines).rstrip() + "\n")
 
 

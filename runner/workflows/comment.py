@@ -13,6 +13,7 @@ from runner.model.experiment import CommentTarget
 from runner.model.frozen import content_key
 from runner.model.search import FINDINGS
 from runner.report import markdown
+from runner.report.masking import masked
 from runner.services.github import ATTEMPTS, Forbidden, GitHub, NotFound, Unconfirmed
 from runner.services.repository import configured_repository
 from runner.settings import setting
@@ -45,7 +46,7 @@ def checked_target(number: int, repository: str | None) -> CommentTarget | None:
 
 def comment_body(comparison: Comparison) -> str:
     marker = _marker([FINDINGS] if comparison.search else {time.matrix for time in comparison.times})
-    return f"{marker}\n{markdown.render(comparison, MAX_COMMENT_CHARACTERS - len(marker) - 1)}"
+    return f"{marker}\n{markdown.render(masked(comparison), MAX_COMMENT_CHARACTERS - len(marker) - 1)}"
 
 
 def _marker(matrices: Iterable[str]) -> str:

@@ -33,8 +33,9 @@ def twice_as_fast(case, cell):
     return 1e-4 / 2**cell.build
 
 
-def comparison_of(truth=twice_as_fast, **sources):
-    experiment = experiment_of("stmt: f()").replace(matrices=load_matrices(sources, Options()))
+def comparison_of(truth=twice_as_fast, publish_sources=False, **sources):
+    options = Options(publish_sources=publish_sources)
+    experiment = experiment_of("stmt: f()", options=options).replace(matrices=load_matrices(sources, options))
     return compare(experiment, simulate(experiment, truth)[0])
 
 
@@ -45,7 +46,7 @@ def fences(text):
 def test_a_run_can_be_repeated_from_its_comment_alone(tmp_path, monkeypatch):
     write(tmp_path / "bench/own.yaml", OWN)
     write(tmp_path / "bench/helper.py", "def f(x):\n    return x + 1\n")
-    body = comment_body(comparison_of(matrix=["bench/own.yaml"]))
+    body = comment_body(comparison_of(matrix=["bench/own.yaml"], publish_sources=True))
     assert "abcdefgh12345" not in body
     statement, *files, (_, command) = (block for block in fences(body) if block[0])
     assert statement == ("python", "f(token)\n")
@@ -62,7 +63,7 @@ def test_a_run_can_be_repeated_from_its_comment_alone(tmp_path, monkeypatch):
 def test_files_of_one_name_are_kept_apart(tmp_path):
     texts = ["stmt: f()\n", "stmt: g()\n"]
     paths = [str(write(tmp_path / folder / "bench.yaml", text)) for folder, text in zip("ab", texts, strict=True)]
-    body = comment_body(comparison_of(matrix=paths))
+    body = comment_body(comparison_of(matrix=paths, publish_sources=True))
     *_, first, second, command = (content for language, content in fences(body) if language)
     names = re.findall(r"Save this as `(.*)`:", body)
     assert (names, [first, second]) == (["bench.yaml", "2/bench.yaml"], texts)
@@ -74,8 +75,10 @@ def test_a_script_is_saved_where_the_command_looks_for_it(tmp_path):
     write(tmp_path / "bench/helper.py", "def f(): pass\n")
     arguments = ("--token", "abc", "--db-password=def", "--pad-token", "0")
     matrices = load_matrices({"script": ["bench/own.py"]}, Options(), Surroundings(Options(), arguments=arguments))
-    assert [*timed_code(matrices[0]).files] == ["bench/own.py", "bench/helper.py"]
-    command = repeat_command(experiment_of("stmt: f()", python="3.11").replace(matrices=tuple(matrices)))
+    matrices = [matrices[0].replace(cases=experiment_of("stmt: f()").matrices[0].cases)]
+    experiment = experiment_of("stmt: f()", python="3.11").replace(matrices=matrices)
+    assert [*timed_code(experiment)[0].files] == ["bench/own.py", "bench/helper.py"]
+    command = repeat_command(experiment)
     assert command.endswith("bench/own.py --python 3.11 -- --token '***' '--db-password=***' --pad-token 0")
 
 
@@ -84,7 +87,7 @@ def test_a_script_is_saved_where_the_command_looks_for_it(tmp_path):
     [
         ("f(token='{}')", "abcdefgh12345"),
         ('f(password="{}")', "hunter2"),
-        ("login('{}')", "hf_" + "aB3" * 10),
+        ("login('{}')", "hf_" + "QWkdUeRtYzPlMnBvCx" + "AsDfGhJkLoIuYtRe"),
         ("os.environ.setdefault('API_KEY', '{}')", "0123456789abcdef"),
     ],
 )
@@ -117,10 +120,10 @@ def test_every_report_has_the_statement_and_the_setup(tmp_path, form):
 
 
 def test_a_shipped_matrix_needs_no_file_and_a_long_one_is_never_shown_in_part(tmp_path):
-    shipped = markdown.render(comparison_of(matrix=["grid_sampler"]))
+    shipped = markdown.render(comparison_of(matrix=["grid_sampler"], publish_sources=True))
     assert ("Save this as" in shipped, "grid_sample(" in shipped) == (False, True)
     write(tmp_path / "long.yaml", "setup: x = 1\nstmt: f(x)\n" + "# padding\n" * 8000)
-    body = comment_body(comparison := comparison_of(matrix=["long.yaml"]))
+    body = comment_body(comparison := comparison_of(matrix=["long.yaml"], publish_sources=True))
     assert ("# padding" in body, len(body) < MAX_COMMENT_CHARACTERS) == (False, True)
     assert all(words in body for words in ("too long: `long.yaml`", "x = 1", "f(x)"))
     assert markdown.render(comparison).count("# padding") == 8000

@@ -207,7 +207,7 @@ def test_the_command_repeats_the_run_with_pinned_builds(tmp_path):
         tmp_path / "run", TWO_CASES, steady, builds=builds, options=Options(only=("n=1",), threshold_percent=5)
     )
     assert shlex.split(report_of(folder.path)["command"]) == [
-        *("runner", "ab", "--base", "nightly:2026-12-01", "--head", "a" * 40, "--head-env", "A=b c"),
+        *("runner", "ab", "--base", "nightly:2026-12-01", "--head", "a" * 40, "--head-env", "A=***"),
         *("--head-env", "HF_TOKEN=***", "--matrix", "test.yaml", "--only", "n=1", "--threshold", "5"),
     ]
     assert "secret" not in markdown_of(folder)
