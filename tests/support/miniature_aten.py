@@ -2,10 +2,13 @@
 
 import subprocess
 
+from support import needs
 from support.command import write
 
 DATE, NATIVE = "2026-12-01", "aten/src/ATen/native/"
-_CAPABILITIES = {"DEFAULT": [], "AVX2": ["-mavx2"], "AVX512": ["-mavx512f"]}
+CAPABILITIES = {"DEFAULT": [], "AVX2": ["-mavx2"], "AVX512": ["-mavx512f"]}
+FLAGS = ("-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden")
+LINKERS = ("bfd", "gold", "lld")
 _NATIVE_FILES = {
     "Stub.h": """#pragma once
 #define API __attribute__((visibility("default")))
@@ -127,18 +130,31 @@ def edited(upstream, name, old, new):
     return {NATIVE + name: text.replace(old, new)}
 
 
-def library(upstream, folder, capabilities=_CAPABILITIES, link_flags=()):
+def library(upstream, folder, capabilities=CAPABILITIES, link_flags=(), linker="bfd", compile_flags=()):
     """The wheel's files that are not in the repository."""
-    source = upstream.path / "aten/src"
+    objects = compile_objects(upstream.path, folder, capabilities, compile_flags)
+    link(objects, folder / "libtorch_cpu.so", linker, link_flags)
+    return {"torch/lib/libtorch_cpu.so": (folder / "libtorch_cpu.so").read_bytes()}
+
+
+def compile_objects(tree, folder, capabilities=CAPABILITIES, flags=()):
+    """In the order of the link."""
+    source = tree / "aten/src"
     units = [(path, []) for path in (source / "ATen/Entry.cpp", *sorted(source.glob("ATen/native/*.cpp")))]
-    for name, flags in capabilities.items():
+    for name, own in capabilities.items():
         for kernel in source.glob("ATen/native/cpu/*.cpp"):
             copy = write(folder / f"{kernel.name}.{name}.cpp", f'#include "{kernel}"\n')
-            units.append((copy, [*flags, "-O3", f"-DCPU_CAPABILITY={name}", f"-DCPU_CAPABILITY_{name}"]))
-    common = ["g++", "-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", f"-I{source}", "-c"]
-    for path, flags in units:
-        subprocess.run([*common, *flags, path], cwd=folder, check=True)
-    objects = [f"{path.stem}.o" for path, _ in units]
-    name = "libtorch_cpu.so"
-    subprocess.run(["g++", "-shared", f"-Wl,-soname,{name}", *link_flags, "-o", name, *objects], cwd=folder, check=True)
-    return {f"torch/lib/{name}": (folder / name).read_bytes()}
+            units.append((copy, kernel_flags(name, own)))
+    for path, own in units:
+        subprocess.run(["g++", *FLAGS, *flags, *own, f"-I{source}", "-c", path], cwd=folder, check=True)
+    return [folder / f"{path.stem}.o" for path, _ in units]
+
+
+def kernel_flags(capability, own):
+    return [*own, "-O3", f"-DCPU_CAPABILITY={capability}", f"-DCPU_CAPABILITY_{capability}"]
+
+
+def link(objects, target, linker="bfd", flags=()):
+    needs.program(f"ld.{linker}")
+    command = ["g++", "-shared", f"-fuse-ld={linker}", f"-Wl,-soname,{target.name}", *flags, "-o", target, *objects]
+    subprocess.run(command, check=True)

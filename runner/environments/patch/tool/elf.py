@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy
 
-LOCAL, STRONG = 0, 1
+LOCAL, STRONG, WEAK = 0, 1, 2
 FUNCTION, FILE, THREAD_LOCAL = 2, 4, 6
 _RELOCATIONS, _WITHOUT_CONTENT = 4, 8
-_WRITABLE, _LOADED, _RUNNABLE = 1, 2, 4
+_WRITABLE, _LOADED, _RUNNABLE, _MERGED, _STRINGS = 1, 2, 4, 16, 32
+# The kinds of relocation that write a whole address.
+ABSOLUTE, _GOT_ENTRY, _PLT_ENTRY, _RELATIVE = 1, 6, 7, 8
 _LARGE_INDEX = 0xFFFF
 _SECTION_HEADER = struct.Struct("<IIQQQQIIQQ")
 _SYMBOL = numpy.dtype(
@@ -30,6 +32,8 @@ class Section(NamedTuple):
     size: int
     link: int
     applies_to: int
+    alignment: int
+    entry_size: int
 
     @property
     def is_mutable(self) -> bool:
@@ -38,6 +42,15 @@ class Section(NamedTuple):
     @property
     def is_code(self) -> bool:
         return bool(self.flags & _RUNNABLE)
+
+    @property
+    def is_pool(self) -> bool:
+        """Of constants, which the linker merges with those of other files."""
+        return bool(self.flags & _MERGED)
+
+    @property
+    def has_strings(self) -> bool:
+        return bool(self.flags & _STRINGS)
 
     @property
     def has_loaded_content(self) -> bool:
@@ -73,7 +86,7 @@ class Elf:
         end = table + (count or first[5]) * _SECTION_HEADER.size
         headers = list(_SECTION_HEADER.iter_unpack(self._bytes[table:end]))
         strings = headers[first[6] if names == _LARGE_INDEX else names][4]
-        self.sections = [Section(self._string(strings + header[0]), *header[1:8]) for header in headers]
+        self.sections = [Section(self._string(strings + header[0]), *header[1:]) for header in headers]
         self._relocations = {s.applies_to: s for s in self.sections if s.kind == _RELOCATIONS}
 
     def section(self, name: str) -> Section | None:
@@ -104,10 +117,22 @@ class Elf:
         tables = self._relocation_tables()
         return [Relocation._make(row) for t in tables for row in t[numpy.isin(t["symbol"], symbols)].tolist()]
 
-    def relocations_in(self, section: Section) -> list[Relocation]:
-        """In a library: what the loader writes into this section."""
-        inside = (t[t["offset"] - numpy.uint64(section.address) < section.size] for t in self._relocation_tables())
-        return [Relocation._make(row) for table in inside for row in table.tolist()]
+    def relocated_symbols(self) -> set[int]:
+        """In a library: the dynamic symbols whose addresses the loader writes somewhere."""
+        return {symbol for table in self._relocation_tables() for symbol in numpy.unique(table["symbol"]).tolist()}
+
+    def relocated_words(self, section: Section, symbol_addresses: Any) -> Any:
+        """In a library: the section's words as they would be if it were loaded at address 0.
+
+        Packed relocations need no reading, since their words hold that value already.
+        """
+        words = self.content(section, "<i8").copy()
+        for table in self._relocation_tables():
+            inside = table[table["offset"] - numpy.uint64(section.address) < words.nbytes]
+            is_address = numpy.isin(inside["kind"], (ABSOLUTE, _GOT_ENTRY, _PLT_ENTRY, _RELATIVE))
+            positions = (inside["offset"] - numpy.uint64(section.address)) // words.itemsize
+            words[positions] = is_address * (symbol_addresses[inside["symbol"]] + inside["addend"])
+        return words
 
     def bytes_at(self, address: int, size: int) -> bytes:
         section = next(s for s in self.sections if s.address and 0 <= address - s.address < s.size)
@@ -115,7 +140,8 @@ class Elf:
         return self._bytes[start : start + size]
 
     def _relocation_tables(self) -> list[Any]:
-        return [self.content(section, _RELOCATION) for section in self.sections if section.kind == _RELOCATIONS]
+        """The loader's. Those that `--emit-relocs` keeps are not loaded."""
+        return [self.content(s, _RELOCATION) for s in self.sections if s.kind == _RELOCATIONS and s.has_loaded_content]
 
     def _string(self, offset: int) -> str:
         return self._bytes[offset : self._bytes.find(b"\0", offset)].decode(errors="replace")

@@ -11,15 +11,16 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
-from . import BrokenSource, Refusal, traps
+from . import BrokenSource, Refusal, UnfitWheel, obstacles, traps
 from .elf import STRONG
 from .library import WheelLibrary
 from .lines import write_lines
 from .link import demangled, link
 from .objects import CompiledFile
-from .takeover import Takeover
+from .takeover import Takeover, global_names
 
 _TORCH = Path(sysconfig.get_path("platlib"), "torch")
+_LIBRARY = _TORCH / "lib/libtorch_cpu.so"
 _OUTPUT = Path("output")
 
 
@@ -34,7 +35,7 @@ def main(compilers: str) -> None:
             _compile_missing([*job["changed"], *job["originals"]], compiler, job["parallel"])
             result = _link(job, compiler)
         except Refusal as refusal:
-            result = {"refusal": demangled(str(refusal), compiler)}
+            result = {"refusal": demangled(str(refusal), compiler), "is_the_wheels": isinstance(refusal, UnfitWheel)}
         except BrokenSource as error:
             print(demangled(str(error), compiler))
             raise SystemExit(1) from None
@@ -46,12 +47,23 @@ def _describe_wheel() -> dict[str, Any]:
 
     settings = "".join(path.read_text() for path in _TORCH.glob("share/cmake/Torch/TorchConfig.cmake"))
     standard = re.search(r"(?:CXX_STANDARD |-std=c\+\+)(\d\d)", settings)
+    config = torch.__config__.show()
     return {
-        "config": torch.__config__.show(),
+        "config": config,
         "standard": standard[1] if standard else "17",
-        "has_library": (_TORCH / "lib/libtorch_cpu.so").exists(),
+        "has_library": _LIBRARY.exists(),
         "has_fbgemm_headers": (_TORCH / "include/fbgemm").is_dir(),
+        "obstacle": _obstacle(re.split(r"[\s,]+|CXX_FLAGS=", config)),
     }
+
+
+def _obstacle(flags: list[str]) -> str:
+    """Why no file can be patched into this wheel. Empty if nothing is known to stand in the way."""
+    try:
+        obstacles.check(WheelLibrary(_LIBRARY), flags)
+    except UnfitWheel as refusal:
+        return str(refusal)
+    return ""
 
 
 def _path_of(entry: dict[str, Any]) -> Path:
@@ -110,7 +122,9 @@ def _link(job: dict[str, Any], compiler: str) -> dict[str, Any]:
         [CompiledFile(_path_of(entry), entry["source"], entry["name_in_wheel"]) for entry in job[side]]
         for side in ("originals", "changed")
     )
-    takeover = Takeover(WheelLibrary(_TORCH / "lib/libtorch_cpu.so"), originals, changed)
+    wheel = WheelLibrary(_LIBRARY, global_names(originals, changed))
+    obstacles.check(wheel, [flag for entry in (*job["originals"], *job["changed"]) for flag in entry["flags"]])
+    takeover = Takeover(wheel, originals, changed)
     traps.check(takeover)
     equal, total = takeover.equal_sizes()
     version = subprocess.check_output([compiler, "--version"], errors="replace").splitlines()[0]

@@ -3,63 +3,113 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import re
+from typing import Any
 
 import numpy
 
-from .elf import FUNCTION, Elf, Symbol
+from .elf import FUNCTION, Elf, Section, Symbol
 
 _SCANNED_AT_ONCE = 1 << 24
 # A call or a jump, direct or through a pointer, with its distance from the next instruction.
 _BRANCH = re.compile(rb"([\xe8\xe9]|\xff[\x15\x25])(?=(....))", re.DOTALL)
 # A stub of the PLT ends its jump within these, and the next stub does not.
 _STUB_BYTES = 11
+_POINTER_BYTES = 8
 
 
 class MachineCode:
     def __init__(self, elf: Elf, symbols: list[Symbol], dynamic: list[Symbol]) -> None:
-        self._elf, self._dynamic = elf, dynamic
-        self._starts = sorted({symbol.address for symbol in symbols if symbol.kind == FUNCTION and symbol.section})
+        self._elf = elf
+        self._dynamic_addresses = numpy.array([symbol.address for symbol in dynamic], numpy.int64)
+        self._names: dict[int, list[str]] = {}
+        for symbol in symbols:
+            if symbol.kind == FUNCTION and symbol.section:
+                names = self._names.setdefault(symbol.address, [])
+                if symbol.size:  # a function that cannot be reached has no code, and lies at the next one's entry
+                    names.append(symbol.name)
+        self._starts = sorted(self._names)
+
+    def names_at(self, address: int) -> list[str]:
+        return self._names.get(address, [])
 
     def room_at(self, address: int) -> int:
         following = bisect.bisect_right(self._starts, address)
         return self._starts[following] - address if following < len(self._starts) else 0
 
-    def users_of(self, variable: Symbol) -> set[int]:
-        """The addresses of the functions that reach a hidden variable, which they do relative to RIP."""
-        text = self._elf.section(".text")
-        assert text
-        code, users = self._elf.content(text), []
-        for start in range(0, len(code), _SCANNED_AT_ONCE):
-            piece = code[start : start + _SCANNED_AT_ONCE + 4]
-            operands = numpy.flatnonzero(piece[:-4] & 0xC7 == 0x05) + 1
-            distances = piece[operands[:, None] + numpy.arange(4)].view("<i4")[:, 0]
-            places = text.address + start + operands
-            # An immediate of up to four bytes may follow the distance.
-            inside = places + 4 + distances - variable.address
-            has_immediate = numpy.isin(piece[operands - 2], (0x80, 0x81, 0x83, 0xC6, 0xC7, 0xF6, 0xF7))
-            inside += has_immediate * numpy.where(numpy.isin(piece[operands - 2], (0x81, 0xC7, 0xF7)), 4, 1)
-            users += places[(inside >= 0) & (inside < max(variable.size, 1))].tolist()
-        return {self._starts[bisect.bisect_right(self._starts, place) - 1] for place in users}
+    def users_of(self, symbol: Symbol) -> set[int]:
+        """The addresses of the functions that reach it relative to RIP, or through an entry of the GOT."""
+        extent = _extent(symbol)
+        entries = [range(entry, entry + _POINTER_BYTES) for entry, target in self._got.items() if target in extent]
+        places = []
+        for section in self._elf.sections:
+            if section.is_code and not section.name.startswith(".plt"):
+                places += self._operands_that_reach([extent, *entries], section, symbol.kind == FUNCTION)
+        return {self._starts[bisect.bisect_right(self._starts, place) - 1] for place in places}
+
+    def count_pointers_to(self, symbol: Symbol) -> int:
+        """In the library's variables and constants."""
+        extent, count = _extent(symbol), 0
+        for section in self._elf.sections:
+            if section.name.startswith(".data"):
+                words = self._words(section)
+                count += int(numpy.count_nonzero((words >= extent.start) & (words < extent.stop)))
+        return count
 
     def initialisers(self) -> set[int]:
-        table = self._elf.section(".init_array")
-        return {relocation.addend for relocation in self._elf.relocations_in(table)} if table else set()
+        tables = [section for section in self._elf.sections if section.name in (".init_array", ".ctors")]
+        return {address for table in tables for address in self._words(table).tolist() if address in self._names}
 
     def reached_from(self, functions: set[int]) -> set[int]:
         """These and all that they call by name, directly or not."""
-        exported = [index for index, symbol in enumerate(self._dynamic) if symbol.kind == FUNCTION and symbol.section]
-        pointers = {r.offset: self._dynamic[r.symbol].address for r in self._elf.relocations_against(exported)}
         stubs = [range(s.address, s.address + s.size, 8) for s in self._elf.sections if s.name.startswith(".plt")]
-        starts, seen, waiting = set(self._starts), set(functions), list(functions)
+        starts, seen, waiting = self._names, set(functions), list(functions)
         while waiting:
             address = waiting.pop()
             code = self._elf.bytes_at(address, self.room_at(address) if address in starts else _STUB_BYTES)
             for branch in _BRANCH.finditer(code):
                 target = address + branch.end(2) + int.from_bytes(branch[2], "little", signed=True)
                 if len(branch[1]) > 1:
-                    target = pointers.get(target, -1)
+                    target = self._got.get(target, -1)
                 if target not in seen and (target in starts or any(target in table for table in stubs)):
                     seen.add(target)
                     waiting.append(target)
         return seen
+
+    @functools.cached_property
+    def _got(self) -> dict[int, int]:
+        """From the address of each entry to where it leads."""
+        return {
+            table.address + position * _POINTER_BYTES: target
+            for table in self._elf.sections
+            if table.name.startswith(".got")
+            for position, target in enumerate(self._words(table).tolist())
+        }
+
+    def _words(self, section: Section) -> Any:
+        return self._elf.relocated_words(section, self._dynamic_addresses)
+
+    def _operands_that_reach(self, targets: list[range], section: Section, with_branches: bool) -> list[int]:
+        code, found = self._elf.content(section), []
+        for start in range(0, len(code), _SCANNED_AT_ONCE):
+            piece = code[start : start + _SCANNED_AT_ONCE + 4]
+            precedes_distance = piece[:-4] & 0xC7 == 0x05
+            if with_branches:  # a call, a jump, and the second byte of a conditional one
+                precedes_distance |= (piece[:-4] & 0xFE == 0xE8) | (piece[:-4] & 0xF0 == 0x80)
+            operands = numpy.flatnonzero(precedes_distance) + 1
+            distances = piece[operands[:, None] + numpy.arange(4)].view("<i4")[:, 0]
+            places = section.address + start + operands
+            reached = places + 4 + distances
+            if not with_branches:  # an immediate of up to four bytes may follow the distance
+                opcodes = piece[operands - 2]
+                reached += numpy.isin(opcodes, (0x80, 0x83, 0xC6, 0xF6)) + 4 * numpy.isin(opcodes, (0x81, 0xC7, 0xF7))
+            for target in targets:
+                found += places[(reached >= target.start) & (reached < target.stop)].tolist()
+        return found
+
+
+def _extent(symbol: Symbol) -> range:
+    """A function is reached only at its entry."""
+    size = 1 if symbol.kind == FUNCTION else max(symbol.size, 1)
+    return range(symbol.address, symbol.address + size)

@@ -2,37 +2,49 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
-from .elf import FUNCTION, LOCAL, STRONG, Elf, Symbol
+from .elf import ABSOLUTE, FUNCTION, LOCAL, STRONG, Elf, Symbol
 
 _CALL, _JUMP = 0xE8, 0xE9
+
+
+def capability_of(name_in_wheel: str) -> str:
+    """A kernel file is linked once for each, as NAME.cpp.AVX2.cpp. Empty for a file that is compiled only once."""
+    match = re.search(r"\.cpp\.(\w+)\.cpp$", name_in_wheel)
+    return match[1] if match else ""
 
 
 class CompiledFile:
     def __init__(self, path: Path, source: str, name_in_wheel: str) -> None:
         self.path, self.source, self.name_in_wheel = path, source, name_in_wheel
-        self._elf = Elf(path)
-        self._symbols = self._elf.symbols()
-        shared = [symbol for symbol in self._symbols if symbol.binding != LOCAL]
+        self.elf = Elf(path)
+        self.symbols = self.elf.symbols()
+        shared = [symbol for symbol in self.symbols if symbol.binding != LOCAL]
         self.defined = {symbol.name: symbol for symbol in shared if symbol.section}
         self.needed = {symbol.name for symbol in shared if not symbol.section}
-        self.local_functions = {s.name: s for s in self._symbols if s.binding == LOCAL and s.kind == FUNCTION}
-
-    @property
-    def capability(self) -> str:
-        """Empty for a file that is compiled only once."""
-        return self.name_in_wheel.split(".")[-2] if ".cpp." in self.name_in_wheel else ""
+        self.local_functions = {s.name: s for s in self.symbols if s.binding == LOCAL and s.kind == FUNCTION}
+        self.capability = capability_of(name_in_wheel)
 
     def section_of(self, symbol: Symbol) -> str:
-        return self._elf.sections[symbol.section].name
+        return self.elf.sections[symbol.section].name
 
     def is_mutable(self, symbol: Symbol) -> bool:
-        return self._elf.sections[symbol.section].is_mutable
+        return self.elf.sections[symbol.section].is_mutable
+
+    def count_pointers_to(self, name: str) -> int:
+        """In the file's variables and constants."""
+        return sum(
+            relocation.kind == ABSOLUTE and self.symbols[relocation.symbol].name == name
+            for index, section in enumerate(self.elf.sections)
+            if section.name.startswith(".data")
+            for relocation in self.elf.relocations_of(index)
+        )
 
     def without_line_numbers(self) -> list[object]:
         """Equal for two files that run alike."""
-        elf, names = self._elf, [symbol.name or self.section_of(symbol) for symbol in self._symbols]
+        elf, names = self.elf, [symbol.name or self.section_of(symbol) for symbol in self.symbols]
         return [
             (elf.content(section).tobytes(), [(r.offset, names[r.symbol], r.addend) for r in elf.relocations_of(index)])
             for index, section in enumerate(elf.sections)
@@ -44,9 +56,9 @@ class CompiledFile:
 
         Each function has a section of its own, so its relocations are its calls.
         """
-        elf = self._elf
+        elf = self.elf
         waiting = [
-            self._symbols[relocation.symbol].section
+            self.symbols[relocation.symbol].section
             for index, section in enumerate(elf.sections)
             if section.name.startswith((".init_array", ".ctors"))
             for relocation in elf.relocations_of(index)
@@ -56,7 +68,7 @@ class CompiledFile:
             index = waiting.pop()
             code = elf.content(elf.sections[index])
             for relocation in elf.relocations_of(index):
-                target = self._symbols[relocation.symbol]
+                target = self.symbols[relocation.symbol]
                 if code[relocation.offset - 1] not in (_CALL, _JUMP):
                     if target.binding != LOCAL and target.kind != FUNCTION:
                         variables.add(target.name)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+
+from . import edits
 from .elf import FUNCTION, STRONG, THREAD_LOCAL, Symbol
 from .library import WheelLibrary
 from .objects import CompiledFile
@@ -13,6 +16,12 @@ JUMP_BYTES = 14
 def is_kernel_slot(name: str) -> bool:
     """What REGISTER_DISPATCH defines."""
     return name.startswith("_ZN2at6native12DispatchStubI")
+
+
+def global_names(originals: list[CompiledFile], changed: list[CompiledFile]) -> set[str]:
+    """What the wheel cannot have as private to a file. A C name that is only needed may be, in a file of C."""
+    needed = {name for file in changed for name in file.needed if name.startswith("_Z")}
+    return needed.union(*(file.defined for file in originals))
 
 
 def _definitions(files: list[CompiledFile]) -> dict[str, tuple[CompiledFile, Symbol]]:
@@ -30,37 +39,77 @@ class Takeover:
         self.removed = {name: pair for name, pair in self.old.items() if self._is_removed(name)}
         self.needed = {name for file in changed for name in file.needed} - self.new.keys()
 
+    @functools.cached_property
     def replaced_functions(self) -> list[str]:
         return [
             name
             for name, (_, symbol) in self.new.items()
             if symbol.kind == FUNCTION and name in self.wheel.shared
-            if self.is_strong(name) or self._may_be_our_copy(name)
+            if self.is_strong(name)
+            or self._may_be_our_copy(name)
+            or (self.suits_any_caller(name) and self.is_edited(name))
         ]
 
     def _may_be_our_copy(self, name: str) -> bool:
         """Whether the copy of an inline function or a template that the linker kept came from one of these files."""
         address = self.wheel.shared[name].address
-        # Where its place does not tell, it is replaced, unless that would give vector code to a generic caller.
-        is_safe = self.new[name][0].capability in ("", "DEFAULT") or self.new[name][0].capability in name
+        is_ordinary = address in self.wheel.ordinary_code
+        # Where its place does not tell, it is replaced if that is safe.
         return any(
-            address in linked.addresses if linked.addresses and address >= self.wheel.ordinary_code else is_safe
+            address in linked.addresses if linked.addresses and is_ordinary else self.suits_any_caller(name)
             for file, linked in self.counterparts.items()
             if name in file.defined
         )
 
+    def suits_any_caller(self, name: str) -> bool:
+        """False where our copy would give vector code to a generic caller."""
+        capability = self.new[name][0].capability
+        return capability in ("", "DEFAULT") or capability in name
+
+    def is_edited(self, name: str) -> bool:
+        """This needs no knowledge of where a linker puts things."""
+        if name not in self.old or name not in self.new or self.old[name][0].path == self.new[name][0].path:
+            return False
+        return edits.differ(self.old[name], self.new[name])
+
+    @functools.cached_property
+    def outgoing_functions(self) -> list[str]:
+        """The wheel's shared functions that are to run no more."""
+        gone = [name for name, (_, symbol) in self.removed.items() if symbol.kind == FUNCTION]
+        return [*gone, *self.replaced_functions]
+
+    @functools.cached_property
     def retired_functions(self) -> set[int]:
         """The addresses of the wheel's functions that will no longer run."""
-        local = [s for linked in self.counterparts.values() for s in linked.local_functions.values()]
-        shared = [self.wheel.shared[name] for name in (*self.replaced_functions(), *self.removed)]
-        return {symbol.address for symbol in (*local, *shared)}
+        local = {s.address for linked in self.counterparts.values() for s in linked.local_functions.values()}
+        by_name = {self.wheel.shared[name].address for name in self.outgoing_functions if name in self.wheel.looked_up}
+        return {address for address in (*local, *by_name, *self.jumps()) if not self.is_folded(address)}
+
+    def is_folded(self, address: int) -> bool:
+        """Whether the code here is also that of a function which these files do not have."""
+        return not self._own_names.issuperset(self.wheel.code.names_at(address))
+
+    @functools.cached_property
+    def _own_names(self) -> set[str]:
+        return {
+            *self.old,
+            *self.new,
+            *(name for linked in self.counterparts.values() for name in linked.local_functions),
+        }
+
+    def has_other_users(self, name: str) -> bool:
+        """Whether something that stays in use reaches the wheel's own definition."""
+        code, symbol = self.wheel.code, self.wheel.shared[name]
+        # A file's own pointer to a function may be in a table of virtual functions, which other files use.
+        own_pointers = 0 if symbol.kind == FUNCTION else sum(file.count_pointers_to(name) for file in self.originals)
+        return code.count_pointers_to(symbol) > own_pointers or bool(code.users_of(symbol) - self.retired_functions)
 
     def is_strong(self, name: str) -> bool:
         return any(name in side and side[name][1].binding == STRONG for side in (self.old, self.new))
 
     def exports(self) -> set[str]:
         """All else stays private, or vector code of ours could serve a caller on a CPU that cannot run it."""
-        functions = set(self.replaced_functions())
+        functions = set(self.replaced_functions)
         return {
             name
             for name, (file, symbol) in self.new.items()
@@ -70,9 +119,13 @@ class Takeover:
 
     def jumps(self) -> dict[int, str]:
         """From the entry of each old function to its name. Callers inside the wheel reach a hidden one directly."""
-        gone = [name for name, (_, symbol) in self.removed.items() if symbol.kind == FUNCTION]
-        entries = {self.wheel.shared[name].address: name for name in (*gone, *self.replaced_functions())}
-        return {address: name for address, name in entries.items() if self.wheel.code.room_at(address) >= JUMP_BYTES}
+        outgoing = [self.wheel.shared[name] for name in self.outgoing_functions]
+        entries = {symbol.address: symbol.name for symbol in outgoing if symbol.size}
+        return {
+            address: name
+            for address, name in entries.items()
+            if self.wheel.code.room_at(address) >= JUMP_BYTES and not self.is_folded(address)
+        }
 
     def borrowed_functions(self) -> dict[str, int]:
         """Those that the files call and the wheel does not export, with their addresses."""
