@@ -15,7 +15,8 @@ from pathlib import Path
 
 
 def with_bytecode(file: Path) -> list[Path]:
-    return [path for path in (file, *file.parent.glob(f"__pycache__/{file.stem}.*.pyc")) if path.exists()]
+    bytecode = file.parent.glob(f"__pycache__/{file.stem}.*.pyc") if file.suffix == ".py" else ()
+    return [path for path in (file, *bytecode) if path.exists()]
 
 
 def remove(target: Path) -> list[Path]:

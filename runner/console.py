@@ -20,6 +20,14 @@ def notice(message: str) -> None:
     print(without_credentials(printable(message)), file=sys.stderr, flush=True)
 
 
+def confirm(question: str) -> bool:
+    """Without a person at a terminal, the answer is yes."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return True
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
 class Progress:
     """One line that is redrawn on a terminal, and a plain line every few seconds elsewhere."""
 

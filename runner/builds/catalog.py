@@ -42,6 +42,8 @@ class Catalog:
     cuda: str = ""
     # The checkout of a `worktree:` spec, which is the repository unless the user has set one.
     checkout: str = ""
+    # Where it is not empty, the nightlies of all other dates are passed over.
+    only_nightlies: frozenset[str] = frozenset()
     _said: set[str] = field(default_factory=set)
 
     def say_once(self, message: str) -> None:

@@ -17,6 +17,8 @@ from runner.settings import setting
 
 # Those of the releases since 2.0. The index's own listing adds newer ones.
 _KNOWN = ("13.4", "13.2", "13.0", "12.9", "12.8", "12.6", "12.4", "12.1", "11.8", "11.7")
+# The usual one first.
+VERSIONS = tuple(dict.fromkeys((DEFAULT_CUDA, *_KNOWN)))
 # From a compute capability to the first CUDA that can compile for it.
 _FIRST_CUDA = {(9, 0): (11, 8), (10, 0): (12, 8), (10, 3): (12, 9), (11, 0): (13, 0), (12, 0): (12, 8)}
 # From a CUDA version to the oldest GPU that PyTorch's wheels for it serve.
@@ -51,7 +53,7 @@ def common_cuda(specs: Sequence[Spec], gpu: Gpu | None) -> str:
     """One that the index has all these in, and that the GPU can run. Empty leaves each build its usual one."""
     if setting("NIGHTLY_INDEX") or setting("RELEASE_INDEX") or all(spec.kind.only_backend for spec in specs):
         return ""
-    usable = [cuda for cuda in (DEFAULT_CUDA, *_KNOWN) if not (gpu and obstacle(cuda, gpu))]
+    usable = [cuda for cuda in VERSIONS if not (gpu and obstacle(cuda, gpu))]
     with contextlib.suppress(IndexUnreachable):
         listed = {_in_version(str(wheel.version)) for wheel in Index(f"{pytorch_index()}/nightly").wheels("torch")}
         newest_first = sorted({*listed, *_KNOWN} - {""}, key=_numbers, reverse=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from runner.builds.patch.refusals import Refusals
 from runner.model.build import Recipe
 from runner.services.gpu import Gpu
 
@@ -20,6 +21,9 @@ class BuildOptions:
     no_ci: str = ""
     # From each C++ file that a compile has shown to be unpatchable to the reason.
     refused_files: dict[str, str] = field(default_factory=dict)
+    earlier_refusals: Refusals | None = None
+    # Why the nightly cannot take any C++, once that is known.
+    no_cpp: str = ""
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,8 @@ def releases(catalog: Catalog, platform: Platform | None = None) -> dict[str, Li
 def nightlies(catalog: Catalog, platform: Platform | None = None) -> dict[str, ListedWheel]:
     """By date, newest first."""
     oldest_first = {nightly_date(w.version): w for w in reversed(catalog.nightly_index.wheels("torch", platform))}
-    return {date: oldest_first[date] for date in sorted(oldest_first, reverse=True) if date}
+    dates = oldest_first.keys() & (catalog.only_nightlies or oldest_first.keys())
+    return {date: oldest_first[date] for date in sorted(dates, reverse=True) if date}
 
 
 def nightly_date(version: Version) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from runner.builds.catalog import Catalog, DoesNotFit
 from runner.builds.ci import OnOtherPythons
 from runner.builds.cuda import common_cuda
+from runner.builds.cuda_wheels import on_a_patchable_wheel
 from runner.builds.extras import Extras
 from runner.builds.libraries.entry import parse_entry
 from runner.builds.libraries.sides import additions_of, sameness_notes
@@ -16,7 +17,7 @@ from runner.builds.options import BuildOptions, Target
 from runner.builds.packages import WithVision, with_packages
 from runner.builds.platform import HOST_PYTHON, PYTHONS, Platform
 from runner.builds.router import CommitRouter
-from runner.builds.spec import ReadyKind, Resolution, Spec
+from runner.builds.spec import CommitKind, ReadyKind, Resolution, Spec
 from runner.errors import InputError, listing
 from runner.model.build import Build, Library
 from runner.model.experiment import role_names
@@ -70,7 +71,14 @@ def resolve(requests: Sequence[BuildRequest], catalog: Catalog, options: BuildOp
         replace(request, extras=own.texts, libraries=(*request.libraries, *own.libraries))
         for request, own in zip(requests, additions, strict=True)
     ]
-    found = _Resolver(requests, catalog, options, target).on_a_common_python()
+    if options.leave_out and not any(isinstance(request.spec.kind, CommitKind) for request in requests[1:]):
+        raise InputError("--leave-out needs a head with source code.", "Give a commit, a PR, a worktree or a diff.")
+    known: dict[object, Any] = {}
+
+    def resolve_with(catalog: Catalog, options: BuildOptions) -> list[WithVision]:
+        return _Resolver(requests, catalog, options, target, known).on_a_common_python()
+
+    found = on_a_patchable_wheel(resolve_with, catalog, options)
     roles = role_names(len(requests))
     names = [
         request.name or own or request.spec.kind.default_name(request.spec, pinned) or role
@@ -103,7 +111,7 @@ class _Resolver:
     catalog: Catalog
     options: BuildOptions
     target: Target
-    known: dict[object, Any] = field(default_factory=dict)
+    known: dict[object, Any]
 
     def on_a_common_python(self) -> list[WithVision]:
         try:

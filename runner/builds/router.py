@@ -1,7 +1,7 @@
 """Commits, each by the cheapest route that is faithful to it.
 
-1. Its whole difference from a wheel is patched in.
-2. Its own change is carried onto a nightly, and patched in.
+1. Its own change is carried onto a nightly, and patched in.
+2. Its whole difference from a wheel is patched in.
 3. Its own tree comes from CI, or is compiled.
 """
 
@@ -11,15 +11,17 @@ from dataclasses import replace
 from packaging.version import Version
 
 from runner.builds import published
+from runner.builds.leave_out import LeavingOut
 from runner.builds.options import BuildOptions
 from runner.builds.own_trees import OwnTrees
 from runner.builds.patch import changes
 from runner.builds.patch.routes import CommitRoute, PatchRoutes
 from runner.builds.patch.scope import Limits, Scope, Unpatchable
+from runner.builds.patch.selection import select_changes
 from runner.builds.patch.wheel import KnownWheel, patched
 from runner.builds.refs import branch_point
 from runner.builds.spec import CommitKind, ReadyKind, Resolution, Revision, Spec
-from runner.errors import InputError
+from runner.errors import InputError, listing
 from runner.model.build import Change, PinnedTorch
 
 
@@ -34,22 +36,26 @@ class CommitRouter:
         self._repository, platform = run.catalog.torch_repository, run.platform
         self._must_compile = bool(options.from_source or options.flags)
         is_supported = platform.architecture == "x86_64" and platform.is_linux
-        no_cpp = "" if is_supported else "C++ is patched in only on x86-64 Linux"
-        limits = Limits(run.catalog.device, no_cpp, options.refused_files)
+        no_cpp = options.no_cpp if is_supported else "C++ is patched in only on x86-64 Linux"
+        refused, earlier = options.refused_files, options.earlier_refusals
+        limits = Limits(run.catalog.device, no_cpp, refused, platform.architecture, earlier)
+        self._leaving_out = LeavingOut(run, options.leave_out)
         self._patches = PatchRoutes(run.catalog, platform, limits, self._has_vision)
 
     def route(self, specs: list[Spec]) -> dict[Spec, PinnedTorch]:
         """The base is among those returned where it gets files recompiled."""
         run, base = self._run, self._run.specs[0]
         if base not in self._ready:
-            start = run.revision(base).commit if isinstance(base.kind, CommitKind) else None
-            revisions = [run.revision(spec, None if spec == base else start) for spec in specs]
-            return dict(zip(specs, self._together(revisions), strict=True))
+            first = run.revision(base) if isinstance(base.kind, CommitKind) else None
+            assert first and specs[0] == base
+            heads = self._leaving_out.revisions(specs[1:], first.commit, is_a_nightly=False)
+            return dict(zip(specs, self._together([first, *heads]), strict=True))
         # Against a base that is no commit, each head takes its own route.
         assert isinstance(base.kind, ReadyKind)
         wheel = base.kind.source(self._ready[base], run)
         start = wheel.commit if wheel else ""
-        routes = {spec: self._route_beside(wheel, run.revision(spec, start or None)) for spec in specs}
+        heads = self._leaving_out.revisions(specs, start, is_a_nightly=bool(wheel and wheel.file is None))
+        routes = {head.spec: self._route_beside(wheel, head) for head in heads}
         files = _recompiled(list(routes.values()))
         pinned = {spec: self._pin(r, files if r.wheel is wheel else set(), start) for spec, r in routes.items()}
         return {base: self._recompiled_base(wheel, files), **pinned} if wheel and files else pinned
@@ -75,23 +81,40 @@ class CommitRouter:
     def _route_beside(self, wheel: KnownWheel | None, head: Revision) -> CommitRoute:
         why_not = ""
         if wheel and not self._must_compile:
-            has_a_branch = wheel.file is None and head.spec.kind.has_history  # only a nightly lies on main
             try:
-                route = self._patches.whole(wheel, head)
-                return self._patches.with_mains_share(route) if has_a_branch else route
-            except Unpatchable as whole:
-                why_not = f"its difference from {wheel.pinned.pinned_spec} cannot be patched in, as {whole}"
-            if has_a_branch and not self._options.exact:
-                try:
-                    carried = self._patches.carried(wheel, head)
-                    return replace(carried, reason=f"{why_not}; its own change can")
-                except Unpatchable as own:
-                    is_repeated = why_not.endswith(str(own))
-                    why_not += "" if is_repeated else f"; nor can its own change be carried onto it, as {own}"
+                return self._patched_into(wheel, head)
+            except Unpatchable as obstacle:
+                why_not = str(obstacle)
         limits = self._patches.limits
         no_cpp = limits.no_cpp or "the base is not a wheel that can get the same files"
         (route,) = self._own_trees([head], replace(self._patches, limits=replace(limits, no_cpp=no_cpp)))
         return self._trees.completed([replace(route, reason=why_not) if why_not and not route.wheel else route])[0]
+
+    def _patched_into(self, wheel: KnownWheel, head: Revision) -> CommitRoute:
+        """Against a nightly, only the branch's own change is measured wherever that can be done."""
+        nightly, others, not_carried = wheel.pinned.pinned_spec, [], ""
+        if wheel.file is None and head.spec.kind.has_history:  # only a nightly lies on main
+            others = self._patches.mains_share(wheel, head)
+        if others and not self._options.exact:
+            try:
+                reason = f"other people's commits lie between it and {nightly}, and its own change can be patched in"
+                return replace(self._patches.carried(wheel, head, may_be_empty=True), reason=reason)
+            except Unpatchable as obstacle:
+                not_carried = str(obstacle)
+        try:
+            route = self._patches.whole(wheel, head)
+        except Unpatchable as obstacle:
+            own = f"its own change cannot be carried onto {nightly}, as {not_carried}"
+            whole = f"its difference from {nightly} cannot be patched in, as {obstacle}"
+            raise Unpatchable(own if not_carried else whole) from None
+        if not others:
+            return route
+        cause = f"Its own change cannot be carried onto the nightly, as {not_carried}. " if not_carried else ""
+        note = (
+            f"{cause}The branch does not start at the nightly, so the commits between the two are measured too. They "
+            f"change {listing(others, 3)}. Use --base merge-base to leave them out."
+        )
+        return replace(route, scope=replace(route.scope, notes=(*route.scope.notes, note)))
 
     def _against_a_stand_in(self, heads: list[CommitRoute]) -> list[PinnedTorch]:
         nightly, files = heads[0].wheel, _recompiled(heads)
@@ -125,7 +148,8 @@ class CommitRouter:
         return build.replace(reason=reason, notes=wheel.pinned.notes)
 
     def _pin(self, route: CommitRoute, recompiled: set[str], base_source: str, by_sha: bool = True) -> PinnedTorch:
-        repository, revision, wheel = self._repository, route.revision, route.wheel
+        repository, wheel = self._repository, route.wheel
+        revision, on_request = self._leaving_out.as_given(route.revision)
         change, is_public = self._change_of(route, base_source), not revision.checked_out
         commit = change.commit if change else route.commit
         pinned = patched(repository, wheel, commit, route.scope, recompiled) if wheel else route.own_tree
@@ -141,11 +165,18 @@ class CommitRouter:
             pinned_spec=f"patch:{change.file_name}" if change and not by_sha else revision.commit,
             change=change,
             checkout=revision.checkout,
+            left_out={**on_request, **self._not_measured(route, base_source)},
             changed_since="" if (since := self._start_of(route, base_source)) == commit else since,
             carried_onto=pinned.pinned_spec if route.since else "",
             reason=route.reason,
             notes=(*revision.notes, *pinned.notes),
         )
+
+    def _not_measured(self, route: CommitRoute, base_source: str) -> dict[str, str]:
+        if not route.wheel:
+            return {}
+        start = route.since or base_source or route.wheel.commit
+        return select_changes(self._repository, start, route.revision.commit, self._patches.limits.hardware).left_out
 
     def _start_of(self, route: CommitRoute, base_source: str) -> str:
         """A commit that is compiled beside a nightly has main's other commits too, which are not its change."""
@@ -162,4 +193,11 @@ class CommitRouter:
         if not (route.revision.checked_out or route.since):
             return None
         parent = base_source or (route.wheel.commit if route.wheel else branch_point(route.revision, self._repository))
-        return changes.as_change(self._repository, route.commit, parent)
+        commit = route.commit
+        if route.wheel:
+            # This diff is published, so it holds nothing but what is measured.
+            measured = select_changes(self._repository, parent, commit, self._patches.limits.hardware).measured
+            commit = changes.apply(
+                self._repository, parent, changes.diff(self._repository, parent, commit, [*measured])
+            )
+        return changes.as_change(self._repository, commit, parent)

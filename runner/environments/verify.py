@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 
 from packaging.version import InvalidVersion, Version
 
+from runner.builds.patch.paths import places_in_wheel
 from runner.environments.base import Environment
 from runner.errors import BuildError, listing
 from runner.model.build import Build
@@ -19,8 +20,9 @@ def verify(build: Build, environment: Environment, facts: BuildFacts) -> None:
 
 
 def expected_hashes(build: Build) -> dict[str, str]:
-    """Of the Python files that are laid over the wheel. A deleted one has none."""
-    return {**build.overlay.files, **dict.fromkeys(build.overlay.removed, "")} if build.overlay else {}
+    """Of the files that are laid over the wheel, by their places in it. A deleted one has none."""
+    by_path = {**build.overlay.files, **dict.fromkeys(build.overlay.removed, "")} if build.overlay else {}
+    return {place: digest for path, digest in by_path.items() for place in places_in_wheel(path)}
 
 
 def verify_one_compiler(builds: Sequence[Build], records: Iterable[BuildRecord]) -> None:

@@ -54,6 +54,7 @@ def _pins_of(build: Build) -> dict[str, Any]:
         "wheel": recipe.torch.filename if recipe and isinstance(recipe.torch, WheelFile) else None,
         "overlay": sorted(build.overlay.files) if build.overlay else [],
         "recompiled": list(build.recompiled.files) if build.recompiled else [],
+        "left_out": sorted(build.left_out),
         "reason": build.reason,
         "packages": list(recipe.packages) if recipe else [],
         "locked": list(recipe.locked) if recipe else [],

@@ -12,6 +12,7 @@ from runner.console import notice
 from runner.environments.backends import Backends
 from runner.environments.base import Backend
 from runner.environments.choice import assumed_target, choose_backend
+from runner.environments.patch.library import refusals
 from runner.errors import EngineError, InputError
 from runner.measure.cpus import check_cpus
 from runner.model.build import Build
@@ -36,7 +37,7 @@ def pinned_builds(request: RunRequest, backends: Backends, will_measure_here: bo
         return builds
 
     if not request.pins:
-        return settle_routes(resolved, backend)
+        return settle_routes(resolved, backend, may_ask=True)
     announce(builds := resolved({}), backend)
     return compile_patches(builds, backend)
 
@@ -87,7 +88,7 @@ def _backend_for(request: RunRequest, backends: Backends) -> Backend:
 def _resolved(request: RunRequest, target: Target, refused_files: dict[str, str] | None = None) -> list[Build]:
     if request.pins:
         return [b.replace(backend=b.only_backend or target.backend) for b in _from_pins(request, request.pins)]
-    options = replace(request.build_options, refused_files=refused_files or {})
+    options = replace(request.build_options, refused_files=refused_files or {}, earlier_refusals=refusals())
     return resolve(request.build_requests, request.catalog, options, target)
 
 
@@ -96,8 +97,8 @@ def _from_pins(request: RunRequest, path: Path) -> tuple[Build, ...]:
     if typed and [without_credentials(spec.strip()) for spec in typed] != [build.spec for build in pins.builds]:
         raise InputError(f"{path} pins other builds than those given.", "With --pins, leave the specs out.")
     names, packages = (request.base_name, request.head_names), (request.extras, request.base_with, request.head_with)
-    if any((*names, *packages, request.env, request.base_env, request.head_env, request.build_env)):
-        cause = "--pins already fixes each build's name, packages and environment."
+    if any((*names, *packages, request.env, request.base_env, request.head_env, request.build_env, request.leave_out)):
+        cause = "--pins already fixes each build's name, code, packages and environment."
         raise InputError(cause, "Give those options to `runner pin`.")
     if pins.device != request.device or (len(pins.builds) == 1) != (request.build_flags == ("--build",)):
         raise InputError(f"{path} was written for another --device or command.", "Run `runner pin` again.")

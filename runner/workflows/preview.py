@@ -16,7 +16,7 @@ from runner.environments.base import Backend
 from runner.environments.log import expected_seconds
 from runner.environments.patch.flags import capabilities_of
 from runner.environments.patch.library import PatchLibrary
-from runner.environments.provision import compiled_sources, environment_key, restore_change
+from runner.environments.provision import compiled_sources, environment_key, missing_keys, restore_change
 from runner.errors import listing
 from runner.measure.budget import expected_measuring_seconds
 from runner.model.build import Build, Library, Recipe, Source
@@ -25,10 +25,19 @@ from runner.model.matrix import OF_THE_CHANGE, Matrix
 from runner.text import count, duration, one_line
 
 _MOST_CASES = 200
+_UNPROVED = (
+    "Nothing is known against this patch, but only its compiled code can prove it faithful. "
+    "Should it not, the run takes the next route, and at a terminal it asks before a full compile."
+)
 
 
 def announce(builds: Sequence[Build], backend: Backend) -> None:
     notice("\n".join(_describe_builds(builds, _build_seconds(builds, backend))))
+
+
+def will_compile_torch(builds: Sequence[Build], backend: Backend) -> bool:
+    recipes = [build.recipe for build in builds if build.recipe and missing_keys(build.recipe, backend)]
+    return any(source.project == "torch" for recipe in recipes for source in _to_compile(recipe, backend))
 
 
 def describe_run(experiment: Experiment, backend: Backend | None) -> str:
@@ -44,7 +53,7 @@ def describe_run(experiment: Experiment, backend: Backend | None) -> str:
         lines.append(chosen if name == OF_THE_CHANGE else f"{name}: its cases are made in the base.")
     lines += ["", *_describe_builds(builds, seconds)]
     if any(time and b.recompiled for b, time in zip(builds, seconds, strict=True)):
-        lines.append("If the compiled code shows that a patch would not be faithful, the run takes the next route.")
+        lines.append(_UNPROVED)
     measuring = expected_measuring_seconds(cases, len(builds), options.budget_seconds)
     building = f"about {duration(sum(seconds))} to build" if any(seconds) else "nothing to build"
     timing = f"about {duration(measuring)}" if cases else "a few seconds for each row"
@@ -73,7 +82,12 @@ def _describe_builds(builds: Sequence[Build], seconds: list[float]) -> list[str]
             lines.append(f"  Why: {build.reason}.")
         if build.recompiled and build is builds[-1]:
             lines.append(f"  Recompiled: {listing(build.recompiled.files, 30)}")
+        for reason in dict.fromkeys(build.left_out.values()):
+            paths = [path for path, own in build.left_out.items() if own == reason]
+            lines.append(f"  Left out ({reason}): {listing(paths, 6)}")
         lines += [f"  Warning: {note}" for note in build.notes]
+    if any(build.is_compiled and time for build, time in zip(builds[1:], seconds[1:], strict=True)):
+        lines.append("If the cases do not need the file that forces the full compile, --leave-out PATH spares it.")
     return lines + [f"Warning: {text}" for text in (*built_unlike(builds), *cuda.warnings(builds))]
 
 

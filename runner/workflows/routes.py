@@ -3,22 +3,30 @@
 from collections.abc import Callable
 
 from runner.builds import ci
-from runner.console import notice
+from runner.console import confirm, notice
 from runner.environments.base import Backend
 from runner.environments.patch.compilers import CompilerUnavailable
 from runner.environments.patch.library import PatchRefused
 from runner.environments.provision import missing_keys, provision
 from runner.errors import BuildError
 from runner.model.build import Build
-from runner.workflows.preview import announce
+from runner.workflows.preview import announce, will_compile_torch
 
 
-def settle_routes(resolve: Callable[[dict[str, str]], list[Build]], backend: Backend) -> list[Build]:
+def settle_routes(
+    resolve: Callable[[dict[str, str]], list[Build]], backend: Backend, may_ask: bool = False
+) -> list[Build]:
     """`resolve` takes the files that cannot be patched, each with its reason."""
     refused: dict[str, str] = {}
+    tried: list[list[Build]] = []
     while True:
         builds = resolve(refused)
         announce(builds, backend)
+        is_announced = not tried or any(will_compile_torch(earlier, backend) for earlier in tried)
+        if may_ask and not is_announced and will_compile_torch(builds, backend):
+            _ask_before_compiling()
+        is_repeated = builds in tried
+        tried.append(builds)
         try:
             for build in builds:
                 if build.ci_wheel and build.ci_wheel.key in missing_keys(build.recipe, backend):
@@ -27,9 +35,17 @@ def settle_routes(resolve: Callable[[dict[str, str]], list[Build]], backend: Bac
         except ci.UselessArchive as error:
             notice(f"{error.cause} This is taken instead:")
         except PatchRefused as refusal:
-            files = {file for b in builds if b.recompiled for file in b.recompiled.files}
-            refused.update(dict.fromkeys([file for file in files if file in refusal.reason] or files, refusal.reason))
+            if is_repeated or not refusal.has_a_way_round:
+                files = {file for b in builds if b.recompiled for file in b.recompiled.files}
+                named = [file for file in files if file in refusal.reason]
+                refused.update(dict.fromkeys(named or files, refusal.reason))
             notice(f"{refusal.cause} The next route is taken instead:")
+
+
+def _ask_before_compiling() -> None:
+    if not confirm("That takes a full compile of PyTorch, which was not announced. Go on?"):
+        remedy = "Run the command again to compile, or use --leave-out for the file that needs it."
+        raise BuildError("The full compile was declined.", remedy)
 
 
 def compile_patches(builds: list[Build], backend: Backend) -> list[Build]:

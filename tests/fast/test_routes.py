@@ -1,14 +1,12 @@
 """Which route a change takes, against real git repositories. Nothing is compiled."""
 
-import base64
-import json
-
 import pytest
 
 from support.command import runner_here, write
 from support.git import Repo
 from support.miniature import costing, kernel
 from support.miniature_aten import NATIVE, add_aten, edited
+from support.routes import branch, diff_of, pinned, preview, recompiled
 
 DATE = "2026-12-01"
 PLAIN = f"{NATIVE}Plain.cpp"
@@ -29,36 +27,15 @@ def mine(aten, tmp_path):
     return Repo(tmp_path / "mine")
 
 
-def pinned(base, *heads, words=()):
-    given = [word for head in heads for word in ("--head", head)]
-    return json.loads(runner_here("pin", "--base", base, *given, "--stmt=1", *words).out)["builds"]
-
-
-def preview(base, head, *words, code=0):
-    result = runner_here("ab", "--base", base, "--head", head, "--stmt=1", "--dry-run", *words, code=code)
-    return result.err if code else result.out
-
-
-def recompiled(build):
-    return (build["recipe"]["recompiled"] or {}).get("files", [])
-
-
-def diff_of(build):
-    return base64.b64decode(build["change"]["diff_base64"]).decode()
-
-
-def branch(repo, files, ref="refs/heads/topic"):
-    return repo.commit_aside(ref, "main", files)
-
-
 def faster(repo):
     return edited(repo, "Plain.cpp", "return 4", "return 5")
 
 
-def test_a_whole_difference_that_can_be_patched_is_the_commit_itself_and_both_sides_get_its_files(aten):
+def test_other_peoples_commits_are_measured_only_with_exact_and_both_sides_get_the_files(aten):
     aten.commit({**edited(aten, "cpu/Width.h", "16", "32"), "test/test_a.py": "", ".github/ci.yml": ""})
     commit = branch(aten, faster(aten))
-    base, head = pinned("nightly", commit)
+    assert [recompiled(build) for build in pinned("nightly", commit)] == [[PLAIN]] * 2
+    base, head = pinned("nightly", commit, words=["--exact"])
     assert recompiled(base) == recompiled(head) == [PLAIN, f"{NATIVE}cpu/ScaleKernel.cpp"]
     assert f"measured too. They change {NATIVE}cpu/Width.h" in head["notes"][0]
     assert [b["recipe"]["recompiled"]["commit"] for b in (base, head)] == [aten.cut, commit]
@@ -68,6 +45,11 @@ def test_a_whole_difference_that_can_be_patched_is_the_commit_itself_and_both_si
         "patch",
         "",
     )
+
+
+def test_a_checkout_of_main_without_edits_has_no_change(mine):
+    head = pinned("nightly", "worktree:mine")[1]
+    assert (head["route"], head["recipe"]["overlay"], recompiled(head)) == ("patch", None, [])
 
 
 @pytest.mark.parametrize("base", ["nightly", "merge-base"])
@@ -87,7 +69,7 @@ def test_only_a_branchs_own_change_is_carried_onto_the_nightly(aten, base):
 
 
 def test_a_branch_from_before_the_nightly_keeps_the_nightlys_later_edits_to_its_file(aten):
-    commit = branch(aten, edited(aten, "Hidden.cpp", "template int inst", "template  int inst"))
+    commit = branch(aten, edited(aten, "Hidden.cpp", "(int);", "(int value);"))
     aten.commit({**kernel("0"), **edited(aten, "Hidden.cpp", "20", "21")})
     aten.nightly("2026-12-02")
     head = pinned("nightly", commit)[1]
@@ -117,7 +99,7 @@ def test_a_conflict_a_head_on_main_and_a_change_that_has_landed_take_the_next_ro
     aten.nightly("2026-12-02")
     aten.commit(kernel("1"))
     on_main = aten.commit(edited(aten, "Plain.cpp", "6", "7"))
-    for commit, words in ((conflicting, f"conflicts in {PLAIN}"), (on_main, "on main"), (landed, "has that change")):
+    for commit, words in ((conflicting, f"conflicts in {PLAIN}"), (on_main, "kernel.cpp"), (landed, "has that change")):
         told = preview("nightly", commit)
         assert all(part in told for part in ("route source", words, "A wheel is compared with a source build")), told
     # The merge base is in an older nightly, on which it applies.
@@ -127,15 +109,14 @@ def test_a_conflict_a_head_on_main_and_a_change_that_has_landed_take_the_next_ro
 @pytest.mark.parametrize(
     ("path", "words"),
     [
-        (f"{NATIVE}cuda/Scale.cu", "is CUDA code, which takes the full compile"),
         (f"{NATIVE}native_functions.yaml", "is an input of the code generator"),
         (f"{NATIVE}ufunc/add.h", "is an input of the code generator"),
         ("tools/autograd/derivatives.yaml", "is an input of the code generator"),
         ("cmake/Codegen.cmake", "is part of the build system"),
         ("CMakeLists.txt", "is part of the build system"),
         ("third_party/miniz/miniz.c", "belongs to a submodule"),
-        ("c10/core/Scalar.h", "is neither Python"),
-        ("torch/_inductor/codegen/cpp_prefix.h", "is neither Python"),
+        ("c10/core/Scalar.cpp", "is neither copied into the wheel"),
+        ("tools/setup_helpers/cmake.py", "is part of the build system"),
         (f"{NATIVE}Shared.h", "is included by aten/src/ATen/Entry.cpp"),
         (f"{NATIVE}Stub.h", "is included by aten/src/ATen/Entry.cpp"),
         (f"{NATIVE}elsewhere/New.cpp", "is not known to be compiled"),
@@ -164,6 +145,8 @@ def test_a_header_that_cuda_includes_too_is_patched_only_for_the_cpu(aten):
     commit = branch(aten, edited(aten, "Shape.h", "2", "3"))
     assert pinned("nightly", commit)[1]["route"] == "patch"
     assert "cuda/Area.cu, which is CUDA code" in preview("nightly", commit, "--device=cuda")
+    kernel_edit = branch(aten, {f"{NATIVE}cuda/Area.cu": "int edited;\n"})
+    assert "cuda/Area.cu is CUDA code" in preview("nightly", kernel_edit, "--device=cuda")
 
 
 def test_rival_heads_and_their_base_all_get_the_same_files(aten):
@@ -288,7 +271,7 @@ def test_a_worktree_has_the_files_that_git_was_told_to_overlook(mine):
 def test_a_header_is_followed_however_its_includer_names_it(aten, include):
     aten.commit({f"{NATIVE}Odd.h": "", f"{NATIVE}User.cpp": f"{include}\n"})
     aten.nightly("2026-12-02")
-    assert recompiled(pinned("nightly", branch(aten, {f"{NATIVE}Odd.h": "// edited\n"}))[1]) == [f"{NATIVE}User.cpp"]
+    assert recompiled(pinned("nightly", branch(aten, {f"{NATIVE}Odd.h": "int edited;\n"}))[1]) == [f"{NATIVE}User.cpp"]
 
 
 def test_a_diff_that_cannot_be_used_is_refused_with_the_cause(aten, tmp_path):

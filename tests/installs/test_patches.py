@@ -92,7 +92,7 @@ def test_new_and_deleted_files_are_followed_and_what_was_removed_never_runs(nigh
             "Plain.cpp calls at::enrol when torch is loaded",
         ),
         ("Plain.cpp", "return 4", "int absent(); return absent()", "Plain.cpp needs at::native::absent()"),
-        ("Plain.cpp", "#include", "#include <ideep.hpp>\n#include", "Plain.cpp needs the header ideep.hpp"),
+        ("Plain.cpp", "#include", "#include <xnnpack.h>\n#include", "Plain.cpp needs the header xnnpack.h"),
     ],
 )
 def test_a_trap_that_only_the_compiled_code_shows_rules_the_patch_out(nightly, file, old, new, words):

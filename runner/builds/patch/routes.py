@@ -2,16 +2,16 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from runner.builds.catalog import Catalog
 from runner.builds.patch import changes
-from runner.builds.patch.scope import Limits, Scope, Unpatchable, check_paths, relevant_changes, scope_of
+from runner.builds.patch.scope import Limits, Scope, check_paths, scope_of
+from runner.builds.patch.selection import Unpatchable, relevant_changes, select_changes
 from runner.builds.patch.wheel import KnownWheel, known_wheels
 from runner.builds.platform import Platform
 from runner.builds.refs import branch_point
 from runner.builds.spec import Revision
-from runner.errors import InputError, listing
 from runner.model.build import PinnedTorch
 
 
@@ -43,26 +43,20 @@ class PatchRoutes:
         reason = f"its whole difference from {wheel.pinned.pinned_spec} can be patched in"
         return CommitRoute(revision, revision.commit, reason, wheel, scope)
 
-    def with_mains_share(self, route: CommitRoute) -> CommitRoute:
-        """Against a nightly, other people's commits would pass for the branch's own work."""
-        repository, wheel = self.catalog.torch_repository, route.wheel
-        assert wheel
-        with contextlib.suppress(InputError):  # no common history
-            since = branch_point(route.revision, repository, wheel.commit)
-            if since != route.commit and (others := relevant_changes(repository, wheel.commit, since)):
-                note = (
-                    f"The branch does not start at the nightly, so the commits between the two are measured too. They "
-                    f"change {listing(others, 3)}. Use --base merge-base to leave them out."
-                )
-                return replace(route, scope=replace(route.scope, notes=(*route.scope.notes, note)))
-        return route
-
-    def carried(self, wheel: KnownWheel, head: Revision) -> CommitRoute:
+    def mains_share(self, wheel: KnownWheel, head: Revision) -> list[str]:
+        """The files in which other people's commits, between the nightly and the start of the branch, would count."""
         repository = self.catalog.torch_repository
         since = branch_point(head, repository, wheel.commit)
-        if since == head.commit:
+        if since in (head.commit, head.checked_out) and not head.checkout:
+            return []  # a commit of main was asked for, with all that it has
+        return list(select_changes(repository, wheel.commit, since, self.limits.hardware).measured)
+
+    def carried(self, wheel: KnownWheel, head: Revision, may_be_empty: bool = False) -> CommitRoute:
+        repository = self.catalog.torch_repository
+        since = branch_point(head, repository, wheel.commit)
+        if since == head.commit and not may_be_empty:
             raise Unpatchable("it is on main, with no change of its own")
-        own = relevant_changes(repository, since, head.commit, self.limits.device)
+        own = select_changes(repository, since, head.commit, self.limits.hardware).measured
         check_paths(own, self.limits)
         try:
             commit = changes.apply(repository, wheel.commit, changes.diff(repository, since, head.commit, list(own)))

@@ -5,19 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from runner.builds.patch import paths
+from runner.builds.patch.refusals import Refusals
+from runner.builds.patch.selection import ABSENT, SUBMODULE, Hardware, select_changes
+from runner.builds.patch.selection import Unpatchable as Unpatchable
 from runner.builds.patch.tree import REGULAR_MODES, SourceTree
 from runner.errors import listing
-from runner.services.git import GitError
 from runner.services.repository import Repository
 
 # A full build has some 2,000 files. A patch compiles each of its own twice, and a kernel six times.
 MOST_RECOMPILED = 30
-_ABSENT, _SUBMODULE = "000000", "160000"
 _REGISTRATION = re.compile(r"^\s*(TORCH_LIBRARY\w*|C10_REGISTER_\w+|C10_DEFINE_\w+)\(", re.MULTILINE)
-
-
-class Unpatchable(Exception):
-    """Its text is the reason, and names the file."""
+# Every x86-64 wheel is built with oneDNN, and none has these headers of its wrapper.
+_IDEEP = re.compile(r"ideep(\.hpp|/.*)")
 
 
 @dataclass(frozen=True)
@@ -33,19 +32,14 @@ class Limits:
     device: str
     # Why no C++ can be patched in this run, if it cannot.
     no_cpp: str = ""
-    # From each file that a compile has ruled out to the reason.
+    # From each file that a compile of this run has ruled out to the reason.
     refused: Mapping[str, str] = field(default_factory=dict)
+    architecture: str = ""
+    earlier: Refusals | None = None
 
-
-def relevant_changes(repository: Repository, old: str, new: str, device: str = "cpu") -> dict[str, str]:
-    """From each changed path that can matter to its new mode."""
-    try:
-        fields = repository.git("diff-tree", "-r", "-z", "--no-renames", old, new).split("\0")
-    except GitError:
-        raise Unpatchable(f"the repository does not have the wheel's commit {old[:10]}") from None
-    modes = {path: header[1:].split()[:2] for header, path in zip(fields[::2], fields[1::2], strict=False)}
-    also = paths.TRITON_FILES if device == "cuda" else ()
-    return {p: now for p, (was, now) in modes.items() if p in also or not paths.is_irrelevant(p, was == _ABSENT)}
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(self.device, self.architecture)
 
 
 def check_paths(changes: dict[str, str], limits: Limits) -> None:
@@ -53,11 +47,11 @@ def check_paths(changes: dict[str, str], limits: Limits) -> None:
     obstacles = []
     for path, mode in changes.items():
         obstacle = paths.obstacle(path, limits.device)
-        if mode == _SUBMODULE:
+        if mode == SUBMODULE:
             obstacle = "is a submodule"
-        elif mode not in (*REGULAR_MODES, _ABSENT) or ".." in path.split("/"):
+        elif mode not in (*REGULAR_MODES, ABSENT) or ".." in path.split("/"):
             obstacle = "is not a regular file"
-        elif not obstacle and limits.no_cpp and path.startswith(paths.NATIVE):
+        elif not obstacle and limits.no_cpp and paths.is_compiled(path):
             obstacle = f"is C++, and {limits.no_cpp}"
         obstacles += [f"{path} {obstacle}"] if obstacle else []
     if obstacles:
@@ -66,41 +60,78 @@ def check_paths(changes: dict[str, str], limits: Limits) -> None:
 
 
 def scope_of(repository: Repository, wheel_commit: str, commit: str, limits: Limits) -> Scope:
-    changes = relevant_changes(repository, wheel_commit, commit, limits.device)
+    changes = select_changes(repository, wheel_commit, commit, limits.hardware).measured
     check_paths(changes, limits)
-    python = [path for path in changes if paths.is_laid_over(path)]
-    recompiled: set[str] = set()
+    recompiled: list[str] = []
     notes = []
-    if native := [path for path in changes if path not in python]:
+    if cpp := [path for path in changes if not paths.is_package_file(path)]:
         old = SourceTree(repository, wheel_commit)
         new = SourceTree(repository, commit, old)
-        reached = {path: _files_to_recompile(path, (old, new), limits.device) for path in native}
-        recompiled = set().union(*reached.values())
-        _check_recompiled(reached, sorted(recompiled), (old, new), limits)
-        if unused := [path for path, files in reached.items() if not files]:
-            notes.append(f"No file that runs on the CPU includes {listing(unused, 3)}, so that change is not measured.")
+        users = {path: users_of(path, (old, new), limits.hardware) for path in cpp}
+        reached = {path: _files_to_recompile(path, users[path], (old, new), limits) for path in cpp}
+        recompiled = _with_companions(set().union(*reached.values()), wheel_commit, limits)
+        _check_recompiled(reached, recompiled, old, new, limits)
+        if unused := [path for path in cpp if not reached[path] and not any(map(paths.is_package_file, users[path]))]:
+            notes.append(
+                f"No code that this run can execute is compiled from {listing(unused, 3)}, so only an extension that "
+                "the cases compile would show that change."
+            )
+    copied = [path for path in changes if paths.places_in_wheel(path)]
     return Scope(
-        laid_over=tuple(path for path in python if changes[path] != _ABSENT),
-        removed=tuple(path for path in python if changes[path] == _ABSENT),
-        recompiled=tuple(sorted(recompiled)),
+        laid_over=tuple(path for path in copied if changes[path] != ABSENT),
+        removed=tuple(path for path in copied if changes[path] == ABSENT),
+        recompiled=tuple(recompiled),
         notes=tuple(notes),
     )
 
 
-def _files_to_recompile(path: str, trees: tuple[SourceTree, ...], device: str) -> set[str]:
+def users_of(header: str, trees: tuple[SourceTree, ...], hardware: Hardware) -> set[str]:
+    """All that includes it, directly or not, except through tests and through code for another device."""
+    found, waiting = set[str](), [header]
+    while waiting:
+        file = waiting.pop()
+        includers = set().union(*(tree.direct_includers_of(file) for tree in trees)) - found
+        running = {path for path in includers if not (paths.is_irrelevant(path) or hardware.never_runs(path))}
+        found |= running
+        waiting += running
+    return found - {header}
+
+
+def _files_to_recompile(path: str, users: set[str], trees: tuple[SourceTree, ...], limits: Limits) -> set[str]:
     """Every user of a header, or some would keep its old layouts, inline functions and templates."""
-    includers = set().union(*(tree.includers_of(path) for tree in trees))
-    running = {p for p in includers if not paths.is_irrelevant(p) and (device == "cuda" or not paths.is_cuda(p))}
-    for includer in sorted(running):
-        if not includer.startswith(paths.NATIVE):
-            raise Unpatchable(f"{path} is included by {includer}, which is outside {paths.NATIVE}")
-        if obstacle := paths.obstacle(includer, device):
-            raise Unpatchable(f"{path} is included by {includer}, which {obstacle}")
-    return set(filter(paths.is_compiled, (path, *running)))
+    built = _built_from(users)
+    for user in built:
+        if not user.startswith(paths.NATIVE):
+            raise Unpatchable(f"{path} is included by {user}, which is outside {paths.NATIVE}")
+        if obstacle := paths.obstacle(user, limits.device):
+            raise Unpatchable(f"{path} is included by {user}, which {obstacle}")
+    # The checks of the compiled code rely on it that all names from outside native/ keep their meaning.
+    for header in filter(paths.is_header, (path, *sorted(users))):
+        if not header.startswith(paths.NATIVE) and (own := _built_from(users_of(header, trees, limits.hardware))):
+            subject = path if header == path else f"{path} is included by {header}, which"
+            raise Unpatchable(f"{subject} is outside {paths.NATIVE}, and {own[0]} is compiled from it")
+    files = set(filter(paths.is_compiled, (path, *built)))
+    if files and limits.no_cpp:
+        raise Unpatchable(f"{path} is C++, and {limits.no_cpp}")
+    return files
+
+
+def _built_from(users: set[str]) -> list[str]:
+    """What a package's file includes is compiled only when it runs, from the wheel's copy of the header."""
+    return sorted(path for path in users if not paths.places_in_wheel(path))
+
+
+def _with_companions(files: set[str], wheel_commit: str, limits: Limits) -> list[str]:
+    while limits.earlier:
+        more = {other for file in files for other in limits.earlier.companions(wheel_commit, file)} - files
+        if not more:
+            break
+        files = files | more
+    return sorted(files)
 
 
 def _check_recompiled(
-    reached: dict[str, set[str]], files: list[str], trees: tuple[SourceTree, ...], limits: Limits
+    reached: dict[str, set[str]], files: list[str], old: SourceTree, new: SourceTree, limits: Limits
 ) -> None:
     if len(files) > MOST_RECOMPILED:
         widest = max(reached, key=lambda path: len(reached[path]))
@@ -109,8 +140,12 @@ def _check_recompiled(
     for file in files:
         if file in limits.refused:
             raise Unpatchable(limits.refused[file])
-    # The compiled code is searched for these too. Finding the usual ones here spares that compile.
-    for tree in trees:
+    if files and limits.earlier and (reason := limits.earlier.of_files(old.commit, files, new)):
+        raise Unpatchable(reason)
+    # The compile finds these too. Finding the usual ones here spares it, and lets a dry run know.
+    for tree in (old, new):
         for file, content in tree.read(files).items():
             if macro := _REGISTRATION.search(content.decode(errors="replace")):
                 raise Unpatchable(f"{file} has a {macro[1]}, which would be registered twice")
+            if missing := sorted(filter(_IDEEP.fullmatch, tree.included_by(file))):
+                raise Unpatchable(f"{file} needs oneDNN's header {missing[0]}, which no wheel has")

@@ -70,8 +70,12 @@ class SourceTree:
         """The file and all that it reaches. A header from elsewhere stands under the name that it is included by."""
         return _reachable(path, self._includes)
 
-    def includers_of(self, path: str) -> set[str]:
-        return _reachable(path, lambda header: self._includers.get(header, ())) - {path}
+    def direct_includers_of(self, path: str) -> set[str]:
+        """A name that was not located may be meant from any folder above the file, as the C++ API's headers are."""
+        parts = path.split("/")
+        endings = ("/".join(parts[start:]) for start in range(1, len(parts)))
+        names = [path, *(name for name in endings if name not in self.entries)]
+        return {includer for name in names for includer in self._includers.get(name, ())}
 
     def _includes(self, file: str) -> list[str]:
         def located(name: str) -> str:

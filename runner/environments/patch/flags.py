@@ -26,8 +26,9 @@ _UNSPLIT = ("-mno-avx256-split-unaligned-load", "-mno-avx256-split-unaligned-sto
 class WheelFacts(Frozen):
     config: str
     standard: str
-    has_library: bool
     has_fbgemm_headers: bool
+    # Why no file can be patched into it.
+    obstacle: str
 
     @property
     def gcc(self) -> str:

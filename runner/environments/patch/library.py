@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from runner.builds.patch.refusals import Refusals
 from runner.builds.patch.tree import SourceTree
 from runner.builds.source import parallel_compiles
 from runner.environments.base import Backend, Environment
@@ -15,6 +16,7 @@ from runner.environments.patch import compilers, tool
 from runner.environments.patch.flags import WheelFacts, capabilities_of, flags_by_capability
 from runner.environments.patch.headers import write_headers
 from runner.environments.patch.objects import PlannedObject, plan_objects
+from runner.environments.patch.sharing import companions_for
 from runner.errors import BuildError
 from runner.leases import hold
 from runner.model.build import Recipe
@@ -31,9 +33,11 @@ _ENTRY_POINT = "import sys\nfrom torch_ab_tool.job import main\nmain(sys.argv[1]
 class PatchRefused(BuildError):
     """Only compiling could show that this patch would not be faithful."""
 
-    def __init__(self, reason: str) -> None:
-        super().__init__(f"The change cannot be patched into the wheel: {reason}.", "Compile it with --from-source.")
-        self.reason = reason
+    def __init__(self, reason: str, has_a_way_round: bool = False) -> None:
+        """A way round is another wheel, or more files. Resolving again finds it among the `refusals`."""
+        remedy = "Pin the builds again." if has_a_way_round else "Compile it with --from-source."
+        super().__init__(f"The change cannot be patched into the wheel: {reason}.", remedy)
+        self.reason, self.has_a_way_round = reason, has_a_way_round
 
 
 @functools.cache
@@ -41,13 +45,17 @@ def tool_version() -> str:
     return content_key([path.read_text() for path in sorted(_TOOL.parent.rglob("*")) if path.suffix in (".py", ".h")])
 
 
+def refusals() -> Refusals:
+    return Refusals(tool_version())
+
+
 class PatchLibrary:
     def __init__(self, recipe: Recipe, backend: Backend, log_path: Path | None = None) -> None:
         assert recipe.recompiled
-        self._patch, self._backend = recipe.recompiled, backend
+        self._patch, self._backend, self._torch = recipe.recompiled, backend, recipe.torch
         self._wheel_key = content_key(str(recipe.torch), recipe.python, recipe.index, backend.builder.system_of(recipe))
         self._log_path = log_path or cache_dir("logs") / f"{self._wheel_key}.log"
-        self._facts = cache_dir("indexes") / f"{self._wheel_key}.facts"
+        self._facts = cache_dir("indexes") / f"{content_key(self._wheel_key, tool_version())}.facts"
         repository = Repository(self._patch.repository)
         self._original = SourceTree(repository, repository.resolve(self._patch.wheel_commit))
         self._changed = SourceTree(repository, repository.resolve(self._patch.commit), self._original)
@@ -63,16 +71,16 @@ class PatchLibrary:
         hold("patches")
         if not self._facts.exists():
             self._describe_wheel(builder)
-        if not self.wheel.has_library:
-            raise PatchRefused("the wheel has no libtorch_cpu.so")
+        if self.wheel.obstacle:
+            raise self._refusal(self.wheel.obstacle, is_the_wheels=True)
         originals, changed = self._plan(self._original), self._plan(self._changed)
         key = content_key(tool_version(), [planned.key for planned in originals], [planned.key for planned in changed])
         memo, library = (cache_dir("patches") / f"{key}{suffix}" for suffix in (".json", ".so"))
         with exclusive(key, "this patch"):
             kept = json.loads(memo.read_bytes()) if memo.exists() else None
             result = kept or self._link(originals, changed, builder, library)
-            if "refusal" in result:  # not kept, since a header that was out of reach may come back
-                raise PatchRefused(result["refusal"])
+            if "refusal" in result:
+                raise self._refusal(result["refusal"], result["is_the_wheels"])
             write_atomically(memo, json.dumps(result).encode())
         link_or_copy(library, folder / LIBRARY)
         link_or_copy(library.with_suffix(".lines"), folder / LINES)
@@ -86,6 +94,20 @@ class PatchLibrary:
     @functools.cached_property
     def wheel(self) -> WheelFacts:
         return WheelFacts.model_validate_json(self._facts.read_bytes())
+
+    def _refusal(self, reason: str, is_the_wheels: bool) -> PatchRefused:
+        """Notes what it teaches."""
+        patch = self._patch
+        if is_the_wheels:
+            refusals().note_wheel(self._torch, reason)
+            return PatchRefused(reason, has_a_way_round=True)
+        companions = companions_for(reason, patch.files, self._original)
+        for file, others in companions.items():
+            refusals().note_companions(patch.wheel_commit, file, others)
+        # A header that was out of reach may come back.
+        if not (companions or "header" in reason):
+            refusals().note_files(patch.wheel_commit, patch.files, self._changed, reason)
+        return PatchRefused(reason, has_a_way_round=bool(companions))
 
     def _describe_wheel(self, builder: Environment) -> None:
         title = "Reading how the wheel was compiled"

@@ -1,7 +1,7 @@
 """The files in which a head differs from the base: by their commits, or else as they are installed."""
 
 from runner.analysis.edits import Edit
-from runner.builds.patch.scope import Unpatchable, relevant_changes
+from runner.builds.patch.selection import Unpatchable, relevant_changes
 from runner.builds.patch.tree import SourceTree
 from runner.console import notice
 from runner.environments.provision import restore_change
@@ -36,7 +36,8 @@ def committed_edits(head: Build) -> list[Edit]:
         restore_change(head)
         repository = Repository(source.repository)
         since, commit = repository.resolve(head.changed_since), repository.resolve(source.commit)
-        if len(paths := relevant_changes(repository, since, commit)) > MOST_FILES:
+        paths = [path for path in relevant_changes(repository, since, commit) if path not in head.left_out]
+        if len(paths) > MOST_FILES:
             return []
         old, new = (SourceTree(repository, own).read(paths) for own in (since, commit))
     except (RunnerError, Unpatchable) as error:  # a machine can have the build and not reach its repository

@@ -12,10 +12,11 @@ from runner.environments.backends import Backends
 from runner.environments.base import Environment
 from runner.measure.launcher import Group, WorkerLauncher, open_launcher
 from runner.measure.tracer import Tracer
+from runner.model.build import ONLY_COMMENTS, Build
 from runner.model.experiment import Experiment
 from runner.model.matrix import Case
 from runner.model.records import TracedFile, TraceRecord
-from runner.workflows.change.edits import edits_of, has_a_change
+from runner.workflows.change.edits import MOST_FILES, edits_of, has_a_change
 
 # Once a case has run each changed file, the other cases can only add lines, which is worth this long.
 _SECONDS_FOR_LINES = 10
@@ -28,6 +29,9 @@ def traces_of(
 ) -> Iterator[TraceRecord]:
     """In sandboxes of its own, so that the run finds nothing compiled and no file written."""
     base, *heads = experiment.builds
+    for position, build in enumerate(heads, 1):
+        if unbuilt := _unbuilt_change(build):
+            yield TraceRecord(build=position, files=unbuilt, cases_left=0)
     if not (changed := [at for at, head in enumerate(heads, 1) if has_a_change(base, head)]):
         return
     options = experiment.options.replace(timeout_seconds=min(experiment.options.timeout_seconds, _SECONDS_TO_ANSWER))
@@ -72,6 +76,14 @@ def follow(launcher: WorkerLauncher, head: int, edits: Sequence[Edit], cases: Se
         for path in ran
     )
     return TraceRecord(build=head, files=tuple(files), cases_left=len(cases) - followed)
+
+
+def _unbuilt_change(head: Build) -> tuple[TracedFile, ...]:
+    """Where all the code of a change is left out, equal times must not read as a result."""
+    if not head.recipe or head.recipe.torch_source:
+        return ()
+    paths = [path for path, reason in head.left_out.items() if reason != ONLY_COMMENTS]
+    return tuple(TracedFile(path=path) for path in paths[:MOST_FILES])
 
 
 def _obstacle(path: str, with_code: dict[str, list[int]] | None) -> str:
