@@ -117,7 +117,7 @@ class _Page:
     def _caveats(self, head: str) -> str:
         remarks = [patches.carried_remark(self._comparison, head)]
         if any(build.left_out_on_request for build in self._comparison.builds if build.name == head):
-            remarks.append("with a part of its change left out")
+            remarks.append("with a part of the change left out")
         text = ", and ".join(filter(None, remarks))
         return f" ({prose(text)})" if text else ""
 

@@ -4,6 +4,8 @@ import base64
 import json
 import re
 import shlex
+import subprocess
+import sys
 
 import cmarkgfm
 import pytest
@@ -23,7 +25,7 @@ from runner.report.escape import code, code_block, prose
 from runner.report.formats import RENDERERS
 from runner.report.markup import table
 from runner.workflows.comment import MAX_COMMENT_CHARACTERS, comment_body
-from support.command import DATA, runner_here, write
+from support.command import DATA, runner_for_one_round, runner_here, write
 from support.git import Repo
 from support.miniature import costing
 from support.simulation import experiment_of, release, simulate, simulated_run
@@ -168,7 +170,7 @@ def test_what_was_left_out_is_named_before_the_first_fold():
     experiment = with_head(left_out=left_out)
     found = reports(experiment)
     headline, _, warning, others = found["md"].split("\n\n")[:4]
-    assert "with a part of its change left out" in headline
+    assert "with a part of the change left out" in headline
     assert warning.startswith("> ⚠ **This is not the whole change: `worktree` was measured without `torch/debug.py`")
     assert "code for another device: `aten/k000.cu`" in others
     assert others.endswith("`aten/k007.cu` and 292 more. Measured on the CPU with 1 thread.")
@@ -238,3 +240,18 @@ def test_no_run_of_backticks_ends_a_span_or_a_block(length):
     ticks = "`" * length
     for text in (code(f"{ticks} <b>@name {ticks}", 5000), code_block(f"{ticks}\n<b>@name")):
         assert "<b>@name" in on_github(text).code.get_text()
+
+
+def test_a_repro_script_asks_for_the_arguments_that_the_run_withheld(miniature, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", miniature["PYTHONPATH"])
+    write(tmp_path / "bench.py", "import sys, timeit\nprint(sys.argv[1:], flush=True)\ntimeit.timeit('pass')\n")
+    build = f"--build=python:{sys.executable}"
+    runner_for_one_round("run", build, "--script=bench.py", "--out=run", "--", "--user=canary", "--n", "3")
+    assert "canary" not in write(tmp_path / "repro.py", runner_here("repro", "run").out).read_text()
+
+    def repro(*values):
+        return subprocess.run([sys.executable, "repro.py", *values], capture_output=True, text=True, check=False)
+
+    refused = repro()
+    assert (refused.returncode, "--n" in refused.stdout, "--user=*** --n 3" in refused.stderr) == (1, False, True)
+    assert "['--user=me', '--n', '3']" in repro("me").stdout
