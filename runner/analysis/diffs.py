@@ -11,15 +11,16 @@ from runner.text import printable
 
 # Source files have rows of stars of their own.
 DIFF_MASK = "***masked***"
-_CODE = r".*\.(c|cc|cpp|cu|cuh|h|hpp|inc|inl|hip|m|mm|metal|glsl|S|cmake|bzl|jinja|in)|(.*/)?CMakeLists\.txt"
+_CODE = r".*\.(c|cc|cpp|cu|cuh|h|hpp|inc|inl|hip|m|mm|metal|glsl|S|cmake|bzl|jinja)|(.*/)?CMakeLists\.txt"
 _IN_THE_BUILD = re.compile(
     r"(aten|c10|caffe2|cmake|functorch|third_party|tools|torch|torchgen|\.ci/docker)/.*"
     r"|setup\.py|pyproject\.toml|version\.txt|requirements(-build)?\.txt|CMakeLists\.txt|[^/]*\.bzl|MANIFEST\.in"
+    r"|\.gitmodules"
 )
 # A new file can be anything that lay in the checkout, such as the user's script or their data.
 _SOURCE_IF_NEW = re.compile(rf"{_CODE}|(torch|functorch|torchgen|tools/autograd)/.*\.pyi?")
 # Of these, PyTorch's own are inputs of its build or tables that its code reads.
-_SOURCE_IF_EDITED = re.compile(rf"{_CODE}|.*\.(pyi?|yaml|json|txt|toml|thrift|fbs|proto|sh)")
+_SOURCE_IF_EDITED = re.compile(rf"{_CODE}|.*\.(pyi?|yaml|json|txt|toml|thrift|fbs|proto|sh|in|tpl)|\.gitmodules")
 
 
 def public_change(change: Change) -> Change:
@@ -67,9 +68,10 @@ def _public_text(part: bytes) -> str:
     header, start, hunks = text.partition("\n@@ ")
     is_new = "\nnew file mode " in header
     is_source = _IN_THE_BUILD.fullmatch(path) and (_SOURCE_IF_NEW if is_new else _SOURCE_IF_EDITED).fullmatch(path)
+    is_a_submodule = re.search(r"(?m)^(new|deleted|index) .*160000$", header)
     is_plain = text.encode() == part and printable(text) == text and "\nGIT binary patch\n" not in header
     is_a_link = re.search(r"(?m)^(new|deleted|index) .*120000$", header)
-    if not (is_source and is_plain) or is_a_link or text == _first_line(part):
+    if not ((is_source or is_a_submodule) and is_plain) or is_a_link or text == _first_line(part):
         return ""
     # Without the signs in front, since a plus is part of base64.
     lines = hunks.split("\n")

@@ -143,6 +143,34 @@ def test_a_published_change_gives_the_same_diff():
     assert not re.search(b"canary|ghp_", public_change(change).file_content)
 
 
+def test_the_diff_has_a_submodules_new_commit_and_no_links_target():
+    part = "diff --git a/{0} b/{0}\nindex 1..2 {1}\n--- a/{0}\n+++ b/{0}\n@@ -1 +1 @@\n-old\n+new\n"
+    change = local_change(part.format("third_party/sleef", 160000) + part.format("torch/link.py", 120000))["change"]
+    diff = public_diff(change, "head.diff")
+    assert (diff.files, diff.omitted) == (("third_party/sleef",), ("torch/link.py",))
+
+
+@pytest.mark.parametrize("head", ["pr:7", "worktree:mine"])
+def test_the_comments_command_leaves_out_the_same_files(upstream, tmp_path, head):
+    upstream.nightly("2026-12-01")
+    files = {**costing(1e-5), "torch/debug.py": "canary = 1\n"}
+    upstream.commit_aside("refs/pull/7/head", "main", files)
+    upstream.git("clone", f"file://{upstream.path}", tmp_path / "mine")
+    Repo(tmp_path / "mine").commit(files)
+
+    def pinned(*words):
+        return [Build(**own) for own in json.loads(runner_here("pin", *words, "--stmt=1").out)["builds"]]
+
+    builds = pinned("--base=nightly", f"--head={head}", "--leave-out=torch/debug.py")
+    body = comment_body(comparison_of(experiment_of("stmt: f()", builds=builds)))
+    assert ("measured without `torch/debug.py`" in body, "canary" in body) == (True, False)
+    write(tmp_path / "head.diff", "".join(blocks(body, "diff")))
+    words = shlex.split(blocks(body, "sh")[0])
+    again = pinned(*words[2 : words.index("--matrix")])
+    assert again[1].overlay.files == builds[1].overlay.files
+    assert list(again[1].overlay.files) == ["torch/cost.py"]
+
+
 PUSHED = Checkout(branch="fast", commit=COMMIT, github="me/pytorch")
 
 
