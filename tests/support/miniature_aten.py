@@ -98,7 +98,8 @@ extern "C" API int answer(int which) {
   }
 }
 """
-_EXTENSION = """import ctypes, pathlib
+SOURCES = {NATIVE + name: text for name, text in _NATIVE_FILES.items()} | {"aten/src/ATen/Entry.cpp": _ENTRY}
+EXTENSION = """import ctypes, pathlib
 NAMES = ["default", "avx2", "avx512", "shape", "exported", "calling", "plain", "limit"]
 _library = ctypes.CDLL(str(pathlib.Path(__file__).with_name("lib") / "libtorch_cpu.so"))
 def answer(name):
@@ -118,10 +119,7 @@ ANSWERS = {
 
 def add_aten(upstream):
     package = (upstream.path / "torch/__init__.py").read_text().replace("import cost,", "import _C, cost,")
-    files = {NATIVE + name: text for name, text in _NATIVE_FILES.items()}
-    return upstream.commit(
-        {**files, "aten/src/ATen/Entry.cpp": _ENTRY, "torch/_C.py": _EXTENSION, "torch/__init__.py": package}
-    )
+    return upstream.commit({**SOURCES, "torch/_C.py": EXTENSION, "torch/__init__.py": package})
 
 
 def edited(upstream, name, old, new):

@@ -30,13 +30,15 @@ class MachineCode:
                 if symbol.size:  # a function that cannot be reached has no code, and lies at the next one's entry
                     names.append(symbol.name)
         self._starts = sorted(self._names)
+        self._limits = sorted({*self._starts, *(s.address + s.size for s in elf.sections if s.is_code)})
 
     def names_at(self, address: int) -> list[str]:
         return self._names.get(address, [])
 
     def room_at(self, address: int) -> int:
-        following = bisect.bisect_right(self._starts, address)
-        return self._starts[following] - address if following < len(self._starts) else 0
+        """Up to the next function, or the end of the section."""
+        following = bisect.bisect_right(self._limits, address)
+        return self._limits[following] - address if following < len(self._limits) else 0
 
     def users_of(self, symbol: Symbol) -> set[int]:
         """The addresses of the functions that reach it relative to RIP, or through an entry of the GOT."""
