@@ -230,9 +230,8 @@ def test_folded_functions_never_give_one_file_the_code_of_another(tmp_path, link
     assert "shares its code with a function of another file" in result["refusal"]
     assert result["is_the_wheels"]
     # lld folds no function that another library could take over.
-    exported = {
-        "Same.cpp": "template <class T> API T same(T) { return 1; } template int same(int); template unsigned same(unsigned);"
-    }
+    same = "template <class T> API T same(T) { return 1; } template int same(int); template unsigned same(unsigned);"
+    exported = {"Same.cpp": same}
     flags = ["-Wl,--icf=all,-Bsymbolic-functions"]
     assert "--icf" in Wheel(compiled(tmp_path / "many", exported), tmp_path / "many", linker, flags).obstacle()
 

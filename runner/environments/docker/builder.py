@@ -74,12 +74,13 @@ class ImageBuilder:
                     forcerm=True,
                     decode=True,
                 )
-                for event in events:
-                    if reason := engine.stream_error(event):
-                        raise log.failure(f"Installing {summary}", "" if "non-zero code" in reason else reason)
-                    log.write(text := event.get("stream", ""))
-                    if layer := re.fullmatch(r" ---> ([0-9a-f]{12})\n", text):
-                        newest_layer = layer[1]
+                with contextlib.closing(events):  # the engine cancels a build whose connection ends
+                    for event in events:
+                        if reason := engine.stream_error(event):
+                            raise log.failure(f"Installing {summary}", "" if "non-zero code" in reason else reason)
+                        log.write(text := event.get("stream", ""))
+                        if layer := re.fullmatch(r" ---> ([0-9a-f]{12})\n", text):
+                            newest_layer = layer[1]
         except BaseException:
             # The engine refuses to remove a layer that a finished image shares.
             with contextlib.suppress(docker.errors.DockerException, OSError):

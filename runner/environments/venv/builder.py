@@ -4,7 +4,6 @@ import os
 import platform
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from uv import find_uv_bin
 from runner.environments.base import Compile, Environment
 from runner.environments.log import BuildLog
 from runner.environments.steps import STEPS
+from runner.environments.venv import supervisor
 from runner.environments.venv.cache import READY, whole_or_absent
 from runner.errors import BuildError
 from runner.leases import hold, holding
@@ -104,12 +104,17 @@ def _link_copy(original: Path, folder: Path) -> None:
 
 
 def _run_logged(command: list[str], folder: Path, env: dict[str, str], log: BuildLog) -> int:
-    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(command, cwd=folder, env=env, errors="replace", start_new_session=True, **streams) as process:
+    """In a session of its own, the supervisor outlives whatever ends the runner, and then ends the command."""
+    supervised = [sys.executable, "-I", "-S", supervisor.__file__, *command]
+    streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(
+        supervised, cwd=folder, env=env, errors="replace", start_new_session=True, **streams
+    ) as process:
+        assert process.stdin and process.stdout
         try:
-            for line in process.stdout or ():
+            for line in process.stdout:
                 log.write(line)
-        except BaseException:
-            os.killpg(process.pid, signal.SIGKILL)
-            raise
+        finally:
+            process.stdin.close()
+            process.wait()  # the folder is removed next, and nothing may still write to it
     return process.returncode

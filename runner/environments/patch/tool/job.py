@@ -51,7 +51,6 @@ def _describe_wheel() -> dict[str, Any]:
     return {
         "config": config,
         "standard": standard[1] if standard else "17",
-        "has_library": _LIBRARY.exists(),
         "has_fbgemm_headers": (_TORCH / "include/fbgemm").is_dir(),
         "obstacle": _obstacle(re.split(r"[\s,]+|CXX_FLAGS=", config)),
     }
