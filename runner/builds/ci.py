@@ -1,19 +1,22 @@
 """The wheels that PyTorch's CI has built: which ones several commits have alike, and getting one out of its archive."""
 
+import contextlib
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import requests
+import urllib3
 from pydantic import TypeAdapter
 
-from runner.builds import wheels
+from runner.builds import ghstack, wheels
 from runner.builds.spec import Resolution
 from runner.errors import BuildError, RunnerError, ServiceError
 from runner.leases import hold
 from runner.model.build import CiWheel
 from runner.scratch import cache_dir, exclusive, scratch_dir, write_atomically
-from runner.services import bucket, network
+from runner.services import bucket, downloads, network
 from runner.services.github import GitHub
 
 # Any further word marks a build that is not worth timing, such as -asan, -debug, -no-ops or -pch.
@@ -49,7 +52,7 @@ def alike(commits: Sequence[str], run: Resolution) -> list[CiWheel]:
         raise NoCiWheels("CI's CUDA wheels serve only GPUs of compute capability 7.5 and 8.9")
     found: list[dict[str, CiWheel]] = []
     for commit in commits:
-        own, obstacle = run.once(("ci", commit), lambda commit=commit: _of_commit(commit, run))  # type: ignore[misc]
+        own, obstacle = run.once(("ci", commit), functools.partial(_of_its_files, commit, run))
         if not own:
             raise NoCiWheels(f"CI has no wheel of {commit[:10]} to give{obstacle}")
         found.append(own)
@@ -64,6 +67,17 @@ def alike(commits: Sequence[str], run: Resolution) -> list[CiWheel]:
 
 def gcc_needed_by(wheel: CiWheel) -> int:
     return 0 if wheel.environment.split("-")[1] in _OLD_SYSTEMS else _GCC_OF_LATER_SYSTEMS
+
+
+def _of_its_files(commit: str, run: Resolution) -> tuple[dict[str, CiWheel], str]:
+    """CI never builds the base of a ghstack PR, but it builds a commit that has the very same files."""
+    found, obstacle = _of_commit(commit, run)
+    with contextlib.suppress(ServiceError):
+        for twin in () if found else ghstack.with_the_same_files(commit, run.catalog.torch_repository):
+            # A fork's workflow speaks only for its own commit.
+            own = {name: wheel for name, wheel in _of_commit(twin, run)[0].items() if not wheel.is_a_forks}
+            found = {**own, **found}
+    return found, obstacle
 
 
 def _of_commit(commit: str, run: Resolution) -> tuple[dict[str, CiWheel], str]:
@@ -131,18 +145,14 @@ def fetch(wheel: CiWheel) -> Path:
 
 
 def _download(wheel: CiWheel, path: Path, what: str) -> None:
+    opener = GitHub.from_environment().opener(wheel.address) if wheel.is_a_forks else downloads.opener(wheel.address)
     try:
-        if wheel.is_a_forks:
-            response = GitHub.from_environment().download(wheel.address)
-        else:
-            address = network.with_credentials(wheel.address)
-            response = network.http().get(address, stream=True, timeout=network.TIMEOUT_SECONDS)
-        with response:
-            if response.status_code in (401, 410, *bucket.ABSENT):
-                remedy = "CI keeps it for 14 days. Pin the builds again, and it will be compiled."
-                remedy = "A fork's wheel needs a valid GITHUB_TOKEN." if response.status_code == 401 else remedy
-                raise BuildError(f"{what} cannot be had (HTTP {response.status_code}).", remedy)
-            response.raise_for_status()
-            wheels.save(response, path)
-    except requests.RequestException as error:
+        downloads.download(opener, path)
+    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        response = getattr(error, "response", None)
+        status = None if response is None else response.status_code
+        if status in (401, 410, *bucket.ABSENT):
+            remedy = "CI keeps it for 14 days. Pin the builds again, and it will be compiled."
+            remedy = "A fork's wheel needs a valid GITHUB_TOKEN." if status == 401 else remedy
+            raise BuildError(f"{what} cannot be had (HTTP {status}).", remedy) from None
         raise ServiceError(f"Cannot download {what}: {network.explain(error)}.", "Try again.") from None

@@ -19,7 +19,7 @@ from runner.errors import ServiceError
 from runner.model.build import WheelFile
 from runner.model.frozen import content_key
 from runner.scratch import cache_dir, write_atomically
-from runner.services import network
+from runner.services import downloads, network
 from runner.text import without_credentials
 
 
@@ -63,8 +63,7 @@ class ListedWheel:
 
     def _metadata(self) -> bytes:
         with contextlib.suppress(requests.RequestException):
-            url = network.with_credentials(self.url) + ".metadata"
-            if self.has_metadata and (response := network.http().get(url, timeout=network.TIMEOUT_SECONDS)).ok:
+            if self.has_metadata and (response := downloads.request("GET", f"{self.url}.metadata")).ok:
                 return response.content
         with wheels.peek(self.file) as archive:
             return wheels.metadata_in(archive)
@@ -94,7 +93,7 @@ class Index:
         memo = cache_dir("indexes") / f"{content_key(self.url, project)}.json"
         client = pypi_simple.PyPISimple(network.with_credentials(self.url), session=network.http())
         try:
-            page = client.get_project_page(project, timeout=network.TIMEOUT_SECONDS)
+            page = downloads.with_retries(lambda: client.get_project_page(project, timeout=network.TIMEOUT_SECONDS))
         except pypi_simple.NoSuchProjectError:
             return []
         except (requests.RequestException, ValueError) as error:

@@ -79,6 +79,8 @@ class OwnTrees:
         for route, wheel in zip(routes, ci.alike([route.commit for route in routes], self._run), strict=True):
             origin, recipe = f"CI's wheel from {wheel.environment}", self._recipe(wheel, ci.gcc_needed_by(wheel))
             notes = (_OF_A_FORK.format(route.commit[:10]),) * wheel.is_a_forks
+            if wheel.commit != route.commit:
+                origin += f", built for {wheel.commit[:10]}, which has the same files"
             tree = PinnedTorch(route="ci", origin=origin, pinned_spec=route.commit, recipe=recipe, notes=notes)
             made.append(replace(route, reason=f"{route.reason}; --from-source would compile it", own_tree=tree))
         return made

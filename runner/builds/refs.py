@@ -1,14 +1,19 @@
 """Where a commit's own change starts."""
 
+from runner.builds import ghstack
+from runner.builds.main_line import main_tips, shared_commit
 from runner.builds.spec import Revision
 from runner.console import notice
 from runner.errors import InputError
-from runner.services.git import GitError
+from runner.services.checkout import MAIN_BRANCHES
 from runner.services.repository import Repository
 
 
 def branch_point(head: Revision, repository: Repository, also_on_main: str = "") -> str:
-    """`also_on_main` makes up for a checkout whose main is behind."""
+    """The last commit that the head shares with upstream's main, or with the branch that its PR goes into.
+
+    `also_on_main` is another commit of the project, such as a nightly's or a release's.
+    """
     return _last_shared(head, _targets(head, repository, also_on_main), repository)
 
 
@@ -26,32 +31,28 @@ def start_of_change(head: Revision, repository: Repository) -> tuple[str, tuple[
         return _last_shared(head, [before], repository), ()
     # After a fast-forward, nothing in the history says where the branch began.
     commits = head.spec.kind.own_commits(head.spec, repository)
-    if not commits or (commits > 1 and repository.git("rev-list", "--merges", f"{point}~{commits}..{point}")):
+    start = repository.resolve(f"{point}~{commits}") if commits else ""
+    if not commits or (commits > 1 and repository.git("rev-list", "--merges", f"{start}..{point}")):
         cause = f"{head.spec} has landed without a merge commit, so the history does not say where it branched off."
         raise InputError(cause, f"Give that commit as the base: --base git:{point}~N, if it has N commits.")
-    start = repository.resolve(f"{point}~{commits}")
     which = "its parent, and only that one commit is measured" if commits == 1 else f"{commits} commits before it"
     return start, (f"The head {point[:10]} has already landed, so merge-base is {which}.",)
 
 
 def _targets(head: Revision, repository: Repository, also_on_main: str = "") -> list[str]:
-    kind = head.spec.kind
-    branch = kind.target_branch(head.spec, repository) or _ghstack_base(head.checked_out or head.commit, repository)
-    return [repository.resolve(branch)] if branch else [repository.main_branch(), *filter(None, [also_on_main])]
+    """Commits of what the head is to be merged into."""
+    target = head.spec.kind.target_branch(head.spec, repository)
+    if target in (f"refs/heads/{branch}" for branch in MAIN_BRANCHES):
+        return main_tips(head, repository, also_on_main)
+    tip = repository.resolve(target) if target else ghstack.base_of(head.checked_out or head.commit, repository)
+    if not tip:
+        return main_tips(head, repository, also_on_main)
+    repository.connect(head.commit, tip)
+    return [tip]
 
 
 def _last_shared(head: Revision, targets: list[str], repository: Repository) -> str:
-    try:
-        return repository.git("merge-base", head.commit, *targets)
-    except GitError:
-        cause = f"{head.spec} has no history in common with the main branch of {repository.location}."
-        remedy = "Check TORCH_AB_TORCH_REPO, or deepen a shallow checkout with `git fetch --unshallow`."
-        raise InputError(cause, remedy) from None
-
-
-def _ghstack_base(commit: str, repository: Repository) -> str | None:
-    """Against main, a ghstack PR would be measured together with all those below it."""
-    for ref, tip in repository.list_refs("refs/heads/gh/*/head", "refs/heads/gh/*/orig").items():
-        if tip == commit:
-            return ref.removesuffix("head") + "base" if ref.endswith("head") else f"{commit}^"
-    return None
+    if point := shared_commit(head, targets, repository):
+        return repository.resolve(point)
+    cause = f"{head.spec} has no history in common with the main branch of {repository.location}."
+    raise InputError(cause, "Check TORCH_AB_TORCH_REPO and the checkout's remotes.")

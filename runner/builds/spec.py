@@ -111,7 +111,7 @@ class Kind:
         return ""
 
     def target_branch(self, spec: Spec, repository: Repository) -> str | None:
-        """The branch that it is to be merged into, where that is known."""
+        """The branch that it is to be merged into, or the commit of that branch, where that is known."""
         return None
 
     def own_commits(self, spec: Spec, repository: Repository) -> int | None:

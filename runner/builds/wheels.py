@@ -16,14 +16,13 @@ import requests
 import urllib3
 from packaging.requirements import InvalidRequirement, Requirement
 
-from runner.console import Progress
 from runner.errors import BuildError, InputError, RunnerError, ServiceError
 from runner.leases import hold
 from runner.model.build import WheelFile
 from runner.model.frozen import content_key
 from runner.scratch import cache_dir, exclusive, scratch_dir
-from runner.services import network
-from runner.text import byte_size, without_credentials
+from runner.services import downloads, network
+from runner.text import without_credentials
 
 _CHUNK_BYTES = 1 << 20
 _LARGEST_TEXT_BYTES = 4 << 20
@@ -52,9 +51,9 @@ def fetch(wheel: WheelFile) -> Path:
             return path
         if not wheel.url:
             raise BuildError(f"{wheel.filename} is no longer in the cache.", "Start a new run with the wheel.")
-        with scratch_dir() as scratch, _opened(wheel.url) as response:
+        with scratch_dir() as scratch, _downloading(wheel.url) as opener:
             path = scratch / wheel.filename
-            save(response, path)
+            downloads.download(opener, path)
             if not zipfile.is_zipfile(path) or wheel.sha256 not in ("", sha256(path)):
                 raise ServiceError(f"The download of {wheel.url} is damaged.", "Try again.")
             return keep(path, wheel.key)
@@ -68,7 +67,8 @@ def peek(wheel: WheelFile) -> Iterator[zipfile.ZipFile]:
         with suppress(*failures, zipfile.BadZipFile):
             # Not every index answers a range that counts from the end.
             how = {"support_suffix_range": False, "allow_redirects": True, "timeout": network.TIMEOUT_SECONDS}
-            remote = remotezip.RemoteZip(network.with_credentials(wheel.url), session=network.http(), **how)
+            address = network.with_credentials(wheel.url)
+            remote = remotezip.RemoteZip(address, session=network.http(), fetcher=downloads.PieceFetcher, **how)
     try:
         with remote or zipfile.ZipFile(fetch(wheel)) as archive:
             yield archive
@@ -87,8 +87,9 @@ def adopt(location: str) -> WheelFile:
     with scratch_dir() as scratch:
         if not location.startswith(("http://", "https://")):
             return _adopt_file(Path(location), scratch)
-        with _opened(location) as response:
-            stamp = [response.headers.get(name) for name in ("ETag", "Last-Modified", "Content-Length")]
+        with _downloading(location) as opener:
+            headers = downloads.headers_of(opener)
+            stamp = [headers.get(name) for name in ("ETag", "Last-Modified", "Content-Length")]
             memo = cache_dir("indexes") / f"{content_key(without_credentials(location), stamp)}.wheel"
             if any(stamp[:2]) and memo.exists():
                 known = WheelFile.model_validate_json(memo.read_bytes())
@@ -97,7 +98,7 @@ def adopt(location: str) -> WheelFile:
                     return known
             path = scratch / "download" / (PurePosixPath(unquote(urlsplit(location).path)).name or "wheel")
             path.parent.mkdir()
-            save(response, path)
+            downloads.download(opener, path)
         if not zipfile.is_zipfile(path):
             raise ServiceError(f"{without_credentials(location)} gave no wheel or zip file.", "Check the URL.")
         wheel = _adopt_file(path, scratch)
@@ -189,20 +190,9 @@ def _archive(path: Path, blame: type[RunnerError]) -> Iterator[zipfile.ZipFile]:
 
 
 @contextmanager
-def _opened(url: str) -> Iterator[requests.Response]:
+def _downloading(url: str) -> Iterator[downloads.Opener]:
     try:
-        address = network.with_credentials(url)
-        with network.http().get(address, stream=True, timeout=network.TIMEOUT_SECONDS) as response:
-            response.raise_for_status()
-            yield response
-    except requests.RequestException as error:
+        yield downloads.opener(url)
+    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         cause = f"Cannot download {without_credentials(url)}: {network.explain(error)}."
         raise ServiceError(cause, "Check the URL and the network, and try again.") from None
-
-
-def save(response: requests.Response, path: Path) -> None:
-    total, done = int(response.headers.get("Content-Length") or 0), 0
-    with Progress(f"Downloading {path.name}") as progress, path.open("wb") as stream:
-        for chunk in response.iter_content(_CHUNK_BYTES):
-            done += stream.write(chunk)
-            progress.advance_to(done, total, byte_size(done))

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import requests
 
 from runner.errors import ServiceError
-from runner.services import network
+from runner.services import downloads, network
 from runner.settings import setting
 from runner.text import without_credentials
 
@@ -43,8 +43,7 @@ def stamp_of(key: str) -> str | None:
 
 def _ask(method: str, key: str, query: dict[str, str], expected: tuple[int, ...] = ()) -> requests.Response:
     try:
-        address = network.with_credentials(url_of(key))
-        response = network.http().request(method, address, params=query, timeout=network.TIMEOUT_SECONDS)
+        response = downloads.request(method, url_of(key), query)
         if response.status_code not in expected:
             response.raise_for_status()
     except requests.RequestException as error:

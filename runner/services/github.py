@@ -12,13 +12,14 @@ import requests
 
 from runner.console import notice
 from runner.errors import InputError, RunnerError, ServiceError
-from runner.services import network
+from runner.services import downloads, network
 from runner.text import duration, one_line
 
 ATTEMPTS = 4
 _LONGEST_WAIT_SECONDS = 900
 _MOST_PAGES = 1000
 _TIMEOUT_SECONDS = (10, 60)
+_HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 
 
 class NotFound(InputError):
@@ -80,9 +81,12 @@ class GitHub:
         found = sorted((int(own["id"]), str(own["name"])) for own in listed if not own["expired"])
         return {name: f"/repos/{repository}/actions/artifacts/{number}/zip" for number, name in found}
 
-    def download(self, path: str) -> requests.Response:
+    def opener(self, path: str) -> downloads.Opener:
         """The token does not follow the redirect to another host."""
-        return self._send("GET", self._api_url + path, None, stream=True)
+        url = self._api_url + path
+        return lambda headers: network.http().get(
+            url, headers={**_HEADERS, **headers}, auth=self._authorize, timeout=_TIMEOUT_SECONDS, stream=True
+        )
 
     def pages(self, path: str, key: str = "") -> Iterator[dict[str, Any]]:
         """`key` is where a page has its list."""
@@ -127,17 +131,16 @@ class GitHub:
         notice(f"{error.cause} Trying again.")
         self.sleep(2 ** (attempt - 1))
 
-    def _send(self, method: str, url: str, body: dict[str, str] | None, stream: bool = False) -> requests.Response:
-        def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
-            if self._token:
-                request.headers["Authorization"] = f"Bearer {self._token}"
-            return request
+    def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        """Given as `auth`, or an entry in ~/.netrc would take the token's place."""
+        if self._token:
+            request.headers["Authorization"] = f"Bearer {self._token}"
+        return request
 
-        headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
+    def _send(self, method: str, url: str, body: dict[str, str] | None) -> requests.Response:
         try:
-            # As `auth`, or an entry in ~/.netrc would take the token's place.
             response = network.http().request(
-                method, url, json=body, headers=headers, auth=authorize, timeout=_TIMEOUT_SECONDS, stream=stream
+                method, url, json=body, headers=_HEADERS, auth=self._authorize, timeout=_TIMEOUT_SECONDS
             )
         except requests.RequestException as error:
             raise Unconfirmed(f"GitHub cannot be reached: {network.explain(error)}.", "Try again later.") from None

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.errors import BuildError
-from runner.services.git import GitError, allow_filters, git, git_bytes
+from runner.services.git import GitError, allow_filters, git, git_bytes, why_fetch_again
+from runner.services.retries import retried
 from runner.settings import setting
 from runner.text import one_line, without_credentials
 
@@ -61,10 +62,8 @@ def update(
         allow_filters(place, False)
         if own.commit not in git(place, "rev-parse", f"--disambiguate={own.commit}"):
             fetch = ("fetch", "--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules", "--", own.url, own.commit)
-            if own.url in trusted:
-                git(place, *fetch, config=config)
-            else:
-                git_bytes(place, *fetch, config=anonymous, inherited=_anonymous_environment())
+            settings, variables = (config, os.environ) if own.url in trusted else (anonymous, _anonymous_environment())
+            retried(lambda: git_bytes(place, *fetch, config=settings, inherited=variables), why_fetch_again)
         git(place, "checkout", "--quiet", "--force", "--no-recurse-submodules", "--detach", own.commit)
         return place, own.url
 

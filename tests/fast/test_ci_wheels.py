@@ -131,3 +131,33 @@ def test_a_given_wheel_that_ci_has_reused_names_the_later_commit(upstream, tmp_p
     wheel = upstream.wheel(tmp_path, "2.9.0a0+git1234abc", upstream.first)
     pins = json.loads(runner_here("build", wheel, "--dry-run", "--json").out)
     assert (pins["commit"], pins["git_version"]) == ("1234abc", upstream.first)
+
+
+def submit(upstream, github, number, on, files, start):
+    """As ghstack does: the base is a new commit on `start`, with the tree of `on`."""
+    base = upstream.git("commit-tree", f"{on}^{{tree}}", "-p", start, "-m", "Update (base update)")
+    upstream.git("update-ref", f"refs/heads/gh/me/{number}/base", base)
+    head = upstream.commit_aside(f"refs/heads/gh/me/{number}/head", base, files)
+    upstream.git("update-ref", f"refs/pull/{number}/head", head)
+    github.base_refs[number] = f"gh/me/{number}/base"
+    return base, head
+
+
+@pytest.mark.parametrize("below", ["main", "an earlier main", "a PR", "a PR that has been updated"])
+def test_a_ghstack_base_gets_the_wheel_of_a_commit_with_the_same_files(upstream, ci, github, below):
+    twin = start = upstream.commit(kernel("1"))
+    if below == "an earlier main":
+        start = upstream.commit(kernel("2"))
+    if "PR" in below:
+        twin = submit(upstream, github, 6, start, kernel("6"), start)[1]
+    if "updated" in below:
+        upstream.commit_aside("refs/heads/gh/me/6/head", twin, kernel("60"))
+    base, head = submit(upstream, github, 7, twin, kernel("7"), start)
+    for commit in (upstream.first, head):
+        ci.run(commit)
+    ci.run(twin, is_a_forks=True)
+    assert routes() == ["source", "source"]
+    ci.run(twin)
+    builds = pinned()
+    assert [(b["route"], b["commit"], wheel_of(b).commit) for b in builds] == [("ci", base, twin), ("ci", head, head)]
+    assert f"built for {twin[:10]}, which has the same files" in builds[0]["origin"]

@@ -1,6 +1,9 @@
+import os
 import subprocess
+from urllib.parse import urlsplit
 
 from support.command import write
+from support.server import Reply, Server
 
 _CONFIG = ("user.name=tests", "user.email=tests@example.invalid", "commit.gpgsign=false", "protocol.file.allow=always")
 
@@ -46,3 +49,28 @@ class Repo:
         commit = self.git("commit-tree", "main^{tree}", *parents, "-m", f"{date} nightly release ({main})")
         self.git("update-ref", "refs/heads/nightly", commit)
         return commit
+
+
+class GitServer(Server):
+    """Serves the repositories under `root` as GitHub does, by git's own CGI program."""
+
+    def __init__(self, root):
+        super().__init__()
+        self._root = root
+
+    def answer(self, method, path, headers, body):
+        url = urlsplit(path)
+        variables = {
+            "GIT_PROJECT_ROOT": str(self._root),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "REQUEST_METHOD": method,
+            "PATH_INFO": url.path,
+            "QUERY_STRING": url.query,
+            "CONTENT_TYPE": headers.get("Content-Type", ""),
+            "HTTP_CONTENT_ENCODING": headers.get("Content-Encoding", ""),
+            "GIT_PROTOCOL": headers.get("Git-Protocol", ""),
+        }
+        output = subprocess.check_output(["git", "http-backend"], input=body, env={**os.environ, **variables})
+        head, _, content = output.partition(b"\r\n\r\n")
+        fields = dict(line.split(": ", 1) for line in head.decode().splitlines())
+        return Reply(200, content, fields)

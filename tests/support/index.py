@@ -35,12 +35,15 @@ class WheelIndex(Server):
         self.root = root
         self.cuts_downloads = self.sends_ranges = False
         self._login = login
+        # The Range header of each request for a file.
+        self.ranges = []
 
     def answer(self, method, path, headers, body):
         if self._login and headers["Authorization"] != f"Basic {base64.b64encode(self._login.encode()).decode()}":
             return Reply(401, headers={"WWW-Authenticate": "Basic"})
         parts = unquote(path).strip("/").split("/")
         if parts[0] == "files":
+            self.ranges.append(headers["Range"])
             return self._file(self.root.joinpath(*parts[1:]), headers["Range"])
         wheels = sorted(self.root.joinpath(*parts[:-1]).glob(f"{parts[-1].replace('-', '_')}-*.whl"))
         links = [
@@ -59,8 +62,9 @@ class WheelIndex(Server):
             return Reply(404)
         if self.cuts_downloads:
             return Reply(200, path.read_bytes()[:100], {"Content-Length": path.stat().st_size})
+        stamp = {"ETag": f'"{path.stat().st_mtime_ns}"'}
         if wanted and self.sends_ranges:
             first, last = map(int, wanted.removeprefix("bytes=").split("-"))
-            described = {"Content-Range": f"bytes {first}-{last}/{path.stat().st_size}"}
+            described = {**stamp, "Content-Range": f"bytes {first}-{last}/{path.stat().st_size}"}
             return Reply(206, path.read_bytes()[first : last + 1], described)
-        return Reply(200, file=path)
+        return Reply(200, headers=stamp, file=path)

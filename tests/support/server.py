@@ -15,6 +15,13 @@ class Reply:
     file: object = None
 
 
+def _failed(reply, failure):
+    if failure != "cut":
+        return Reply(failure)
+    content = reply.file.read_bytes() if reply.file else reply.body
+    return Reply(reply.status, content[: len(content) // 2], {**reply.headers, "Content-Length": len(content)})
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -30,6 +37,8 @@ class Server:
                 body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
                 outer.requests.append((self.command, self.path))
                 reply = outer.answer(self.command, self.path, self.headers, body)
+                if outer.failures and (failure := outer.failures.pop(0)):
+                    reply = _failed(reply, failure)
                 size = reply.file.stat().st_size if reply.file else len(reply.body)
                 self.send_response(reply.status)
                 for name, value in {"Content-Length": size, **reply.headers}.items():
@@ -47,6 +56,8 @@ class Server:
                 pass
 
         self.requests = []
+        # For the next requests: a status to answer with, "cut" to break the answer off half-way, or None.
+        self.failures = []
         self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

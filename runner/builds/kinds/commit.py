@@ -3,8 +3,8 @@
 import re
 
 from runner.builds.spec import GIT_REF, CommitKind, Resolution, Revision, Spec, check_ref
+from runner.errors import ServiceError
 from runner.model.build import PinnedTorch
-from runner.services.git import GitError
 from runner.services.repository import Repository
 
 
@@ -49,6 +49,7 @@ def first_off_main(commit: str, run: Resolution) -> str:
     repository = run.catalog.torch_repository
     try:
         main = run.once("main", repository.main_branch)
-    except GitError:  # a commit that is in the cache needs no network
+        repository.connect(commit, main)
+    except ServiceError:  # a commit that is in the cache needs no network
         return commit
     return repository.git("rev-list", "--first-parent", commit, f"^{main}").rpartition("\n")[2]

@@ -28,6 +28,8 @@ class MergeBase(CommitKind):
 
     def revision(self, spec: Spec, run: Resolution, base_source: str | None) -> Revision:
         repository = run.catalog.torch_repository
+        if repository.is_mirror:  # they show whether its main can stand for PyTorch's
+            _ = run.catalog.nightly_commits
         starts = [start_of_change(run.revision(head), repository) for head in dict.fromkeys(run.specs[1:])]
         points, notes = {point for point, _ in starts}, tuple(note for _, own in starts for note in own)
         if len(points) > 1:

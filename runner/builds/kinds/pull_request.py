@@ -7,6 +7,7 @@ from runner.builds.spec import CommitKind, Resolution, Revision, Spec
 from runner.console import notice
 from runner.errors import InputError, RunnerError
 from runner.model.build import PinnedTorch
+from runner.services.checkout import MAIN_BRANCHES
 from runner.services.github import GitHub
 from runner.services.repository import Repository
 from runner.text import without_credentials
@@ -50,9 +51,11 @@ class PullRequest(CommitKind):
         except RunnerError as error:
             notice(f"{error.cause} Taking the PR's target to be its ghstack base, or else the main branch.")
             return None
+        if branch in MAIN_BRANCHES:
+            return f"refs/heads/{branch}"
         # The branches of a closed PR are deleted after a month, but GitHub keeps the commit.
-        is_gone = re.fullmatch(r"[0-9a-f]{40}", commit) and not repository.find(f"refs/heads/{branch}")
-        return commit if is_gone else f"refs/heads/{branch}"
+        kept = commit if re.fullmatch(r"[0-9a-f]{40}", commit) else f"refs/heads/{branch}"
+        return repository.find_upstream(f"refs/heads/{branch}") or kept
 
     def own_commits(self, spec: Spec, repository: Repository) -> int | None:
         with contextlib.suppress(RunnerError):

@@ -8,10 +8,10 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from runner.builds.libraries.entry import PROJECT_FILES
-from runner.services.git import GitError, git_bytes
+from runner.services.checkout import UserCheckout
+from runner.services.git import GitError
 from runner.settings import cache_root
 
-_READ_ONLY = {"core.fsmonitor": "false", "core.untrackedCache": "false"}
 # Left out even if committed: setuptools would take what is in build/lib over the source.
 _NEVER_SOURCE = re.compile(r"(^|/)(\.git|__pycache__|[^/]+\.egg-info|build/(lib|temp|bdist)(\.[^/]+)?)(/|$)")
 _MADE_FOLDERS = ("build", "dist", "wheelhouse", "target", "_skbuild", ".eggs", ".tox", ".nox", ".venv", ".hypothesis")
@@ -61,7 +61,7 @@ def source_files(root: Path, within: Path | None = None) -> SourceFiles:
 def ask_git(folder: Path, *arguments: str) -> str:
     """Empty where git has no answer, as in a repository without a commit or a tag."""
     with contextlib.suppress(GitError):
-        return os.fsdecode(git_bytes(folder, *arguments, config=_READ_ONLY)).removesuffix("\n")
+        return os.fsdecode(UserCheckout(folder).git_bytes(*arguments)).removesuffix("\n")
     return ""
 
 

@@ -17,8 +17,9 @@ from runner.console import notice
 from runner.errors import BuildError, InputError, ServiceError
 from runner.leases import hold
 from runner.model.build import ELSEWHERE, Library
+from runner.services.checkout import github_project
 from runner.services.git import GitError
-from runner.services.repository import Repository, github_project
+from runner.services.repository import Repository
 from runner.text import byte_size, slug
 
 _LARGE_BYTES = 500 << 20
@@ -67,7 +68,7 @@ def _git(entry: Entry) -> Library:
     repository = Repository(entry.place if entry.place.startswith("http") else entry.public_place)
 
     def tags() -> list[str]:
-        named = {at: ref.removeprefix("refs/tags/") for ref, at in repository.list_refs("refs/tags/*").items()}
+        named = {at: ref.removeprefix("refs/tags/") for ref, at in repository.list_refs("tags").items()}
         return [named[at] for at in repository.git("rev-list", commit).split() if at in named]
 
     try:

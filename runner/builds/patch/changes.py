@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from runner.builds.patch.tree import REGULAR_MODES, SourceTree
 from runner.errors import BuildError
 from runner.model.build import Change
 from runner.scratch import cache_dir, scratch_dir, write_atomically
@@ -62,13 +63,26 @@ def apply(repository: Repository, parent: str, patch: bytes, has_prefixes: bool 
     with index_of(repository, parent) as git:
         try:
             if patch:
+                _fetch_files_of(patch, has_prefixes, repository, parent)
                 git("apply", "--cached", "--3way", "--whitespace=nowarn", f"-p{has_prefixes:d}", stdin=patch)
         except GitError as error:
+            if error.is_from_a_fetch:
+                raise
             if conflict := re.search(r"^U (.+)|^error: (.+): patch does not apply", error.stderr, re.MULTILINE):
                 raise DoesNotApply(f"it conflicts in {conflict[1] or conflict[2]}") from None
             reason = error.stderr.strip().splitlines()[-1].removeprefix("error: ")
             raise DoesNotApply(one_line(reason.replace(" in index", ""), 200)) from None
         return commit_index(repository, git, parent)
+
+
+def _fetch_files_of(patch: bytes, has_prefixes: bool, repository: Repository, parent: str) -> None:
+    """Those that it is applied to, and those that it was made from."""
+    counts = repository.git_bytes("apply", "--numstat", "-z", "--whitespace=nowarn", f"-p{has_prefixes:d}", stdin=patch)
+    paths = {record.split("\t", 2)[-1] for record in counts.decode(errors="replace").split("\0")}
+    entries = SourceTree(repository, parent).entries
+    files = [entries[path] for path in paths.intersection(entries)]
+    repository.fetch_files([file.id for file in files if file.mode in REGULAR_MODES])
+    repository.copy_abbreviated(re.findall(r"(?m)^index ([0-9a-f]{7,40})\.\.", patch.decode(errors="replace")))
 
 
 def as_change(repository: Repository, commit: str, parent: str) -> Change:

@@ -46,7 +46,7 @@ def _nightlies(catalog: Catalog, platform: Platform) -> list[KnownWheel]:
 
 
 def _releases(catalog: Catalog, platform: Platform) -> list[KnownWheel]:
-    tags = catalog.torch_repository.list_refs("refs/tags/v*")
+    tags = catalog.torch_repository.fetch_refs("refs/tags/v*")
     return [
         KnownWheel(published.pin_release(wheel, catalog, platform), commit, wheel.file)
         for version, wheel in (published.releases(catalog, platform).items() if tags else ())
