@@ -1,5 +1,5 @@
 name: torch-ab-runner
-description: Compare two PyTorch builds, write the step summary, and keep the run folder as an artifact.
+description: Compare two PyTorch builds, write the step summary, and upload the public view of the run.
 
 inputs:
   base:
@@ -15,13 +15,16 @@ inputs:
     description: More options of `runner ab`, quoted as in a shell. Nothing in them is expanded.
     default: ""
   artifact:
-    description: The name of the artifact that holds the run folder.
+    description: The name of the artifact that holds the public view of the run.
     default: torch-ab-run
 
 outputs:
   folder:
-    description: The run folder.
+    description: The run folder. It has the data files and the logs, and is not uploaded.
     value: ${{ steps.measure.outputs.folder }}
+  public-folder:
+    description: The copy that is uploaded.
+    value: ${{ steps.measure.outputs.public-folder }}
   exit-code:
     description: The exit code of `runner ab`.
     value: ${{ steps.measure.outputs.exit-code }}
@@ -44,9 +47,9 @@ runs:
         INPUT_MATRIX: ${{ inputs.matrix }}
         INPUT_OPTIONS: ${{ inputs.options }}
       run: '"$RUNNER_TEMP/torch-ab/bin/python" "$GITHUB_ACTION_PATH/scripts/action.py"'
-    - name: Keep the run folder
-      if: always() && steps.measure.outputs.folder
+    - name: Upload the public view
+      if: always() && steps.measure.outputs.public-folder
       uses: actions/upload-artifact@v7
       with:
         name: ${{ inputs.artifact }}
-        path: ${{ steps.measure.outputs.folder }}
+        path: ${{ steps.measure.outputs.public-folder }}

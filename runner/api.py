@@ -143,7 +143,8 @@ def compare(
     except click.UsageError as error:
         raise InputError(error.format_message()) from None
     with released_afterwards():
-        return _result(run.start(RunRequest.of(parameters), lambda text: None))
+        outcome = run.start(RunRequest.of(parameters), lambda text: None)
+    return _result(outcome._replace(comparison=comparison_of(outcome.folder)))
 
 
 def load_run(path: _Path) -> Result:

@@ -16,6 +16,11 @@ def setting(name: str, default: str = "") -> str:
     return os.environ.get(f"TORCH_AB_{name}", "").strip() or default
 
 
+def has_a_public_terminal() -> bool:
+    """As in a CI job, whose log others can read."""
+    return setting("PUBLIC_LOG", "0") != "0"
+
+
 def environment_without_secrets(isolated: bool) -> dict[str, str]:
     dropped = ("PYTHONPATH", "PYTHONHOME", "PYTHONOPTIMIZE") if isolated else ("PYTHONOPTIMIZE",)
     return {name: value for name, value in os.environ.items() if name not in dropped and not _SECRET.search(name)}

@@ -29,14 +29,28 @@ def main() -> int:
         print(f"Error: `options` cannot be read: {error}.", file=sys.stderr)
         append("GITHUB_OUTPUT", f"exit-code={_BAD_INPUT}\n".encode())
         return _BAD_INPUT
-    code = subprocess.run([*_RUNNER, "ab", *words, f"--out={folder}"], check=False).returncode
+    # What follows `--` belongs to a script.
+    words.insert(words.index("--") if "--" in words else len(words), f"--out={folder}")
+    environment = {"TORCH_AB_PUBLIC_LOG": "1", **os.environ}
+    code = subprocess.run([*_RUNNER, "ab", *words], env=environment, check=False).returncode
     has_report = (folder / "speedup.md").exists()
     if code < 0 or (code == 1 and not has_report):  # it was killed, or Python could not even start it
         code = _INFRASTRUCTURE
     append("GITHUB_OUTPUT", f"exit-code={code}\n".encode())
     if has_report:
         _summarize(folder)
+    if (folder / "run.json").exists():
+        _export(folder)
     return code
+
+
+def _export(folder: Path) -> None:
+    """Only this copy is uploaded. The run's own folder has its data files and its logs."""
+    public = folder.with_name(f"{folder.name}-public")
+    if subprocess.run([*_RUNNER, "export", str(folder), f"--out={public}"], check=False).returncode:
+        print("Warning: the run could not be exported, so nothing is uploaded.", file=sys.stderr)
+    else:
+        append("GITHUB_OUTPUT", f"public-folder={public}\n".encode())
 
 
 def _summarize(folder: Path) -> None:

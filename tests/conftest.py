@@ -41,8 +41,9 @@ def pytest_configure(config):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _without_the_users_settings():
+def _without_the_users_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         for name in list(os.environ):
             is_kept = name in ("TORCH_AB_CACHE_DIR", "TORCH_AB_BASE_IMAGE")
             if name.startswith(("TORCH_AB_", "GITHUB_")) and not is_kept:

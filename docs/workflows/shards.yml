@@ -25,6 +25,8 @@ jobs:
       - run: runner pin --base merge-base --head "pr:$PR" --matrix "$MATRIX" > pins.json
         env:
           GITHUB_TOKEN: ${{ github.token }}
+          # Only needed if a value of --env or of the matrix's `env` is withheld. See docs/privacy.md.
+          TORCH_AB_WITHHELD_KEY: ${{ secrets.TORCH_AB_WITHHELD_KEY }}
       - uses: actions/upload-artifact@v7
         with:
           name: pins
@@ -44,6 +46,7 @@ jobs:
       - uses: OWNER/torch-ab-runner@main
         env:
           GITHUB_TOKEN: ${{ github.token }}  # it can only read, and the wheel of a fork's PR needs it
+          TORCH_AB_WITHHELD_KEY: ${{ secrets.TORCH_AB_WITHHELD_KEY }}
         with:
           matrix: ${{ env.MATRIX }}
           options: --pins pins.json --shard ${{ matrix.shard }}/${{ strategy.job-total }}
@@ -69,6 +72,7 @@ jobs:
         run: |
           runner comment merged --pr "$PR" --dry-run >> "$GITHUB_STEP_SUMMARY"
           runner comment merged --pr "$PR"
+      # It is merged from public views, and so is one itself.
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7
         with:

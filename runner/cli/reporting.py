@@ -1,4 +1,4 @@
-"""`report`, `comment`, `repro` and `matrix`: the commands that run no build."""
+"""`report`, `comment`, `export`, `repro` and `matrix`: the commands that run no build."""
 
 from pathlib import Path
 
@@ -54,6 +54,16 @@ def comment(path: Path, number: int, repo: str | None, dry_run: bool) -> None:
 
 @click.command()
 @click.argument("path", metavar="RUN", type=options.PATH)
+@click.option("--out", required=True, type=options.PATH, metavar="DIR", help="A new folder for the copy.")
+def export(path: Path, out: Path) -> None:
+    """Copy a run for sharing, without what is private."""
+    from runner.workflows import publish
+
+    publish.export(path, out)
+
+
+@click.command()
+@click.argument("path", metavar="RUN", type=options.PATH)
 @options.repeated("--only", metavar="AXIS=VALUE[,…]", help="Narrow the run down to one row. May repeat.")
 @_output
 def repro(path: Path, only: tuple[str, ...], output: Path | None, force: bool) -> None:
@@ -80,4 +90,4 @@ def matrix(request: options.Request, as_json: bool, schema: bool) -> None:
     click.echo(matrix_schema() if schema else list_cases(request, as_json))
 
 
-COMMANDS = (report, comment, repro, matrix)
+COMMANDS = (report, comment, export, repro, matrix)

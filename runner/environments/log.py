@@ -3,12 +3,14 @@
 import collections
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TextIO
 
 from runner.console import Progress
 from runner.errors import BuildError, RunnerError
+from runner.model.echoes import Echoes
+from runner.model.harmless import is_harmless
 from runner.scratch import cache_dir, write_atomically
 from runner.text import duration, one_line, printable, without_credentials
 
@@ -24,7 +26,8 @@ _SHORT_STEP_SECONDS = 5
 
 
 class BuildLog:
-    def __init__(self, path: Path, stream: TextIO, progress: Progress) -> None:
+    def __init__(self, path: Path, stream: TextIO, progress: Progress, flags: Mapping[str, str] | None = None) -> None:
+        self._echoes = Echoes(value for name, value in (flags or {}).items() if not is_harmless(name, value))
         self.path, self._progress, self._stream = path, progress, stream
         self._written = 0
         self._unfinished = ""
@@ -36,7 +39,7 @@ class BuildLog:
         *lines, self._unfinished = (self._unfinished + text).split("\n")
         self._unfinished = self._unfinished[-_LONGEST_LINE:]
         for line in lines:
-            self._line(without_credentials(printable(line[:_LONGEST_LINE])))
+            self._line(without_credentials(printable(self._echoes.masked(line[:_LONGEST_LINE]))))
 
     def failure(self, what: str, reason: str = "") -> RunnerError:
         self.write(f"\n{reason}\n")
@@ -73,10 +76,13 @@ def _memo(kind: str, backend: str) -> Path:
 
 
 @contextlib.contextmanager
-def build_log(path: Path, title: str, kind: str, backend: str, pieces: float = 1) -> Iterator[BuildLog]:
+def build_log(
+    path: Path, title: str, kind: str, backend: str, pieces: float = 1, flags: Mapping[str, str] | None = None
+) -> Iterator[BuildLog]:
+    """`flags` are the build's variables. The log masks those values that are withheld."""
     expected = expected_seconds(kind, backend) * pieces
     path.parent.mkdir(parents=True, exist_ok=True)
     with Progress(f"{title}, in about {duration(expected)}", expected) as progress:
         with path.open("a", encoding="utf-8", buffering=1) as stream:
-            yield BuildLog(path, stream, progress)
+            yield BuildLog(path, stream, progress, flags)
         write_atomically(_memo(kind, backend), str(progress.elapsed / pieces).encode())

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from runner.environments.base import CHANNEL, Process, Sandbox
 from runner.environments.replies import Envelope
+from runner.model.echoes import Echoes
 from runner.text import duration, one_line
 from runner.worker.lines import own_line
 from runner.worker.packing import WORKER_PACKAGE
@@ -37,13 +38,15 @@ class Cancelled(Exception):
 
 
 class WorkerLog:
-    """A build's output, cut off before it can fill the disk."""
+    """A build's output without the withheld values, cut off before it can fill the disk."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, echoes: Echoes | None = None) -> None:
         self.path, self._room = path, _MAX_LOG_BYTES
+        self.echoes = echoes or Echoes(())
 
     def write(self, data: bytes) -> None:
-        if self._room > 0:
+        if data and self._room > 0:
+            data = self.echoes.masked_bytes(data)
             self._room -= len(data)
             with self.path.open("ab") as stream:
                 stream.write(data if self._room > 0 else data + b"\n[The rest is left out.]\n")
@@ -60,7 +63,7 @@ class Worker:
         self.pipe, self._cancelled = load.pipe, cancelled
         self._process: Process | None = sandbox.spawn(launch, f"{sandbox.root}/{folder}", env)
         self._log, self._tail, self._requests = log, b"", 0
-        self._unread = bytearray()
+        self._unread, self._unlogged = bytearray(), b""
 
     def ask(self, request: Request, reply: type[Reply], timeout: float) -> Reply:
         self.send(request)
@@ -78,18 +81,19 @@ class Worker:
             if envelope.id != self._requests:
                 raise WorkerFailure("the worker sent a message out of turn")
             if envelope.status == "error":
-                raise WorkerFailure(one_line(envelope.error, 700), is_healthy=envelope.healthy)
+                raise WorkerFailure(one_line(self._log.echoes.masked(envelope.error), 700), is_healthy=envelope.healthy)
             return reply.model_validate(envelope.result)
         except ValidationError:
             raise WorkerFailure("the worker sent a malformed message") from None
 
     def last_complaint(self) -> str:
         """Of what it has printed since the last request, the line that is likeliest to say why it gave up."""
-        lines = self._tail.decode(errors="replace").partition("Traceback (most")[0].strip().splitlines()
+        lines = self._last_output().partition("Traceback (most")[0].strip().splitlines()
         return one_line(next((line for line in lines if "error" in line.lower()), "".join(lines[-1:])), 300)
 
     def note(self, text: str) -> None:
         """For whoever reads the log."""
+        self._flush_log()
         self._log.write(f"\n[{one_line(text, 1000)}]\n\n".encode())
 
     def hang_up(self) -> None:
@@ -98,6 +102,7 @@ class Worker:
             self._process.hang_up()
 
     def close(self) -> int | None:
+        self._flush_log()
         process, self._process = self._process, None
         return process.close() if process else None
 
@@ -122,10 +127,24 @@ class Worker:
             if piece[0] == CHANNEL:
                 message += piece[1]
             else:
-                self._log.write(piece[1])
-                self._tail = (self._tail + piece[1])[-_TAIL_BYTES:]
+                self._take_output(piece[1])
         self._unread = message[size:]
         return bytes(message[HEADER.size : size])
+
+    def _take_output(self, data: bytes) -> None:
+        """A withheld value can arrive in two pieces, so the log then gets only whole lines."""
+        self._tail = (self._tail + data)[-_TAIL_BYTES:]
+        lines, newline, self._unlogged = (self._unlogged + data).rpartition(b"\n")
+        self._log.write(lines + newline)
+        if not self._log.echoes or len(self._unlogged) > _MAX_LOG_BYTES:
+            self._flush_log()
+
+    def _flush_log(self) -> None:
+        unlogged, self._unlogged = self._unlogged, b""
+        self._log.write(unlogged)
+
+    def _last_output(self) -> str:
+        return self._log.echoes.masked(self._tail.decode(errors="replace"))
 
     def _cause_of_death(self) -> str:
         code = self.close()
@@ -136,7 +155,7 @@ class Worker:
         else:
             cause = "the process was lost" if code is None else f"the process exited with code {code}"
         # What faulthandler adds is in the log; the lines before it say more.
-        before, _, stack = self._tail.decode(errors="replace").partition("Fatal Python error")
+        before, _, stack = self._last_output().partition("Fatal Python error")
         last_words = [f": {one_line(line, 200)}" for line in before.strip().splitlines()[-1:]]
         frames = ((file, int(line), "") for file, line in re.findall(r'File "(.{1,300}?)", line (\d{1,9}) in', stack))
         return "".join([cause, *last_words, one_line(own_line(frames)).replace("(", " (", 1)])

@@ -22,7 +22,8 @@ def discard(workers: WorkerSet, cell: Cell) -> None:
 
 def collect(workers: WorkerSet, case: Case, cell: Cell, folder: Path) -> None:
     role = workers.launcher.experiment.roles[cell.build]
-    target = folder / role / f"{case.position + 1:03}-{slug(case.label)}-{slug(cell.variant)}"
+    label = workers.launcher.echoes.masked(case.label)
+    target = folder / role / f"{case.position + 1:03}-{slug(label)}-{slug(cell.variant)}"
     shutil.rmtree(target, ignore_errors=True)  # of an attempt that had to begin again
     for name in workers.ask(cell, requests.ListFiles(_source(workers, cell)), FileNames).names:
         # The names come from the build, so none of them may lead out of the folder.

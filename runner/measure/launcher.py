@@ -28,6 +28,7 @@ from runner.model.experiment import STEADY_ALLOCATOR, Experiment, worker_log_nam
 from runner.model.facts import BuildFacts
 from runner.model.matrix import Case, Matrix
 from runner.model.records import BuildRecord
+from runner.model.withholding import echoes_of
 from runner.worker import requests
 from runner.worker.packing import files_with_bytecode
 
@@ -83,7 +84,8 @@ class WorkerLauncher:
         # For warming up and watching, which make many calls in one request and must not run into the timeout.
         self.patience_seconds = min(_MOST_PATIENCE_SECONDS, self.options.timeout_seconds / 4)
         self._uses_vision = {c.matrix.name for c in experiment.cases for v in c.variants if "torchvision" in v.requires}
-        self._logs = [WorkerLog(logs / worker_log_name(role)) for role in experiment.roles]
+        self.echoes = echoes_of(experiment)
+        self._logs = [WorkerLog(logs / worker_log_name(role), self.echoes) for role in experiment.roles]
 
     def start_workers(
         self, group: Group, wanted: Sequence[Launch], lane: int = 0, launched: Mapping[int, Worker] | None = None

@@ -11,8 +11,10 @@ from runner.environments.replies import Piece, Step
 from runner.environments.worker import Worker, WorkerFailure
 from runner.errors import InputError
 from runner.measure.launcher import Group, Launch, WorkerLauncher
+from runner.model.echoes import Echoes
 from runner.model.matrix import MAX_CASES, Matrix
 from runner.model.program import Ending, Sighting
+from runner.store.masking import mask_text_file
 from runner.text import count, slug
 from runner.worker.requests import NextTiming, TakeFilePiece
 
@@ -44,7 +46,7 @@ def survey(launcher: WorkerLauncher, matrix: Matrix, folder: Path) -> tuple[list
             seconds = {**{key: s.seconds for key, s in sightings.items() if s.seconds}, **seconds}
             listings.append(Listing(build.name, sightings, step.end))
             with contextlib.suppress(WorkerFailure):
-                _fetch(worker, step.end, folder / role, launcher.options.timeout_seconds)
+                _fetch(worker, step.end, folder / role, launcher.options.timeout_seconds, launcher.echoes)
     return listings, seconds
 
 
@@ -58,12 +60,12 @@ def _next(worker: Worker, seconds: dict[str, float], launcher: WorkerLauncher, l
     return step
 
 
-def _fetch(worker: Worker, ending: Ending, target: Path, timeout: float) -> None:
+def _fetch(worker: Worker, ending: Ending, target: Path, timeout: float, echoes: Echoes) -> None:
     shutil.rmtree(target, ignore_errors=True)  # of an attempt that was interrupted
     room = _MOST_WRITTEN_BYTES
     for name in ending.written:
         # The names come from the build, so none of them may lead out of the folder.
-        path = target.joinpath(*(slug(part, 200) for part in name.split("/")))
+        path = target.joinpath(*(slug(part, 200) for part in echoes.masked(name).split("/")))
         with contextlib.suppress(FileExistsError, NotADirectoryError, IsADirectoryError):
             path.parent.mkdir(parents=True, exist_ok=True)
             (target.parent / "README.txt").write_text(_ABOUT_THE_FILES)
@@ -72,3 +74,4 @@ def _fetch(worker: Worker, ending: Ending, target: Path, timeout: float) -> None
                     data := worker.ask(TakeFilePiece(f"{ending.folder}/{name}", stream.tell()), Piece, timeout).data
                 ):
                     room -= stream.write(base64.b64decode(data))
+            mask_text_file(path, echoes)

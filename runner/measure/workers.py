@@ -20,6 +20,7 @@ from runner.measure.relay import Turn, relay
 from runner.model.frozen import content_key
 from runner.model.matrix import Case
 from runner.model.records import Cell
+from runner.store.masking import mask_text_file
 from runner.worker.requests import EndFork, Prepare, Request, TakeFilePiece, TimeBlock, TimeOnce
 
 _MAX_FILE_BYTES = 512 << 20
@@ -165,6 +166,7 @@ class WorkerSet:
                 stream.write(base64.b64decode(data))
                 if stream.tell() > _MAX_FILE_BYTES:
                     raise self._failed(cell, WorkerFailure(f"{target.name} is larger than the limit of 512 MiB"))
+        mask_text_file(target, self.launcher.echoes)
 
     def _worker_of(self, cell: Cell) -> Worker:
         if (process := self._processes.get(self._slots[cell])) is None:

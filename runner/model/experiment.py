@@ -95,7 +95,6 @@ class Experiment(Frozen):
     # The flags that the user gave to source builds.
     build_env: dict[str, str] = {}
     exact: bool = False
-    leave_out: tuple[str, ...] = ()
     # Empty if the user left the choice to the runner.
     python: str = ""
     # None until a machine has taken the run on.
@@ -106,6 +105,8 @@ class Experiment(Frozen):
     comment: CommentTarget | None = None
     slurm: SlurmRequest | None = None
     search: Search | None = None
+    # A public view has only what may leave the machine. It can be reported and merged, but not measured.
+    is_public: bool = False
     matrices: Annotated[tuple[Matrix, ...], Field(min_length=1)]
 
     @property

@@ -2,7 +2,8 @@
 
 Format 3 is for values that are too long to repeat: a case has their positions on the axes instead. Format 4 has
 fields that an older release would pass over, and then measure something else: programs, preludes, libraries,
-CI's wheels, a chosen GCC, the device's clock and a search.
+CI's wheels, a chosen GCC, the device's clock and a search. Format 5 has references in place of withheld values, or is a
+public view.
 """
 
 from typing import Any
@@ -12,23 +13,27 @@ from runner.model.build import Build
 from runner.model.experiment import Experiment
 from runner.model.matrix import Matrix, values_by_name
 from runner.model.values import canonical
+from runner.model.withholding import withheld_in
 
-FORMAT, NEWEST_FORMAT = 3, 4
+FORMAT, NEWEST_FORMAT = 3, 5
+_FORMAT_OF_PROGRAMS = 4
 
 
 def is_a_newer_build(build: Build) -> bool:
     return bool(build.libraries or build.ci_wheel or (build.recipe and build.recipe.gcc))
 
 
-def needs_newest_format(experiment: Experiment) -> bool:
+def needs_format_4(experiment: Experiment) -> bool:
     has_newer_builds = any(map(is_a_newer_build, experiment.builds))
     has_code = any(m.program or m.operators or any(case.prelude for case in m.cases) for m in experiment.matrices)
     return has_newer_builds or has_code or experiment.search is not None or experiment.options.clock != "wall"
 
 
 def dump_experiment(experiment: Experiment) -> dict[str, Any]:
-    if needs_newest_format(experiment):
+    if experiment.is_public or withheld_in(experiment):
         experiment = experiment.model_copy(update={"format": NEWEST_FORMAT})
+    elif needs_format_4(experiment):
+        experiment = experiment.model_copy(update={"format": _FORMAT_OF_PROGRAMS})
     if not any(map(has_long_values, experiment.matrices)):
         return experiment.model_dump()
     matrices = list(map(_with_choices, experiment.matrices))

@@ -2,15 +2,18 @@
 
 import contextlib
 import datetime
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from runner.errors import InputError
 from runner.model.experiment import Experiment
 from runner.model.records import CaseRecord, DamagedLine, Record, ResumeRecord
+from runner.model.withholding import echoes_of, rewritten_record
 from runner.scratch import write_atomically
-from runner.store import journal
+from runner.store import journal, withheld
+from runner.store.choices import NEWEST_FORMAT
 from runner.store.migration import upgrade_experiment
 from runner.store.versioned import dump_versioned, read_versioned
 from runner.text import slug
@@ -45,13 +48,15 @@ def default_folder(matrix_files: list[str]) -> Path:
 class RunFolder:
     def __init__(self, path: Path, experiment: Experiment) -> None:
         self.path, self.experiment = path, experiment
+        # As `run.json` has it. `experiment` has the withheld values too, if the run is new or after `restore`.
+        self.stored = experiment
         self.journal, self.logs = path / JOURNAL, path / "logs"
 
     @classmethod
     def create(cls, path: Path, experiment: Experiment) -> "RunFolder":
         refuse_occupied(path)
         folder = cls(path, experiment)
-        folder.logs.mkdir(parents=True, exist_ok=True)
+        (path if experiment.is_public else folder.logs).mkdir(parents=True, exist_ok=True)
         for change in filter(None, (build.change for build in experiment.builds)):
             write_atomically(path / change.file_name, change.file_content)
         folder.journal.touch()
@@ -65,11 +70,29 @@ class RunFolder:
         if not (path / EXPERIMENT).is_file():
             cause = f"{path} holds no {EXPERIMENT}." if path.exists() else f"{path} does not exist."
             raise InputError(cause, "Give the folder of a run, such as one under results/.")
-        return cls(path, read_versioned(path / EXPERIMENT, Experiment, upgrade_experiment))
+        return cls(path, read_versioned(path / EXPERIMENT, Experiment, upgrade_experiment, NEWEST_FORMAT))
 
     def update(self, **changes: object) -> None:
         self.experiment = self.experiment.replace(**changes)
-        write_atomically(self.path / EXPERIMENT, dump_versioned(self.experiment))
+        self.stored = withheld.concealed(self.experiment)
+        write_atomically(self.path / EXPERIMENT, dump_versioned(self.stored))
+
+    def restore(self) -> None:
+        """Before anything is built or measured."""
+        self.require_own_files()
+        self.experiment = withheld.restored(self.experiment)
+
+    def require_own_files(self) -> None:
+        if self.experiment.is_public:
+            cause = f"{self.path} is the public view of a run, which lacks its files and values and cannot be measured."
+            raise InputError(cause, "Resume the run's own folder on the machine that measured it, or start a new run.")
+
+    @contextlib.contextmanager
+    def appending(self) -> Iterator[Callable[[Record], None]]:
+        """What a record repeats of a withheld value is masked. The experiment must have those by the first record."""
+        echoes = functools.cache(lambda: echoes_of(self.experiment))
+        with journal.appending(self.journal) as store:
+            yield lambda record: store(rewritten_record(record, echoes().masked, echoes().masked))
 
     def is_finished(self) -> bool:
         return journal.has_ended(self.journal)

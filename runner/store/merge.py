@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from runner.console import notice
 from runner.errors import InputError, listing
 from runner.model.build import Build
+from runner.model.echoes import REFERENCE
 from runner.model.experiment import Experiment
 from runner.model.facts import BuildFacts
 from runner.model.frozen import content_key
 from runner.model.matrix import Matrix
 from runner.model.program import Timing
 from runner.model.records import BuildRecord, DamagedLine, EndRecord, ResumeRecord
-from runner.store import journal
+from runner.model.withholding import echoes_of, rewritten_record, withheld_in
+from runner.store import journal, withheld
 from runner.store.folder import RunFolder
 
 # These may differ between machines without changing what is measured.
@@ -26,7 +28,12 @@ def check_shards(folders: Sequence[RunFolder]) -> list[RunFolder]:
     for folder in folders:
         if (shard := folder.experiment.shard) is None:
             raise InputError(f"{folder.path} is not a shard.", "Only runs that were made with --shard can be merged.")
-        if difference := _difference(first.experiment, folder.experiment):
+        one, other = withheld.concealed(first.stored), withheld.concealed(folder.stored)
+        if len(withheld.keys_of([*_references_in(one), *_references_in(other)])) > 1:
+            cause = f"{folder.path} and {first.path} have values that were withheld under different keys."
+            remedy = f"{withheld.SHARE_A_KEY} Then run them again."
+            raise InputError(f"{cause} So it cannot be told whether those were equal.", remedy)
+        if difference := _difference(one, other) or _difference_in_files(one, other, folder):
             remedy = "Run every shard with the same options, and pin the builds for all with `runner pin`."
             raise InputError(f"{folder.path} and {first.path} are not shards of one run: {difference}.", remedy)
         if earlier := by_index.get(shard.index):
@@ -55,13 +62,14 @@ def merge_into(folder: RunFolder, shards: Sequence[RunFolder]) -> None:
     folder.update(shard=None, machine=first.machine, shard_machines=machines, matrices=first.matrices)
     unfinished = folder.journal.with_name(f".{folder.journal.name}.partial")
     unfinished.unlink(missing_ok=True)
+    echoes = echoes_of(first)  # a shard of an earlier format has the values themselves
     ends: dict[int, EndRecord] = {}
     with journal.appending(unfinished) as store:
         for number, record in ((number, record) for number, shard in enumerate(shards) for record in shard.records()):
             if isinstance(record, EndRecord):
                 ends[number] = record
             elif not isinstance(record, DamagedLine | ResumeRecord):
-                store(record)
+                store(rewritten_record(record, echoes.masked, echoes.masked))
         last = max(ends.values(), key=lambda end: (end.reason == "budget", end.budget_seconds))
         store(last.replace(wanted_seconds=sum(end.wanted_seconds or 0 for end in ends.values()) or None))
     unfinished.replace(folder.journal)
@@ -73,6 +81,8 @@ def _difference(one: Experiment, other: Experiment) -> str:
     options = [experiment.options.model_dump(exclude=_LOCAL_OPTIONS) for experiment in (one, other)]
     if names := [name for name in options[0] if options[0][name] != options[1][name]]:
         return f"their options differ ({listing(names)})"
+    if _references_in(one) != _references_in(other):
+        return "their withheld values differ"
     matrices = [list(map(_content_of, side.matrices)) for side in (one, other)]
     if matrices[0] != matrices[1]:
         return "their matrices differ"
@@ -84,11 +94,30 @@ def _difference(one: Experiment, other: Experiment) -> str:
     return f"their builds differ ({' against '.join(specs)})"
 
 
+def _references_in(experiment: Experiment) -> list[str]:
+    """In a public view, a matrix's variables have them too."""
+    values = [value for matrix in experiment.matrices for value in matrix.env.values()]
+    # With --pins, only the builds have the flags.
+    values += withheld_in(experiment.replace(slurm=None, build_env={}))
+    return sorted(filter(REFERENCE.fullmatch, values))
+
+
+def _difference_in_files(one: Experiment, other: Experiment, folder: RunFolder) -> str:
+    """Of public views, whose files have the same names and sizes."""
+    for first, second in zip(one.matrices, other.matrices, strict=True):
+        if len(withheld.keys_of([first.files_fingerprint, second.files_fingerprint])) > 1:
+            notice(f"Warning: in {folder.path}, the files of {second.file} are compared only by their sizes.")
+            notice(f"To compare their contents: {withheld.SHARE_A_KEY}")
+        elif first.files_fingerprint != second.files_fingerprint:
+            return f"the files of {first.file} differ"
+    return ""
+
+
 def _content_of(matrix: Matrix) -> str:
     # The ids stand for the values, which may be long.
     cases = [case.replace(values={}, timing=case.timing and Timing(key=case.timing.key)) for case in matrix.cases]
-    program = matrix.program and matrix.program.replace(seconds={}, effects={}, notes=())
-    return content_key(matrix.replace(typed="", arguments=(), cases=cases, program=program))
+    program = matrix.program and matrix.program.replace(seconds={}, effects={}, notes=(), own_names=())
+    return content_key(matrix.replace(typed="", arguments=(), files_fingerprint="", cases=cases, program=program))
 
 
 def _essence(build: Build) -> object:

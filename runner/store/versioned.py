@@ -24,9 +24,8 @@ def dump_versioned(record: Frozen) -> bytes:
     return json.dumps(strict_json(content, lambda value: {_FLOAT: str(value)}), indent=1).encode() + b"\n"
 
 
-def read_versioned(path: Path, model: type[_Stored], from_format_1: Callable[[Any], Any]) -> _Stored:
+def read_versioned(path: Path, model: type[_Stored], from_format_1: Callable[[Any], Any], newest: int) -> _Stored:
     is_a_run = issubclass(model, Experiment)
-    newest = max(model.model_fields["format"].default, choices.NEWEST_FORMAT if is_a_run else 0)
     try:
         content = json.loads(path.read_bytes(), object_hook=lambda o: float(o[_FLOAT]) if o in _STAND_INS else o)
         if (found := content.pop("format")) > newest:

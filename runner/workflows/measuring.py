@@ -18,7 +18,6 @@ from runner.measure.jobs import jobs_for
 from runner.measure.launcher import open_launcher
 from runner.measure.schedule import Position, Scheduler
 from runner.model.records import EndRecord, ResumeRecord
-from runner.store import journal
 from runner.store.folder import RunFolder
 from runner.text import count
 from runner.workflows.change.following import traces_of
@@ -30,12 +29,13 @@ def measure(folder: RunFolder, backends: Backends, more_seconds: float | None = 
 
     `traces` is whether to check that the cases run the changed code.
     """
-    with journal.appending(folder.journal) as store:
+    with folder.appending() as store:
         samples = Samples(folder.records(), store)
         if samples.end and samples.is_complete and not (more_seconds and samples.end.reason == "budget"):
             if more_seconds:
                 notice("Every row is settled, so there is nothing more to measure.")
             return
+        folder.restore()
         machine, earlier = timing_runtime(backends, folder.experiment.builds).machine(), folder.experiment.machine
         if samples.builds and any(
             other and other.id != machine.id for other in (earlier, *folder.experiment.shard_machines)

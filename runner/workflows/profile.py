@@ -14,6 +14,7 @@ from runner.errors import ExitCode
 from runner.measure.launcher import Group, SandboxRestarted, WorkerLauncher, open_launcher
 from runner.measure.plan import Block
 from runner.measure.workers import CellFailure, WorkerSet
+from runner.model.echoes import Echoes
 from runner.report import profile_table
 from runner.report.profile_table import Cost, SubjectProfile
 from runner.text import slug
@@ -39,12 +40,14 @@ def profile(request: RunRequest, profiler: str, axis: str | None, top: int, show
     experiment = for_any_builds(listed(request.experiment(builds), environments, backends, out))
     with open_launcher(experiment, environments, backends, out / "logs") as launcher:
         for number, table in enumerate(profile_tables(experiment.cases, [build.name for build in builds], axis), 1):
+            title = launcher.echoes.masked(table.title)
+            subjects = [subject._replace(name=launcher.echoes.masked(subject.name)) for subject in table.subjects]
             try:
-                profiles = _profile_all(launcher, table.subjects, profiler, out / f"{number:02}-{slug(table.title)}")
-                texts.append(profile_table.render(table.title, profiles, top))
-                data.append(profile_table.as_data(table.title, profiles))
+                profiles = _profile_all(launcher, subjects, profiler, out / f"{number:02}-{slug(title)}")
+                texts.append(profile_table.render(title, profiles, top))
+                data.append(profile_table.as_data(title, profiles))
             except CellFailure as failure:
-                texts.append(f"{table.title}\nfailed on {builds[failure.cell.build].name}: {failure.cause}")
+                texts.append(f"{title}\nfailed on {builds[failure.cell.build].name}: {failure.cause}")
                 code = ExitCode.CASE_FAILED if failure.cell.build or len(builds) == 1 else code
             show(texts[-1] + "\n")
     (out / "profile.txt").write_text("\n\n".join(texts) + "\n", encoding="utf-8")
@@ -112,13 +115,14 @@ def _profile_one(workers: WorkerSet, subject: Subject, profiler: str, block: Blo
     request = requests.RunProfiler(cell.variant, profiler, calls, [*block.generators], inside, warms_up=not once)
     found = workers.ask(cell, request, Profile)
     workers.take_file(cell, inside, file)
-    return _per_call(found, calls)
+    return _per_call(found, calls, workers.launcher.echoes)
 
 
-def _per_call(profile: Profile, calls: int) -> dict[str, Cost]:
+def _per_call(profile: Profile, calls: int, echoes: Echoes) -> dict[str, Cost]:
     costs: dict[str, Cost] = {}
     for entry in profile.entries:  # two functions of one file can have one name
-        so_far = costs.get(entry.name, Cost(0, 0, None))
+        name = echoes.masked(entry.name)
+        so_far = costs.get(name, Cost(0, 0, None))
         memory = None if entry.memory is None else (so_far.memory or 0) + entry.memory / calls
-        costs[entry.name] = Cost(so_far.calls + entry.calls / calls, so_far.seconds + entry.seconds / calls, memory)
+        costs[name] = Cost(so_far.calls + entry.calls / calls, so_far.seconds + entry.seconds / calls, memory)
     return costs

@@ -12,10 +12,16 @@ from runner.errors import InputError
 from runner.measure.cpus import cores_of
 from runner.measure.launcher import open_launcher
 from runner.measure.survey import survey
+from runner.model.echoes import Echoes
 from runner.model.experiment import Experiment
-from runner.model.matrix import Matrix
+from runner.model.frozen import content_key
+from runner.model.matrix import ListedCase, Matrix
+from runner.model.withholding import echoes_of, repeats_a_value
+from runner.settings import has_a_public_terminal
+from runner.store import withheld
 from runner.text import count, slug
 from runner.workflows.operators import with_cases
+from runner.workflows.public.view import PublicView
 
 _WRITTEN = "script"
 
@@ -36,16 +42,33 @@ def listed(experiment: Experiment, environments: Sequence[Environment], backends
             try:
                 whole = with_rows(matrix, listings, experiment.options)
             except InputError as error:
-                raise InputError(error.cause, f"{error.remedy} Its output is in {out / 'logs'}.".strip()) from None
+                raise _masked(error, experiment, f" Its output is in {out / 'logs'}.") from None
             assert whole.program
             told = seconds if whole.program.kind == "script" else {}
-            matrices.append(whole.replace(program=whole.program.replace(seconds=told)))
-    experiment = experiment.replace(matrices=selected(matrices, experiment.options))
+            cases = [_with_safe_id(case, launcher.echoes) for case in whole.cases]
+            matrices.append(whole.replace(cases=cases, program=whole.program.replace(seconds=told)))
+    try:
+        experiment = experiment.replace(matrices=selected(matrices, experiment.options))
+    except InputError as error:
+        raise _masked(error, experiment) from None
     for matrix in experiment.matrices:
         threads = sorted({case.threads for case in matrix.cases})
         counts = f"{', '.join(map(str, threads))} thread{'s' * (threads != [1])}"
         notice(f"{matrix.file}: {count(len(matrix.cases), 'row')}" + f", on {counts}" * bool(threads))
     return experiment
+
+
+def _with_safe_id(case: ListedCase, echoes: Echoes) -> ListedCase:
+    """An id is a plain hash of the values, from which a short withheld one could be guessed."""
+    if not (echoes and repeats_a_value(case, echoes)):
+        return case
+    return case.replace(id=content_key(withheld.reference_to(case.id))[:16])
+
+
+def _masked(error: InputError, experiment: Experiment, addition: str = "") -> InputError:
+    """It quotes the program, and may end up in Slurm's files or in the log of a CI job."""
+    mask = PublicView(experiment).message if has_a_public_terminal() else echoes_of(experiment).masked
+    return InputError(mask(error.cause), (mask(error.remedy) + addition).strip())
 
 
 def for_any_builds(experiment: Experiment) -> Experiment:

@@ -1,4 +1,4 @@
-"""All that is derived from a run folder: its reports, pickles and repro scripts."""
+"""All that is derived from a run folder: its reports, pickles and repro scripts, and its public copy."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -13,36 +13,63 @@ from runner.cases.filters import Filter
 from runner.cases.long_values import has_long_values, shortening_note, with_short_values
 from runner.console import notice
 from runner.errors import InputError, listing
+from runner.model.echoes import REFERENCE
 from runner.model.experiment import Experiment
+from runner.model.harmless import HIDDEN
+from runner.model.matrix import Matrix
+from runner.model.withholding import with_stand_ins
 from runner.report.formats import RENDERERS
 from runner.report.measurements import results_of
 from runner.report.repro import repro_script
 from runner.scratch import write_atomically
-from runner.store import pickles
+from runner.store import pickles, withheld
 from runner.store.folder import RunFolder
 from runner.store.scripts import write_scripts
 from runner.text import count, slug
+from runner.workflows.public.export import write_public_folder
+from runner.workflows.public.view import PublicView
 
 _REPORTS = {"speedup.md": "md", "report.json": "json", "report.html": "html"}
 _MOST_LONG_SCRIPTS = 100
 
 
 def comparison_of(folder: RunFolder) -> Comparison:
-    return _compared(folder.experiment, Samples(folder.records()))
+    """Of the public view."""
+    view = PublicView(folder.stored)
+    return _compared(view.experiment, Samples(view.records(folder.records())))
 
 
 def publish(folder: RunFolder) -> Comparison:
-    experiment, samples = folder.experiment, Samples(folder.records())
+    """Writes the reports from the public view. What it gives has the errors and labels in full, for the user alone."""
+    view = PublicView(folder.stored)
+    comparison = _write_reports(folder, view)
+    scripts = _repro_scripts(folder.stored, view.experiment, comparison)
+    has_long_scripts = any(matrix.program or has_long_values(matrix) for matrix in folder.stored.matrices)
+    most = _MOST_LONG_SCRIPTS if has_long_scripts else None
+    write_scripts(folder.path, itertools.islice(scripts, most))
+    if next(scripts, None):
+        notice(f"The repro scripts are long, so only {most} rows got one. `runner repro` writes any other.")
+    pairs = zip(folder.experiment.cases, view.experiment.cases, strict=True)
+    if view.has_masked or any(own.label != public.label for own, public in pairs):
+        return _compared(folder.experiment, Samples(folder.records()))
+    return comparison
+
+
+def export(path: Path, out: Path) -> None:
+    folder = RunFolder.open(path)
+    if out.is_dir() and any(out.iterdir()):
+        raise InputError(f"{out} is not empty, and what it holds might be published too.", "Give a new folder.")
+    public = write_public_folder(folder, out)
+    _write_reports(public, PublicView(public.stored))
+
+
+def _write_reports(folder: RunFolder, view: PublicView) -> Comparison:
+    experiment, samples = view.experiment, Samples(view.records(folder.records()))
     comparison = _compared(experiment, samples)
     for name, format_name in _REPORTS.items():
         write_atomically(folder.path / name, RENDERERS[format_name](comparison).encode())
     for build, role in enumerate(experiment.roles):
         write_atomically(folder.path / f"{role}.pkl", pickles.dump(results_of(experiment, samples, build)))
-    scripts = _repro_scripts(experiment, comparison)
-    most = _MOST_LONG_SCRIPTS if any(m.program or has_long_values(m) for m in experiment.matrices) else None
-    write_scripts(folder.path, itertools.islice(scripts, most))
-    if next(scripts, None):
-        notice(f"The repro scripts are long, so only {most} rows got one. `runner repro` writes any other.")
     return comparison
 
 
@@ -79,11 +106,25 @@ def script_for_one_row(path: Path, only: tuple[str, ...]) -> str:
         names = listing((f"{case.label} [{variant.name}]" for case, variant in found), 3)
         raise InputError(f"{count(len(found), 'row')} of the run match, not one. {names}", "Choose with --only.")
     case, variant = found[0]
-    rows = [row for row in comparison_of(folder).main_rows if (row.case_id, row.variant) == (case.id, variant.name)]
-    return repro_script(folder.experiment, case, variant, rows)
+    if not _is_whole(folder.stored, case.matrix):
+        cause = f"{folder.path} is the public view of a run, and lacks files or values that this row needs."
+        raise InputError(cause, "Use the run's own folder.")
+    public_id = PublicView(folder.stored).experiment.all_cases[case.position].id
+    rows = [row for row in comparison_of(folder).main_rows if (row.case_id, row.variant) == (public_id, variant.name)]
+    experiment = with_stand_ins(folder.stored)
+    shown = experiment.all_cases[case.position]
+    if case.timing and shown.timing:
+        shown = replace(shown, timing=shown.timing.replace(key=withheld.look_up("this row", case.timing.key)))
+    return repro_script(experiment, shown, variant, rows)
 
 
-def _repro_scripts(experiment: Experiment, comparison: Comparison) -> Iterator[tuple[str, str]]:
+def _is_whole(experiment: Experiment, matrix: Matrix) -> bool:
+    is_cut = matrix.program or matrix.files_fingerprint or any(map(REFERENCE.fullmatch, matrix.env.values()))
+    return not (experiment.is_public and is_cut)
+
+
+def _repro_scripts(stored: Experiment, public: Experiment, comparison: Comparison) -> Iterator[tuple[str, str]]:
+    """They stay on the machine, and have the files that they need. `comparison` is of the public view."""
     wanted: dict[tuple[str, str, int, str], list[Row]] = {}
     for row in (*comparison.rows, *comparison.variant_rows):
         is_main = comparison.is_one_build or row.build is None
@@ -93,7 +134,12 @@ def _repro_scripts(experiment: Experiment, comparison: Comparison) -> Iterator[t
     for time in comparison.times:
         if time.error or time.check_failure:
             wanted.setdefault((*time.case_key, time.variant), [])
-    for case, variant in ((c, v) for c in experiment.cases for v in c.variants):
-        if (rows := wanted.get((case.matrix.name, case.label, case.threads, variant.name))) is not None:
-            name = f"{case.position + 1:03}-{slug(case.label)}-{slug(variant.name, 20)}.py"
-            yield name, repro_script(experiment, case, variant, rows)
+    experiment = with_stand_ins(stored)
+    for case, shown in zip(experiment.cases, public.cases, strict=True):
+        # Such a timing is found by a hash of a withheld value, which only `runner repro` writes out.
+        has_no_key = case.timing and (case.timing.key == HIDDEN or REFERENCE.fullmatch(case.timing.key))
+        for variant in case.variants:
+            rows = wanted.get((shown.matrix.name, shown.label, shown.threads, variant.name))
+            if rows is not None and _is_whole(stored, case.matrix) and not has_no_key:
+                name = f"{case.position + 1:03}-{slug(shown.label)}-{slug(variant.name, 20)}.py"
+                yield name, repro_script(experiment, case, variant, rows)

@@ -153,7 +153,6 @@ class RunRequest(Options, extra="forbid"):
             options=Options(**self.model_dump(include=set(Options.model_fields))).replace(cuda=self.catalog.cuda),
             build_env=dict(self.build_env),
             exact=self.exact,
-            leave_out=self.leave_out,
             python=self.python,
             shard=Shard(index=self.shard[0], count=self.shard[1]) if self.shard else None,
             slurm=SlurmRequest(shards=self.slurm, parameters=dict(self.slurm_options)) if self.slurm else None,

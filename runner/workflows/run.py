@@ -3,6 +3,7 @@
 import contextlib
 import shlex
 import signal
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,8 +15,11 @@ from runner.analysis.samples import Samples
 from runner.console import Show, notice
 from runner.environments.backends import Backends
 from runner.errors import ExitCode, InputError, RunnerError
+from runner.model.withholding import withheld_in
 from runner.report import terminal
 from runner.services.github import GitHub
+from runner.settings import has_a_public_terminal
+from runner.store import withheld
 from runner.store.folder import BISECTION, EXPERIMENT, SHARDS, RunFolder, refuse_occupied
 from runner.store.merge import check_shards, merge_into
 from runner.workflows import comment, slurm
@@ -23,7 +27,8 @@ from runner.workflows.bisect.command import resume_bisection
 from runner.workflows.measuring import measure
 from runner.workflows.origin import require_own
 from runner.workflows.pinning import is_trusted_on_the_host, pinned_builds
-from runner.workflows.publish import publish
+from runner.workflows.public.export import write_public_folder
+from runner.workflows.publish import comparison_of, publish
 from runner.workflows.request import RunRequest
 
 
@@ -47,6 +52,7 @@ def start(request: RunRequest, show: Show) -> Outcome:
     target = comment.checked_target(request.comment, request.repo)
     builds = pinned_builds(request, backends := Backends(), will_measure_here=not request.slurm)
     folder = RunFolder.create(request.out_folder(), request.experiment(builds).replace(comment=target))
+    _warn_of_other_machines(folder)
     return _finish(folder, backends, show)
 
 
@@ -62,6 +68,7 @@ def resume(path: Path, more_seconds: float | None, is_trusted: bool, show: Show)
     only_reports = folder.is_finished() and not (more_seconds or folder.experiment.comment)
     if only_reports and Samples(folder.records()).is_complete:
         return conclude(folder, publish(folder), show).exit_code
+    folder.require_own_files()
     if not is_trusted:
         require_own(folder.path, [own.experiment for own in (folder, *shards)], backends)
     return _finish(folder, backends, show, more_seconds).exit_code
@@ -69,9 +76,29 @@ def resume(path: Path, more_seconds: float | None, is_trusted: bool, show: Show)
 
 def merge(paths: Sequence[Path], out: Path, show: Show) -> Outcome:
     refuse_occupied(out)
-    shards = check_shards([RunFolder.open(path) for path in paths])
-    merge_into(folder := RunFolder.create(out, shards[0].experiment.replace(shard=None)), shards)
+    folders = [RunFolder.open(path) for path in paths]
+    with tempfile.TemporaryDirectory() as scratch:
+        if any(folder.stored.is_public for folder in folders):
+            folders = [_as_public(folder, Path(scratch, str(number))) for number, folder in enumerate(folders)]
+        shards = check_shards(folders)
+        merge_into(folder := RunFolder.create(out, shards[0].experiment.replace(shard=None)), shards)
     return conclude(folder, publish(folder), show)
+
+
+def _as_public(folder: RunFolder, scratch: Path) -> RunFolder:
+    if folder.stored.is_public:
+        return folder
+    public = write_public_folder(folder, scratch)
+    public.path = folder.path  # which messages name
+    return public
+
+
+def _warn_of_other_machines(folder: RunFolder) -> None:
+    """Before the wait, and not only when the shards are merged."""
+    if folder.experiment.shard and withheld_in(folder.experiment) and not withheld.has_a_shared_key():
+        notice(
+            f"This shard has withheld values, so only shards from this machine merge with it. {withheld.SHARE_A_KEY}"
+        )
 
 
 def _finish(folder: RunFolder, backends: Backends, show: Show, more_seconds: float | None = None) -> Outcome:
@@ -100,7 +127,8 @@ def conclude(folder: RunFolder, comparison: Comparison, show: Show) -> Outcome:
     _summarize(folder, comparison, show)
     if target := folder.experiment.comment:
         try:
-            show(f"Comment: {comment.post(GitHub.from_environment(), target, comment.comment_body(comparison))}")
+            body = comment.comment_body(comparison_of(folder))
+            show(f"Comment: {comment.post(GitHub.from_environment(), target, body)}")
         except RunnerError:
             again = ["runner", "comment", str(folder.path), "--pr", str(target.number), "--repo", target.repository]
             notice(f"The run is saved, but the comment was not posted. To try again: {shlex.join(again)}")
@@ -109,7 +137,8 @@ def conclude(folder: RunFolder, comparison: Comparison, show: Show) -> Outcome:
 
 
 def _summarize(folder: RunFolder, comparison: Comparison, show: Show) -> None:
-    show(terminal.render(comparison).removesuffix("\n"))
+    shown = comparison_of(folder) if has_a_public_terminal() else comparison
+    show(terminal.render(shown).removesuffix("\n"))
     notice(f"Reports: {folder.path / 'speedup.md'}, and report.html and report.json beside it")
 
 

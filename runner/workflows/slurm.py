@@ -1,10 +1,12 @@
 """A run as an array of Slurm jobs, one for each shard. The cache and the run folder must be on shared storage."""
 
+import contextlib
 import os
 import shutil
 import signal
 import subprocess
 import time
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,9 +16,11 @@ from runner.environments.backends import CONTAINERS, HOST, Backends
 from runner.environments.choice import UNREVIEWED, timing_runtime
 from runner.environments.provision import as_made, provision_all
 from runner.errors import EngineError, InputError
+from runner.model.echoes import Echoes
 from runner.model.experiment import Shard
+from runner.model.withholding import given_to_the_builds, withheld_in
 from runner.settings import cache_root, setting
-from runner.store import journal
+from runner.store import journal, withheld
 from runner.store.folder import SHARDS, RunFolder
 from runner.store.merge import check_shards, merge_into
 from runner.text import count, one_line
@@ -50,6 +54,7 @@ def measure_on_slurm(folder: RunFolder, backends: Backends) -> None:
     with journal.appending(folder.journal):  # held so that no second runner submits the same shards
         if folder.is_whole():
             return
+        folder.restore()
         shards = _shard_folders(folder, backends)
         for submission in range(_MOST_SUBMISSIONS):
             if not (waiting := [shard for shard in shards if not shard.is_whole()]):
@@ -86,8 +91,10 @@ def _run_array(folder: RunFolder, shards: list[RunFolder], total: int) -> None:
 
     executor = submitit.SlurmExecutor(folder.logs.resolve() / "slurm")
     executor.update_parameters(**_parameters(folder))
+    job, paths = partial(run_shard, cache=str(cache_root())), [str(shard.path.resolve()) for shard in shards]
     try:
-        jobs = executor.map_array(partial(run_shard, cache=str(cache_root())), [str(s.path.resolve()) for s in shards])
+        with _handing_on_withheld_values(folder):
+            jobs = executor.map_array(job, paths)
     except submitit.core.utils.FailedJobError as error:
         raise EngineError(f"Slurm refused the jobs: {one_line(str(error))}", "Check --slurm-option.") from None
     array = str(jobs[0].job_id).partition("_")[0]
@@ -102,6 +109,24 @@ def _run_array(folder: RunFolder, shards: list[RunFolder], total: int) -> None:
         subprocess.run(["scancel", array], check=False)
         notice(f"Slurm job {array} is cancelled.")
         raise
+
+
+@contextlib.contextmanager
+def _handing_on_withheld_values(folder: RunFolder) -> Iterator[None]:
+    """The jobs inherit them as variables, since a node need not have the user's home."""
+    values = given_to_the_builds(folder.experiment)
+    variables = withheld.as_variables(values)
+    added = variables.keys() - os.environ.keys()
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]
+        # sbatch has its own copy by now.
+        options = Echoes(withheld_in(folder.experiment))
+        for script in (folder.logs / "slurm").glob("*.sh") if options else ():
+            script.write_bytes(options.masked_bytes(script.read_bytes()))
 
 
 def _parameters(folder: RunFolder) -> dict[str, Any]:

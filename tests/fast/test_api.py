@@ -30,7 +30,7 @@ def test_compare_measures_from_any_thread_and_load_run_gives_the_same_result(min
             runner.compare, base=PYTHON, head=PYTHON, matrix=matrix, out=tmp_path / "r", **options
         ).result()
     (row,) = result.rows
-    assert (row.case, row.outputs, row.outputs_note, result.exit_code) == ({"n": 2}, "differ", "'a' against '-b c'", 4)
+    assert (row.case, row.outputs, row.outputs_note, result.exit_code) == ({"n": 2}, "differ", "'a' against '***'", 4)
     assert "--budget 4.5" in result.markdown
     assert result == runner.load_run(str(tmp_path / "r"))
     assert capsys.readouterr().out == ""

@@ -2,6 +2,7 @@
 
 import json
 import operator
+import re
 import shutil
 
 import pytest
@@ -34,6 +35,11 @@ def test_a_run_gives_the_report_that_it_gave_then(tmp_path, sample, code):
     shutil.copytree(DATA / sample, tmp_path / "run")
     assert "damaged" not in runner_here("resume", "run", code=code).err
     then, now = report_of(DATA / sample), report_of("run")
+    # Since then, a report names neither idle packages nor the commit that the runner has made of a change.
+    then["warnings"] = [re.sub(r", cmake .* more", "", warning) for warning in then["warnings"]]
+    for build in then["builds"]:
+        if build["commit"] and f"change-{build['commit'][:12]}.patch" in then["command"]:
+            build["commit"] = None
     assert (now["command"], now["warnings"], bool(then["rows"])) == (then["command"], then["warnings"], True)
     assert set(then) <= set(now)
     for name in ("builds", "rows", "variant_rows"):

@@ -135,7 +135,7 @@ class Bundle:
         return bool(files)
 
 
-def read_source(path: Path, name: str, content: bytes) -> Source:
+def read_source(path: Path | str, name: str, content: bytes) -> Source:
     try:
         return Source(name, content)
     except SyntaxError as error:

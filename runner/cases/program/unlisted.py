@@ -6,6 +6,7 @@ from pathlib import Path
 
 from runner.cases.expand import Grid
 from runner.cases.program.bundle import Bundle
+from runner.cases.program.own_names import own_names
 from runner.cases.program.packages import requirements_of
 from runner.errors import InputError
 from runner.model.matrix import Matrix, Variant
@@ -37,6 +38,8 @@ def unlisted(
         files_base64=bundle.files_base64,
         env={"MPLBACKEND": "agg", **(env or {}), **hidden},
         variants=(Variant(stmt="pass", requires=tuple(dict.fromkeys((*requires, *requirements_of(bundle))))),),
-        program=program.replace(notes=(*program.notes, *bundle.notes), moved=bundle.moved),
+        program=program.replace(
+            notes=(*program.notes, *bundle.notes), moved=bundle.moved, own_names=own_names(program, bundle)
+        ),
     )
     return Grid(matrix)

@@ -17,6 +17,7 @@ from runner.errors import ExitCode, InputError, listing
 from runner.leases import released_afterwards
 from runner.model.build import Build
 from runner.model.matrix import Case
+from runner.store import withheld
 from runner.store.folder import EXPERIMENT, RunFolder, refuse_occupied
 from runner.workflows.bisect.bisector import Bisector
 from runner.workflows.bisect.history import History
@@ -89,6 +90,7 @@ def resume_bisection(path: Path, is_trusted: bool, show: Show) -> ExitCode:
     steps = (RunFolder.open(file).experiment for file in path.glob(f"steps/*/{EXPERIMENT}"))
     if not is_trusted:
         require_own(path, [state.template, *steps], Backends())
+    state = state.replace(template=withheld.restored(state.template))
     return _finish(path, state, Backends(), Catalog(state.template.options.device, state.template.options.cuda), show)
 
 

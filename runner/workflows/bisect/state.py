@@ -1,14 +1,19 @@
 """`bisect.json`: all that a bisection needs to go on."""
 
 from pathlib import Path
+from typing import Any
 
 from runner.model.experiment import Experiment
 from runner.model.frozen import Frozen
-from runner.store.choices import needs_newest_format
+from runner.model.withholding import withheld_in
+from runner.store import withheld
+from runner.store.choices import needs_format_4
 from runner.store.folder import BISECTION
 from runner.store.migration import upgrade_experiment
 from runner.store.versioned import dump_versioned, read_versioned
 from runner.workflows.bisect.search import Finding
+
+_FORMAT_WITH_REFERENCES = 4
 
 
 class Step(Frozen):
@@ -42,9 +47,15 @@ class Bisection(Frozen):
 
 
 def dump_bisection(state: Bisection) -> bytes:
-    return dump_versioned(state if needs_newest_format(state.template) else state.replace(format=2))
+    if withheld_in(state.template):
+        return dump_versioned(
+            state.replace(template=withheld.concealed(state.template), format=_FORMAT_WITH_REFERENCES)
+        )
+    return dump_versioned(state if needs_format_4(state.template) else state.replace(format=2))
 
 
 def read_bisection(folder: Path) -> Bisection:
-    path = folder / BISECTION
-    return read_versioned(path, Bisection, lambda old: {**old, "template": upgrade_experiment(old["template"])})
+    def upgrade(old: dict[str, Any]) -> dict[str, Any]:
+        return {**old, "template": upgrade_experiment(old["template"])}
+
+    return read_versioned(folder / BISECTION, Bisection, upgrade, _FORMAT_WITH_REFERENCES)

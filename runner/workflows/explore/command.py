@@ -21,7 +21,6 @@ from runner.model.experiment import Experiment, Options
 from runner.model.records import EndRecord, TraceRecord
 from runner.model.search import RAN, Search
 from runner.scratch import write_atomically
-from runner.store import journal
 from runner.store.folder import RunFolder, refuse_occupied
 from runner.text import count
 from runner.workflows import comment, run
@@ -34,6 +33,7 @@ from runner.workflows.explore.recording import record
 from runner.workflows.explore.screening import Screening
 from runner.workflows.pinning import pinned_builds
 from runner.workflows.programs import listed
+from runner.workflows.public.view import PublicView
 from runner.workflows.publish import publish
 from runner.workflows.request import RunRequest
 
@@ -129,12 +129,12 @@ def _command(given: Experiment, seed: int) -> str:
     # The repeated command leaves out the threshold that is the default of `ab`.
     is_silent = given.options.threshold_percent == Options().threshold_percent
     own = ["--threshold", f"{given.options.threshold_percent:g}"] * is_silent
-    return repeat_command(given, ["explore", "--seed", str(seed), *own])
+    return repeat_command(PublicView(given).experiment, ["explore", "--seed", str(seed), *own])
 
 
 def _write(out: Path, experiment: Experiment, confirmed: Confirmed) -> RunFolder:
     folder = RunFolder.create(out, experiment)
-    with journal.appending(folder.journal) as store:
+    with folder.appending() as store:
         for own in (*confirmed.records, EndRecord(reason="settled", budget_seconds=0)):
             store(own)
     if confirmed.findings:

@@ -1,0 +1,54 @@
+"""The parts of a script's source that its labels and its errors may repeat, although the source is not published."""
+
+import ast
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from runner.cases.program.bundle import read_source
+from runner.errors import InputError
+
+# Under any other name, a text that is kept by itself may be a key.
+_FOR_A_LABEL = re.compile(r"(?i)(.*_)?(label|title|name|description|desc|mode|op|backend|stmt|setup|code)s?")
+_NAME_FIELDS = ("id", "attr", "name", "arg", "module", "asname")
+
+
+@dataclass
+class SourceTexts:
+    # The names in the code, its numbers, and the messages that it raises.
+    for_errors: list[str] = field(default_factory=list)
+    # Its other texts, such as those that it loops over.
+    for_labels: list[str] = field(default_factory=list)
+    # The texts that it keeps in a variable of their own.
+    private: list[str] = field(default_factory=list)
+
+
+def source_texts(sources: Iterable[tuple[str, bytes]]) -> SourceTexts:
+    texts = SourceTexts()
+    for name, content in sources:
+        try:
+            tree = read_source(name, name, content).tree
+        except InputError:  # for a newer Python than this one
+            continue
+        _collect(tree, texts)
+    return texts
+
+
+def _collect(tree: ast.AST, texts: SourceTexts) -> None:
+    places: dict[ast.AST, list[str]] = {}
+    for node in ast.walk(tree):  # which comes to a node before its children
+        names = (getattr(node, own, None) for own in _NAME_FIELDS)
+        texts.for_errors += [name for name in names if isinstance(name, str)]
+        if isinstance(node, ast.Raise | ast.Assert):
+            message = node.exc if isinstance(node, ast.Raise) else node.msg
+            places.update(dict.fromkeys(ast.walk(message) if message else (), texts.for_errors))
+        elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value and not _is_for_a_label(node):
+            places[node.value] = texts.private
+        elif isinstance(node, ast.Constant):
+            usual = texts.for_labels if isinstance(node.value, str | bytes) else texts.for_errors
+            places.get(node, usual).append(str(node.value))
+
+
+def _is_for_a_label(assignment: ast.Assign | ast.AnnAssign) -> bool:
+    target = assignment.targets[0] if isinstance(assignment, ast.Assign) else assignment.target
+    return isinstance(target, ast.Name) and bool(_FOR_A_LABEL.fullmatch(target.id))

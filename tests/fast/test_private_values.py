@@ -1,0 +1,127 @@
+"""Nothing private reaches a comment, a report or the action's upload, from a new run or from an old one."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from runner import load_run
+from runner.report.formats import RENDERERS
+from support import private
+from support.command import DATA, ROOT, report_of, runner_here, write
+from support.github import FakeGitHub
+from support.private import contents_of, leaks
+
+SPEC = f"python:{sys.executable}"
+UPLOADED = {"run.json", "samples.jsonl", "speedup.md", "report.json", "report.html", "base.pkl", "head.pkl"}
+
+
+@pytest.fixture(scope="module")
+def action(tmp_path_factory, miniature):
+    """One run of the action's script, which also posts its comment."""
+    folder = tmp_path_factory.mktemp("action")
+    private.write_project(folder / "project")
+    options, arguments = private.options()
+    options += [f"--env=PYTHONPATH={miniature['PYTHONPATH']}", "--budget=0.3", "--threads=1", "--comment=7"]
+    with FakeGitHub() as github:
+        variables = {
+            "RUNNER_TEMP": folder,
+            "GITHUB_OUTPUT": folder / "output",
+            "GITHUB_STEP_SUMMARY": folder / "summary",
+            "GITHUB_API_URL": github.url,
+            "GITHUB_TOKEN": github.token,
+            "TORCH_AB_CACHE_DIR": folder / "cache",
+            "INPUT_BASE": SPEC,
+            "INPUT_HEAD": SPEC,
+            "INPUT_OPTIONS": shlex.join([*options, "--", *arguments]),
+        }
+        command, env = [sys.executable, ROOT / "scripts/action.py"], {**os.environ, **variables, **private.INHERITED}
+        result = subprocess.run(command, env=env, cwd=folder / "project", capture_output=True, text=True, check=False)
+    assert result.returncode == 4, result.stderr
+    outputs = dict(line.split("=", 1) for line in (folder / "output").read_text().splitlines())
+    (comment,) = github.comments
+    texts = {"comment": comment["body"], "summary": (folder / "summary").read_text()}
+    texts["job's log"] = result.stdout + result.stderr
+    return SimpleNamespace(run=Path(outputs["folder"]), upload=Path(outputs["public-folder"]), texts=texts)
+
+
+def published(run):
+    """All that the commands make of a run for others to read."""
+    texts = {name: runner_here("report", run, f"--format={name}").out for name in RENDERERS}
+    texts["comment"] = runner_here("comment", run, "--pr=7", "--dry-run").out
+    texts["python"] = repr(load_run(run).rows)
+    runner_here("export", run, "--out=exported")
+    texts |= contents_of("exported")
+    shutil.rmtree("exported")
+    return texts
+
+
+def test_the_action_uploads_its_public_folder_and_nothing_else():
+    steps = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
+    paths = [step["with"]["path"] for step in steps if "upload-artifact" in step.get("uses", "")]
+    assert paths == ["${{ steps.measure.outputs.public-folder }}"]
+
+
+def test_no_planted_value_leaves_the_machine(action):
+    assert len(set(private.EVERYTHING) - set(private.PARTS)) >= 30
+    assert set(contents_of(action.upload)) == UPLOADED
+    reports = {name: content for name, content in contents_of(action.run).items() if name in UPLOADED}
+    del reports["run.json"], reports["samples.jsonl"]
+    for contents in (action.texts, contents_of(action.upload), reports, published(action.run)):
+        assert leaks(contents, private.EVERYTHING) == set()
+
+
+def test_the_runs_own_folder_has_the_data_but_no_given_value(action):
+    contents = contents_of(action.run)
+    assert {"logs/head-worker.log", "script/head/settings-used.json"} < set(contents)
+    assert any(name.startswith("repro/") for name in contents)
+    assert leaks(contents, [*private.GIVEN, "nutmeg99", "Zm9vYmFyYmF6cXV4", "coriander"]) == set()
+    kept = [*private.DATA, *private.IN_SOURCES.values()]
+    assert {value for value, _ in leaks(contents, kept)} == set(kept)
+    assert b"cannot parse Wilhelmina Okafor" in contents["logs/head-worker.log"]
+
+
+def test_the_reports_still_say_what_was_timed_and_what_went_wrong(action):
+    report = report_of(action.upload)
+    assert report == report_of(action.run)
+    rows = report["rows"]
+    assert len({row["label"] for row in rows}) == len({row["case_id"] for row in rows}) == len(rows) == 13
+    assert [row["case"]["mode"] for row in rows if "mode" in row["case"]] == ["plain_mode", "***"]
+    assert [row["case"]["salary"] for row in rows if "salary" in row["case"]] == ["***", 4096]
+    errors = [row["error"] for row in rows if row["error"]]
+    assert len(errors) == 4 and all("bench.py:" in text and "ValueError: cannot parse" in text for text in errors)
+    assert rows[-1]["outputs_note"] == "output['***']: '***' against '***'"
+    assert shlex.split(report["command"])[-9:] == shlex.split("--user *** --pin *** --bucket=*** *** *** --size 512")
+    assert "customers.csv" in action.texts["comment"] and "scans/" in action.texts["comment"]
+
+
+def test_the_upload_gives_the_same_comment_and_cannot_be_resumed(action, github):
+    runner_here("comment", action.upload, "--pr=7")
+    assert github.comments[0]["body"] == action.texts["comment"]
+    assert "is the public view of a run" in runner_here("resume", action.upload, "--budget=5", "--trust", code=2).err
+    assert "lacks files or values" in runner_here("repro", action.upload, "--only=salary=4096", code=2).err
+    assert "is not empty" in runner_here("export", action.run, "--out", action.upload, code=2).err
+
+
+def test_an_old_folder_is_published_by_the_same_rules_and_is_not_changed(tmp_path):
+    run = shutil.copytree(DATA / "format-4/private", tmp_path / "run")
+    before = contents_of(run)
+    assert {value for value, _ in leaks(before, private.EVERYTHING)} == set(private.EVERYTHING)
+    assert leaks(published(run), private.EVERYTHING) == set()
+    assert contents_of(run) == before
+
+
+def test_published_sources_bring_no_data_file_and_no_variable(tmp_path):
+    run = shutil.copytree(DATA / "format-4/private", tmp_path / "run")
+    stored = json.loads((run / "run.json").read_text())
+    stored["options"]["publish_sources"] = True
+    write(run / "run.json", json.dumps(stored))
+    found = {value for value, _ in leaks(published(run), private.EVERYTHING)}
+    assert found == set(private.IN_SOURCES.values()) - {private.IN_SOURCES["early variable"]}
