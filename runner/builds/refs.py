@@ -42,7 +42,7 @@ def start_of_change(head: Revision, repository: Repository) -> tuple[str, tuple[
 def _targets(head: Revision, repository: Repository, also_on_main: str = "") -> list[str]:
     """Commits of what the head is to be merged into."""
     target = head.spec.kind.target_branch(head.spec, repository)
-    if target in (f"refs/heads/{branch}" for branch in MAIN_BRANCHES):
+    if target in [f"refs/heads/{branch}" for branch in MAIN_BRANCHES]:
         return main_tips(head, repository, also_on_main)
     tip = repository.resolve(target) if target else ghstack.base_of(head.checked_out or head.commit, repository)
     if not tip:

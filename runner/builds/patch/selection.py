@@ -72,8 +72,6 @@ def _with_only_comments_edited(
     found: list[str] = []
     for start in range(0, len(candidates), _READ_AT_ONCE):
         batch = candidates[start : start + _READ_AT_ONCE]
-        for tree in trees:
-            tree.download(*(f":(literal){path}" for path in batch))
         before, after = (tree.read(batch) for tree in trees)
         in_both = [path for path in batch if path in before and path in after]
         found += [path for path in in_both if comments.differ_only_in_comments(path, before[path], after[path])]

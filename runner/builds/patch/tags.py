@@ -54,7 +54,6 @@ def _difference(tree: SourceTree, archive: zipfile.ZipFile) -> str:
     header = next((member for path, member in members.items() if path.endswith(".h")), None)
     guard = _GUARD.fullmatch(archive.read(header)) if header else None
     before, after = guard.groups() if guard else (b"", b"")
-    tree.download("aten", "c10", "caffe2", "torch", "torchgen")
     differing = []
     for path, content in sorted(tree.read(members).items()):
         if members[path].CRC not in (zlib.crc32(content), zlib.crc32(before + content + after)):

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.scratch import cache_dir, write_atomically
-from runner.services.git import GitError
+from runner.services.git import GitError, as_lines
 from runner.services.repository import Repository
 
-EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 REGULAR_MODES = ("100644", "100755")
 # Python too, since the code generators and inductor write includes.
 _SCANNED = ("aten", "c10", "caffe2", "functorch", "tools/autograd", "torch", "torchgen")
@@ -44,10 +43,12 @@ class SourceTree:
         return sorted(p for p in {*self.entries, *other.entries} if self.entries.get(p) != other.entries.get(p))
 
     def read(self, paths: Iterable[str]) -> dict[str, bytes]:
-        """In one call of git. What is no regular file is left out."""
+        """With at most one request to a server. What is no regular file is left out."""
         wanted = [path for path in paths if path in self.entries and self.entries[path].mode in REGULAR_MODES]
-        ids = "".join(f"{self.entries[path].id}\n" for path in wanted)
-        stream, position, contents = self.repository.git_bytes("cat-file", "--batch", stdin=ids.encode()), 0, {}
+        ids = [self.entries[path].id for path in wanted]
+        self.repository.fetch_files(ids)
+        stream = self.repository.git_bytes("cat-file", "--batch", stdin=as_lines(ids))
+        position, contents = 0, {}
         for path in wanted:
             start = stream.index(b"\n", position) + 1
             position = start + int(stream[position:start].split()[2]) + 1
@@ -61,10 +62,6 @@ class SourceTree:
         for path, content in self.read(paths).items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(content)
-
-    def download(self, *pathspecs: str) -> None:
-        """A diff makes a partial clone fetch its files in one request, and not in one for each."""
-        self.repository.git("diff-tree", "-r", "--shortstat", EMPTY_TREE, self.commit, "--", *pathspecs)
 
     def included_by(self, path: str) -> set[str]:
         """The file and all that it reaches. A header from elsewhere stands under the name that it is included by."""
@@ -106,7 +103,10 @@ class SourceTree:
         return dict(json.loads(memo.read_bytes()))
 
     def _scan(self) -> dict[str, list[str]]:
-        self.download(*_SCANNED)
+        # Or git would ask a server for each file.
+        folders = tuple(f"{folder}/" for folder in _SCANNED)
+        files = (entry for path, entry in self.entries.items() if path.startswith(folders))
+        self.repository.fetch_files([file.id for file in files if file.mode in REGULAR_MODES])
         plain = ("--no-color", "--no-line-number", "--no-column", "-z", "-I")
         try:
             lines = self.repository.git("grep", *plain, "-F", "-einclude", "-edefine", self.commit, "--", *_SCANNED)

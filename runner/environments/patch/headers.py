@@ -45,7 +45,6 @@ def _write_fbgemm(source: SourceTree, folder: Path) -> None:
         modules = f"--blob={source.commit}:.gitmodules"
         repository = Repository(source.repository.git("config", modules, f"submodule.{_FBGEMM}.url"))
         tree = SourceTree(repository, repository.resolve(source.entries[_FBGEMM].id))
-        tree.download("include")
         tree.write((path for path in tree.entries if path.startswith("include/fbgemm/")), folder)
         for headers in folder.glob("include/fbgemm"):
             headers.rename(folder / "fbgemm")
