@@ -12,6 +12,7 @@ import requests
 from runner.environments.docker.cache import REPOSITORY
 from runner.environments.docker.engine import LABEL, OWNER_LABEL
 from support import needs, real_source
+from support.checkouts import Project
 from support.command import runner, wait_for, write
 from support.index import WheelIndex
 from support.server import free_port
@@ -80,7 +81,7 @@ def registry(tmp_path):
 def real_nightly(api, tmp_path_factory):
     folder = tmp_path_factory.mktemp("real-nightly")
     repo = real_source.source_repository(folder / "pytorch")
-    real_source.publish_as_nightly(repo, folder / "index/nightly/cpu")
+    project = Project(repo, folder, lambda: real_source.publish_as_nightly(repo, folder / "index/nightly/cpu"))
     with WheelIndex(folder / "index") as index:
         settings = {
             "TORCH_AB_NIGHTLY_INDEX": f"{index.url}/nightly/cpu",
@@ -89,7 +90,7 @@ def real_nightly(api, tmp_path_factory):
             "TORCH_AB_CACHE_DIR": folder / "cache",
         }
         image = json.loads(runner("build", "nightly", "--backend=docker", "--json", env=settings).out)["environment"]
-        yield SimpleNamespace(repo=repo, settings=settings, image=image)
+        yield SimpleNamespace(repo=repo, project=project, settings=settings, image=image)
     shutil.rmtree(folder)
 
 

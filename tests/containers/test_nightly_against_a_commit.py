@@ -9,6 +9,7 @@ from runner.environments.base import Environment
 from runner.environments.log import build_log
 from support.command import report_of, runner, runner_here, write
 
+CUDA_FILE, PYTHON_FILE = f"{edits.NATIVE}cuda/UpSampleBilinear2d.cu", "torch/nn/functional.py"
 MATRIX = """
 axes:
   function: [interpolate, relu, avg_pool2d]
@@ -44,7 +45,7 @@ def test_exactly_the_slowed_rows_are_slower_and_a_second_run_builds_nothing(real
         ("docker", "overlay"),
     ]
     assert report["builds"][1]["commit"] == commit
-    assert "with 1 Python file laid over it" in (tmp_path / "run/speedup.md").read_text()
+    assert "with 1 file laid over it" in (tmp_path / "run/speedup.md").read_text()
 
     again = runner("profile", *words, "--only=function=interpolate", "--only=size=32", env=real_nightly.settings)
     assert "Installing" not in again.err
@@ -53,14 +54,20 @@ def test_exactly_the_slowed_rows_are_slower_and_a_second_run_builds_nothing(real
     assert list(tmp_path.glob("results/*profile*/*.trace.json"))
 
 
-def test_a_real_kernel_change_is_carried_onto_the_nightly_and_found_on_its_rows(real_nightly, tmp_path):
-    repo = real_nightly.repo
-    for unrelated in ("c10/core/TensorImpl.cpp", "aten/src/ATen/native/Sorting.cpp"):
-        repo.commit({unrelated: (repo.path / unrelated).read_text() + "// Somebody else's change.\n"})
-    commit = repo.commit_aside("refs/heads/faster", "main", edits.faster_resize(repo.path))
+def test_a_real_kernel_change_in_a_contributors_checkout_is_found_on_its_rows_and_posted(
+    real_nightly, github, tmp_path
+):
+    source = real_nightly.repo.path
+    committed = {
+        **edits.faster_resize(source),
+        CUDA_FILE: (source / CUDA_FILE).read_text() + "constexpr int kTile = 16;\n",
+    }
+    python = (source / PYTHON_FILE).read_text().replace('in ("nearest", "area", ', 'in ("area", "nearest", ')
+    mine = real_nightly.project.checkout(tmp_path / "mine", "strict+fork+blobless", committed, {PYTHON_FILE: python})
     # Resizing down, where unpacking the input is most of the work.
     cases = ("--matrix=interp", "--only=sizes=core", "--only=antialias=false", "--only=out=[32, 32]")
-    result = runner("ab", "--base=nightly", "--head", commit, *cases, "--out=run", env=real_nightly.settings)
+    settings = {name: value for name, value in real_nightly.settings.items() if name != "TORCH_AB_TORCH_REPO"}
+    result = runner("ab", "--base=nightly", "--head=worktree:mine", *cases, "--comment=7", "--out=run", env=settings)
     assert "Installing" not in result.err
     report = report_of("run")
     assert len(report["rows"]) == 12
@@ -70,14 +77,19 @@ def test_a_real_kernel_change_is_carried_onto_the_nightly_and_found_on_its_rows(
             assert (row["verdict"], row["speedup"] > 1.5) == ("faster", True), row
         else:
             assert row["verdict"] in ("same", "inconclusive"), row
-    assert [(file["path"], file["state"]) for file in report["changed_files"]] == [(edits.RESIZE_HEADER, "ran")]
+    states = [(file["path"], file["state"]) for file in report["changed_files"]]
+    assert states == [(edits.RESIZE_HEADER, "ran"), (PYTHON_FILE, "ran")]
+    assert report["builds"][1]["left_out"] == {CUDA_FILE: "code for another device"}
     for build in report["builds"]:
         patch = build["patch"]
         assert (build["backend"], build["route"]) == ("docker", "patch")
         assert patch["recompiled"] == [f"{edits.NATIVE}cpu/UpSampleKernel.cpp"]
         assert patch["compiler"].startswith("GCC 9.")
         assert patch["functions_of_equal_size"] > 0.9 * patch["functions"] > 200
-    assert "carried onto nightly:2026-12-01" in (tmp_path / "run/speedup.md").read_text().splitlines()[0]
+    (comment,) = (own["body"] for own in github.comments)
+    assert "carried onto nightly:2026-12-01" in comment.splitlines()[1]
+    assert f"`topic` at the local commit `{mine.git('rev-parse', 'HEAD')[:10]}`, with uncommitted edits" in comment
+    assert "SomebodyElses" not in comment
 
 
 def test_a_commit_without_cases_is_searched_through_the_operator_that_runs_it(real_nightly):
