@@ -36,7 +36,10 @@ def compare(experiment: Experiment, samples: Samples) -> Comparison:
         variant_rows += [reader.row(*pair) for pair in experiment.pairs_within_builds(case)]
         times += reader.times.values()
     return Comparison(
-        builds=list(map(description.summarize_build, experiment.builds, experiment.roles, all_facts)),
+        builds=[
+            description.summarize_build(build, role, facts, experiment.builds[0])
+            for build, role, facts in zip(experiment.builds, experiment.roles, all_facts, strict=True)
+        ],
         rows=rows,
         variant_rows=variant_rows,
         times=times,

@@ -17,7 +17,7 @@ from runner.text import byte_size, count, duration
 _COMMIT_PATH = re.compile(r"[\w.-]+/[\w.-]+/commit/[0-9a-f]{40}")
 
 
-def summarize_build(build: Build, role: str, facts: BuildFacts | None) -> BuildSummary:
+def summarize_build(build: Build, role: str, facts: BuildFacts | None, base: Build) -> BuildSummary:
     commit, github = _real_commit(build, facts)
     config = facts.config if facts else ""
     if build.change:
@@ -43,7 +43,7 @@ def summarize_build(build: Build, role: str, facts: BuildFacts | None) -> BuildS
         branch=build.checkout.branch or None if build.checkout else None,
         edited=build.checkout.is_edited if build.checkout else None,
         left_out=build.left_out,
-        diff=diff_of(build, role),
+        diff=diff_of(build, role, base),
         public_spec=public_spec(build),
     )
 

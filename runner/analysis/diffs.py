@@ -3,6 +3,7 @@
 import base64
 import codecs
 import re
+from pathlib import PurePosixPath
 
 from runner.analysis.comparison import Diff
 from runner.model.build import Change
@@ -19,18 +20,20 @@ _IN_THE_BUILD = re.compile(
 )
 # A new file can be anything that lay in the checkout, such as the user's script or their data.
 _SOURCE_IF_NEW = re.compile(rf"{_CODE}|(torch|functorch|torchgen|tools/autograd)/.*\.pyi?")
+# The build compiles any other new source file just because it is there.
+_NEEDS_A_USER = re.compile(r".*\.(pyi?|h|hpp|cuh|inc|inl|jinja|cmake|bzl)|(torch|functorch)/(?!csrc/).*")
 # Of these, PyTorch's own are inputs of its build or tables that its code reads.
 _SOURCE_IF_EDITED = re.compile(rf"{_CODE}|.*\.(pyi?|yaml|json|txt|toml|thrift|fbs|proto|sh|in|tpl)|\.gitmodules")
 
 
-def public_change(change: Change) -> Change:
+def public_change(change: Change, is_on_public_source: bool = False) -> Change:
     """A file that is not source keeps only its first line, by which it can still be named."""
-    parts = [_public_text(part) or _first_line(part) for part in _parts(change)]
+    parts = [text or _first_line(part) for part, text in _public_texts(change, is_on_public_source).items()]
     return change.replace(diff_base64=base64.b64encode("".join(parts).encode()).decode())
 
 
-def public_diff(change: Change, name: str) -> Diff:
-    texts = [(_path_of(part), _public_text(part)) for part in _parts(change)]
+def public_diff(change: Change, name: str, is_on_public_source: bool = False) -> Diff:
+    texts = [(_path_of(part), text) for part, text in _public_texts(change, is_on_public_source).items()]
     body = "".join(text for _, text in texts)
     return Diff(
         file=change.file_name,
@@ -41,6 +44,31 @@ def public_diff(change: Change, name: str) -> Diff:
         omitted=tuple(dict.fromkeys(path for path, text in texts if not text)),
         masked=DIFF_MASK in body,
     )
+
+
+def _public_texts(change: Change, is_on_public_source: bool) -> dict[bytes, str]:
+    """A new module or header is part of the change only if the rest uses it. Otherwise it may be a private draft."""
+    texts = {part: _public_text(part, is_on_public_source) for part in _parts(change)}
+    unused = {part for part, text in texts.items() if _is_new(text) and _NEEDS_A_USER.fullmatch(_path_of(part))}
+    while True:
+        code = "\n".join(text for part, text in texts.items() if part not in unused)
+        added = "\n".join(re.findall(r"(?m)^\+(?!\+\+ )(.*)", code))
+        used = {part for part in unused if _is_used(PurePosixPath(_path_of(part)), added)}
+        if not used:
+            return {part: "" if part in unused else text for part, text in texts.items()}
+        unused -= used
+
+
+def _is_used(file: PurePosixPath, code: str) -> bool:
+    if file.suffix not in (".py", ".pyi"):
+        return file.name in code
+    module = re.escape(file.parent.name if file.stem == "__init__" else file.stem)
+    # The second form is one line of an import in brackets.
+    return bool(re.search(rf"(?m)^\s*(from|import) .*\b{module}\b|^\s*{module}( as \w+)?,$", code))
+
+
+def _is_new(text: str) -> bool:
+    return "\nnew file mode " in text.partition("\n@@ ")[0]
 
 
 def _parts(change: Change) -> list[bytes]:
@@ -62,12 +90,12 @@ def _path_of(part: bytes) -> str:
     return name.removeprefix(b"a/").decode(errors="replace")
 
 
-def _public_text(part: bytes) -> str:
+def _public_text(part: bytes, is_on_public_source: bool) -> str:
     """Empty for data, and for what would not survive being copied from a page."""
     text, path = part.decode(errors="replace"), _path_of(part)
     header, start, hunks = text.partition("\n@@ ")
-    is_new = "\nnew file mode " in header
-    is_source = _IN_THE_BUILD.fullmatch(path) and (_SOURCE_IF_NEW if is_new else _SOURCE_IF_EDITED).fullmatch(path)
+    sources = _SOURCE_IF_NEW if _is_new(text) else _SOURCE_IF_EDITED
+    is_source = _IN_THE_BUILD.fullmatch(path) and sources.fullmatch(path)
     is_a_submodule = re.search(r"(?m)^(new|deleted|index) .*160000$", header)
     is_plain = text.encode() == part and printable(text) == text and "\nGIT binary patch\n" not in header
     is_a_link = re.search(r"(?m)^(new|deleted|index) .*120000$", header)
@@ -76,4 +104,9 @@ def _public_text(part: bytes) -> str:
     # Without the signs in front, since a plus is part of base64.
     lines = hunks.split("\n")
     scanned = without_secrets("\n".join(line[1:] for line in lines), DIFF_MASK).split("\n")
-    return header + start + "\n".join(line[:1] + rest for line, rest in zip(lines, scanned, strict=True))
+    # PyTorch's own lines hold links that look random, and the diff would no longer apply without them.
+    shown = (
+        line if is_on_public_source and not line.startswith("+") else line[:1] + rest
+        for line, rest in zip(lines, scanned, strict=True)
+    )
+    return header + start + "\n".join(shown)

@@ -79,8 +79,10 @@ def _shown_value(flag: str, word: str) -> str:
     return without_secrets(word) if flag in _CODE_FLAGS else word
 
 
-def diff_of(build: Build, role: str) -> Diff | None:
-    return public_diff(build.change, f"{role}.diff") if build.change and _needs_its_diff(build) else None
+def diff_of(build: Build, role: str, base: Build) -> Diff | None:
+    if not (build.change and _needs_its_diff(build)):
+        return None
+    return public_diff(build.change, f"{role}.diff", base.has_published_source)
 
 
 def _needs_its_diff(build: Build) -> bool:

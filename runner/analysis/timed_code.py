@@ -44,8 +44,8 @@ def _identities(matrix: Matrix, number: int, experiment: Experiment) -> dict[str
 
 def _code_of(matrix: Matrix, with_sources: bool) -> TimedCode:
     if matrix.program:
-        timings = dict.fromkeys((case.timing.line, case.timing.stmt) for case in matrix.cases if case.timing)
-        parts = [(line, "", stmt) for line, stmt in timings if stmt]
+        timings = (case.timing for case in matrix.cases if case.timing and case.timing.stmt)
+        parts = list(dict.fromkeys((timing.line, timing.setup, timing.stmt) for timing in timings))
     else:
         used = {name for case in matrix.cases for name in case.variants}
         parts = [(variant.name, variant.setup, variant.stmt) for variant in matrix.variants if variant.name in used]

@@ -49,6 +49,8 @@ class LeavingOut:
 
     def _meant_by(self, typed: str, changed: Sequence[str]) -> str:
         """From the current folder if that is in the checkout, as git takes it, or else from the repository's top."""
+        if not typed.strip():  # as from a variable that is not set
+            raise InputError("--leave-out has an empty path.", "Give a file or a folder.")
         readings = [posixpath.normpath(typed.strip().replace("\\", "/"))]
         top = Path(self._run.catalog.checkout or self._run.catalog.torch_repository.location)
         if (full := Path(os.path.realpath(local_path(typed.strip())))).is_relative_to(top):

@@ -292,6 +292,13 @@ class PinnedTorch(Frozen):
         return self.recipe.torch if self.recipe and isinstance(self.recipe.torch, CiWheel) else None
 
     @property
+    def has_published_source(self) -> bool:
+        """Whether it is a release or a nightly, perhaps with files recompiled unchanged."""
+        if self.recompiled and not self.overlay:
+            return self.recompiled.commit == self.recompiled.wheel_commit
+        return self.route in ("release", "nightly")
+
+    @property
     def overlay(self) -> Overlay | None:
         return self.recipe.overlay if self.recipe else None
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 
 from runner.model.program import Program
+from runner.model.terms import is_a_term
 
 # What a report has in place of a withheld value.
 HIDDEN = "***"
@@ -11,19 +12,10 @@ HIDDEN = "***"
 StandIn = Callable[[str], str]
 
 _SWITCH = re.compile(r"[01]?|true|false|on|off|yes|no|none", re.IGNORECASE)
-_TERM = re.compile(
-    r"(torch\.)?(b?float(16|32|64)?|float8_e\dm\d[a-z]{0,4}|complex(32|64|128)|q?u?int(4|8|16|32|64)?|bool|half|double"
-    r"|long|(fp|bf|tf)(8|16|32|64)|channels_last(_3d)?|channels_first|contiguous(_format)?|strided)"
-    r"|(cpu|cuda|gpu|mps|xpu|meta)(:\d{1,2})?|avx2|avx512|auto|default|all|eager|aot_eager|inductor|compiled?"
-    r"|max-autotune(-no-cudagraphs)?|reduce-overhead|forward|backward|fwd|bwd|train|training|eval|inference"
-    r"|nearest(-exact)?|(bi|tri)?linear|bicubic|mean|sum|tiny|small|medium|large|short|fast|slow|quick|full"
-    r"|high|highest|base|head|old|new|debug|info|warning|error",
-    re.IGNORECASE,
-)
 _NUMBER = re.compile(r"[+-]?(\d+)(?:\.(\d+))?(?:e[+-]?\d{1,3}|[kmgt]i?b?|ms|s|%)?", re.IGNORECASE | re.ASCII)
 # The last word of a name under which a number is an amount, and not a code.
 _AMOUNT = re.compile(
-    r"[bchkmnw]|(size|shape|batch|dim|len|length|width|height|channel|feature|layer|count|number|iter|iteration|step"
+    r"[bchkmnw]|(size|shape|batch|dim|len|length|width|height|channel|feature|layer|hidden|count|iter|iteration|step"
     r"|epoch|repeat|rep|run|round|call|sample|thread|worker|job|byte|element|row|col|column|seed|warmup|threshold"
     r"|limit|capacity|timeout|second|tol|rate|lr|mb|max|min)(e?s)?|tokens|numel|memory|mem|time"
 )
@@ -71,9 +63,11 @@ def is_harmless(name: str, value: str) -> bool:
         return True
     if _names_a_credential(name):
         return False
-    is_an_amount = bool(_AMOUNT.fullmatch(_words_of(name)[-1]))
+    words = _words_of(name)
+    # Beside another word, as in CARD_NUMBER, a number is a code.
+    is_an_amount = words == ["number"] or bool(_AMOUNT.fullmatch(words[-1]))
     items = re.split(r", ?|(?<=\d)x(?=\d)", value.strip("()[],"))
-    return all(_SWITCH.fullmatch(item) or _TERM.fullmatch(item) or _is_plain(item, is_an_amount) for item in items)
+    return all(_SWITCH.fullmatch(item) or is_a_term(item) or _is_plain(item, is_an_amount) for item in items)
 
 
 def shown_env(env: Mapping[str, str], stand_in: StandIn = lambda value: HIDDEN) -> dict[str, str]:
@@ -111,7 +105,7 @@ def _words_of(name: str) -> list[str]:
 def _names_a_credential(name: str) -> bool:
     """`--key-dim` and `--pin-memory` name none."""
     words = _words_of(name)
-    ends_in_an_amount = len(words[-1]) > 1 and words[-1] != "number" and _AMOUNT.fullmatch(words[-1])
+    ends_in_an_amount = len(words[-1]) > 1 and _AMOUNT.fullmatch(words[-1])
     return not ends_in_an_amount and any(map(_CREDENTIAL.fullmatch, words))
 
 

@@ -42,6 +42,8 @@ class Timing(Frozen):
     key: str
     line: str = ""
     stmt: str = ""
+    # What the program gave its timer as the setup.
+    setup: str = ""
     # From the path of each tensor that it works on to its dtype and shape.
     form: dict[str, str] = {}
     # For each build, why it could not be listed there. Empty where it could.
@@ -60,6 +62,7 @@ class Sighting(Frozen):
     arguments: _Values = {}
     group: Short = ""
     stmt: Long = ""
+    setup: Long = ""
     form: _Texts = {}
     others: _Texts = {}
     seconds: Annotated[float, Field(gt=0, lt=1e9)] | None = None

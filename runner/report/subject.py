@@ -82,7 +82,7 @@ def about_the_diff(diff: Diff, quote: _Quote = str) -> list[str]:
     remarks = []
     if diff.omitted:
         names = _paths(list(diff.omitted), quote)
-        remarks.append(f"The diff omits what is not plain source code of the build: {names}.")
+        remarks.append(f"The diff omits what is not plain source code that the build uses: {names}.")
     if diff.masked:
         remarks.append(
             f"{quote(DIFF_MASK)} stands for what looked like a secret, so there it is not what was measured."

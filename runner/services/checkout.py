@@ -42,6 +42,19 @@ class UserCheckout:
     def __init__(self, path: Path) -> None:
         self.path = path
 
+    @classmethod
+    def around(cls, folder: Path) -> "UserCheckout":
+        return cls(Path(cls(folder).git("rev-parse", "--show-toplevel")))
+
+    @property
+    def is_pytorch(self) -> bool:
+        return bool(self.git("ls-tree", "-d", "HEAD", "torch", "aten"))
+
+    @property
+    def is_rebasing(self) -> bool:
+        folders = self.git("rev-parse", "--git-path", "rebase-merge", "--git-path", "rebase-apply").splitlines()
+        return any((self.path / folder).exists() for folder in folders)
+
     def git_bytes(self, *arguments: str, stdin: bytes = b"") -> bytes:
         return git_bytes(self.path, *arguments, config=_READ_ONLY, stdin=stdin, env=_AS_STORED)
 

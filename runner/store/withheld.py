@@ -16,6 +16,7 @@ import platformdirs
 from runner.errors import InputError
 from runner.model.echoes import REFERENCE
 from runner.model.experiment import Experiment
+from runner.model.harmless import HIDDEN
 from runner.model.withholding import with_stand_ins, with_values
 from runner.settings import setting
 
@@ -30,6 +31,18 @@ def concealed(experiment: Experiment) -> Experiment:
 
 def restored(experiment: Experiment) -> Experiment:
     return with_values(experiment, look_up)
+
+
+def restored_where_known(experiment: Experiment) -> Experiment:
+    """For the user's own terminal. Any other value is shown as the reports have it."""
+
+    def value_or_stand_in(what: str, reference: str) -> str:
+        try:
+            return look_up(what, reference)
+        except InputError:
+            return HIDDEN
+
+    return with_values(experiment, value_or_stand_in)
 
 
 def reference_to(value: str) -> str:

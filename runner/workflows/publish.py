@@ -49,9 +49,10 @@ def publish(folder: RunFolder) -> Comparison:
     write_scripts(folder.path, itertools.islice(scripts, most))
     if next(scripts, None):
         notice(f"The repro scripts are long, so only {most} rows got one. `runner repro` writes any other.")
-    pairs = zip(folder.experiment.cases, view.experiment.cases, strict=True)
+    experiment = folder.experiment if folder.stored.is_public else withheld.restored_where_known(folder.experiment)
+    pairs = zip(experiment.cases, view.experiment.cases, strict=True)
     if view.has_masked or any(own.label != public.label for own, public in pairs):
-        return _compared(folder.experiment, Samples(folder.records()))
+        return _compared(experiment, Samples(folder.records()))
     return comparison
 
 
@@ -93,10 +94,11 @@ def render(paths: Sequence[Path], format_name: str | None, columns: tuple[str | 
 
 def script_for_one_row(path: Path, only: tuple[str, ...]) -> str:
     folder = RunFolder.open(path)
-    wanted = Filter(only, folder.experiment.matrices)
+    own = withheld.restored_where_known(folder.experiment)
+    wanted = Filter(only, own.matrices)
     cases = [
         case
-        for case in folder.experiment.cases
+        for case in own.cases
         if wanted.keeps(values := {"threads": case.threads, **case.values})
         and (not case.timing or wanted.keeps_wholly({**values, "variant": case.variants[0].name}))
     ]
@@ -105,7 +107,7 @@ def script_for_one_row(path: Path, only: tuple[str, ...]) -> str:
     if len(found) != 1:
         names = listing((f"{case.label} [{variant.name}]" for case, variant in found), 3)
         raise InputError(f"{count(len(found), 'row')} of the run match, not one. {names}", "Choose with --only.")
-    case, variant = found[0]
+    case, variant = folder.stored.all_cases[found[0][0].position], found[0][1]
     if not _is_whole(folder.stored, case.matrix):
         cause = f"{folder.path} is the public view of a run, and lacks files or values that this row needs."
         raise InputError(cause, "Use the run's own folder.")

@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 
+from runner.services.remotes import OFFICIAL_URLS
 from support.checkouts import FORK_URL, THEIR_FILE, UPSTREAM_URL, Project, state_of
 from support.command import runner_here, write
 from support.git import Repo
@@ -310,3 +311,35 @@ def test_a_diff_is_merged_with_the_files_that_it_was_made_from(project, tmp_path
     project.checkout(tmp_path / "mine", "strict").git("fetch", "upstream")
     monkeypatch.setenv("TORCH_AB_TORCH_REPO", "mine")
     assert files_of(head_of(pin(head="patch:a.patch"))) == ["torch/long.py"]
+
+
+def test_what_no_build_reads_forces_no_compile(project, tmp_path):
+    mine = project.checkout(tmp_path / "mine", "strict", faster(project.upstream))
+    (mine.path / "setup.py").chmod(0o755)
+    mine.commit()
+    for name in ("tools/notes.txt", "torch/csrc/build.log", "aten/src/ATen/perf.data"):
+        write(mine.path / name, "private\n")
+    (mine.path / "torch/data").symlink_to(tmp_path)
+    assert_only_the_users(pin())
+
+
+def test_an_unfinished_merge_is_refused_and_an_unfinished_rebase_is_named(project, tmp_path):
+    mine = project.checkout(tmp_path / "mine", "strict", faster(project.upstream))
+    mine.git("fetch", "upstream", "main")
+    mine.git("merge", "--no-commit", "--no-ff", "FETCH_HEAD")
+    assert "in the middle of a merge" in pin(code=2).err
+    mine.git("merge", "--abort")
+    mine.commit(costing(7))
+    mine.git("-c", "sequence.editor=sed -i 1s/pick/edit/", "rebase", "--interactive", mine.start)
+    assert_only_the_users(result := pin())
+    assert any("in the middle of a rebase" in note for note in head_of(result)["notes"])
+
+
+def test_in_a_checkout_a_ref_is_the_users_own_but_main_is_the_projects(project, tmp_path, monkeypatch):
+    mine = project.checkout(tmp_path / "mine", "strict", faster(project.upstream))
+    commit = mine.git("rev-parse", "HEAD")
+    monkeypatch.chdir(mine.path / "torch")
+    monkeypatch.setitem(OFFICIAL_URLS, "torch", f"file://{project.upstream.path}")
+    for head in ("git:HEAD", "git:topic", commit[:10]):
+        assert head_of(pin(head=head))["commit"] == commit
+    assert head_of(pin(head="git:main"))["commit"] == project.tip

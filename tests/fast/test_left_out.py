@@ -42,9 +42,11 @@ def test_copies_are_laid_over_and_other_devices_and_comments_are_left_out_and_na
         "torch/_export/serde/schema.yaml",
         "torch/_inductor/codegen/aoti_runtime/interface.cpp",
         "torch/_inductor/codegen/cpp_prefix.h",
+        "torch/_inductor/codegen/hip/__init__.py",
         "torch/csrc/inductor/cpp_prefix.h",
     ]
     for_other_devices = [
+        "aten/src/ATen/cpu/vec/vec128/vec128_convert.h",
         f"{NATIVE}cuda/Scale.cu",
         f"{NATIVE}kleidiai/kai_kernels.cpp",
         f"{NATIVE}mps/operations/Pad.mm",
@@ -123,6 +125,7 @@ def test_leave_out_takes_paths_as_a_shell_completes_them_and_refuses_a_typo(aten
             "diff --git a/torch/cost.py b/torch/cost.py"
         ]
     assert "torch/csr is no part of the change" in preview("nightly", "worktree:.", "--leave-out=torch/csr", code=2)
+    assert "has an empty path" in preview("nightly", "worktree:.", "--leave-out=", code=2)
     assert "needs a head with source code" in preview("nightly", "nightly", "--leave-out=torch", code=2)
 
 
@@ -135,6 +138,8 @@ def test_leave_out_takes_paths_as_a_shell_completes_them_and_refuses_a_typo(aten
         ("a.cu", "char c = '\"'; // a\n", "char c = '\"'; // b\n"),
         ("CMakeLists.txt", "set(A 1) # a\n", "#[[ b\n c ]]\nset(A 1)\n"),
         ("gen.py", "a = 1  # a\n", "a = 1\n"),
+        ("a.cpp", "f(a, b);\n#if A\n", "\ufefff(\n    a,\n    b);\n#if A\n"),
+        ("pyproject.toml", "[tool.ruff]\nline-length = 88\n", "[tool.ruff]\nline-length = 99\n"),
     ],
 )
 def test_edits_to_comments_are_recognised(path, old, new):
@@ -159,6 +164,10 @@ def test_edits_to_comments_are_recognised(path, old, new):
         ("a.yaml", "- f: |\n    # a\n", "- f: |\n    # b\n"),
         ("gen.py", "a = '# a'", "a = '# b'"),
         ("version.txt", "# a", "# b"),
+        ("a.h", "#define A 1\n+ 2\n", "#define A 1 + 2\n"),
+        ("a.h", "#include <a>\nint b;", "#include <a> int b;"),
+        ("a.h", "#define A (x)", "#define A(x)"),
+        ("pyproject.toml", "[tool.scikit-build]\na = 1\n", "[tool.scikit-build]\na = 2\n"),
     ],
 )
 def test_what_only_looks_like_one_is_a_change(path, old, new):

@@ -1,5 +1,6 @@
 """Nothing private reaches a comment, a report or the action's upload, from a new run or from an old one."""
 
+import gzip
 import json
 import os
 import shlex
@@ -14,10 +15,12 @@ import yaml
 
 from runner import load_run
 from runner.report.formats import RENDERERS
+from runner.workflows.public.view import PublicView
 from support import private
-from support.command import DATA, ROOT, report_of, runner_here, write
+from support.command import DATA, ROOT, report_of, runner_for_one_round, runner_here, write
 from support.github import FakeGitHub
 from support.private import contents_of, leaks
+from support.simulation import experiment_of
 
 SPEC = f"python:{sys.executable}"
 UPLOADED = {"run.json", "samples.jsonl", "speedup.md", "report.json", "report.html", "base.pkl", "head.pkl"}
@@ -92,7 +95,7 @@ def test_the_reports_still_say_what_was_timed_and_what_went_wrong(action):
     report = report_of(action.upload)
     assert report == report_of(action.run)
     rows = report["rows"]
-    assert len({row["label"] for row in rows}) == len({row["case_id"] for row in rows}) == len(rows) == 13
+    assert len({row["label"] for row in rows}) == len({row["case_id"] for row in rows}) == len(rows) == 12
     assert [row["case"]["mode"] for row in rows if "mode" in row["case"]] == ["plain_mode", "***"]
     assert [row["case"]["salary"] for row in rows if "salary" in row["case"]] == ["***", 4096]
     errors = [row["error"] for row in rows if row["error"]]
@@ -125,3 +128,47 @@ def test_published_sources_bring_no_data_file_and_no_variable(tmp_path):
     write(run / "run.json", json.dumps(stored))
     found = {value for value, _ in leaks(published(run), private.EVERYTHING)}
     assert found == set(private.IN_SOURCES.values()) - {private.IN_SOURCES["early variable"]}
+
+
+FROM_ELSEWHERE = """
+import gzip, os, sys, timeit, torch
+import config
+KERNELS = {"tiled_kernel": torch.work}
+rows = gzip.open("pay.gz", "rt").read().split(",")
+for value in [float(rows[0]), int(rows[1]), rows[2], *config.USERS, config.PIN, *os.listdir("scans")]:
+    timeit.timeit(torch.work, number=3)
+for n in (3**15, 3**16):
+    timeit.timeit("len(data)", setup="data = bytes(1000)", number=3)
+for model in sys.argv[2].split(","):
+    timeit.timeit(KERNELS["tiled_kernel"], number=3)
+for kernel in (sys.argv[4], "relu"):
+    timeit.timeit(lambda: int(rows[1] + "?" * ("HEAD" in os.environ)), number=3)
+"""
+
+
+def test_labels_keep_the_fields_words_and_lose_what_comes_from_packed_data_or_a_configuration(tmp_path, miniature):
+    (tmp_path / "pay.gz").write_bytes(gzip.compress(b"64321.77,7731942,window" + b"," * 99))
+    write(tmp_path / "config.py", 'USERS = ["Wilhelmina Okafor"]\nPIN = 90417\n')
+    write(tmp_path / "scans/patient_4481723.txt", "")
+    sides = "--base", SPEC, "--head", SPEC, f"--env=PYTHONPATH={miniature['PYTHONPATH']}", "--head-env=HEAD=1"
+    arguments = "--", "--models", "resnet50,vgg16", "--kernel", "tiled_kernel"
+    script = write(tmp_path / "bench.py", FROM_ELSEWHERE)
+    runner_for_one_round("ab", *sides, "--script", script, "--out=run", *arguments, code=5)
+    texts = published("run")
+    assert leaks(texts, ["64321.77", "7731942", "value=window", "Okafor", "90417", "4481723"]) == set()
+    cases = [row["case"] for row in report_of("run")["rows"]]
+    assert sum("value" in case for case in cases) == 6
+    shown = [case[name] for case in cases for name in ("n", "model", "kernel") if name in case]
+    assert shown[:5] == [3**15, 3**16, "resnet50", "vgg16", "tiled_kernel"]
+    assert "data = bytes(1000)" in texts["comment"]
+
+
+def test_torchs_errors_stay_readable_and_a_check_stays_with_the_matrix():
+    view = PublicView(experiment_of("stmt: f()\ncheck: assert output != 'canary'"))
+    for error in (
+        "_LinAlgError: the input is not positive-definite (the leading minor of order 3 is not positive-definite).",
+        "Got 4D input, but trilinear mode needs 5D input",
+        "Tensor-likes are not close! Mismatched elements: 1237 / 4099, key.dtype: c10::Half",
+    ):
+        assert view.message(error) == error
+    assert "canary" not in view.experiment.model_dump_json()

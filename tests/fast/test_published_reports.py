@@ -100,14 +100,15 @@ def test_a_secret_in_a_label_a_value_or_an_error_is_in_no_format():
 
 
 def test_the_diff_of_a_comment_gives_the_same_build_again(upstream, tmp_path):
-    upstream.commit({"torch/table.json": "{}\n", "torch/gone.py": "x = 1\n", "torch/spaced.py": "a = 1\n\n"})
+    link = "# https://gist.github.com/someone/9f8b7c6d5e4f3a2b1c0d9e8f7a6b5c4d\n"
+    upstream.commit({"torch/table.json": "{}\n", "torch/gone.py": "x = 1\n", "torch/spaced.py": f"{link}a = 1\n\n"})
     upstream.nightly("2026-12-01")
     upstream.git("clone", f"file://{upstream.path}", tmp_path / "mine")
     mine = Repo(tmp_path / "mine")
     mine.git("checkout", "-b", "fast/@team")
     commit = mine.commit({**costing(1e-5), "torch/gone.py": None, "bench.py": "canary = 1\n"})
-    write(mine.path / "torch/spaced.py", "a = 2\t \n\n")
-    write(mine.path / "torch/né w.py", '"""\n```\n</details>\n/usr/share/x https://a.b/c?d\n"""')
+    write(mine.path / "torch/spaced.py", f"{link}a = 2\t \n\nfrom . import (\n    né,\n)\n")
+    write(mine.path / "torch/né.py", '"""\n```\n</details>\n/usr/share/x https://a.b/c?d\n"""')
 
     def pinned(head):
         out = runner_here("pin", "--base=nightly", f"--head={head}", "--stmt=1").out
@@ -115,7 +116,9 @@ def test_the_diff_of_a_comment_gives_the_same_build_again(upstream, tmp_path):
 
     overlay = pinned("worktree:mine")[1].overlay
     write(mine.path / "torch/customers.csv", "canary\n")
-    mine.git("add", "torch/customers.csv")
+    write(mine.path / "torch/draft.py", "canary = 1\n")
+    write(mine.path / "torch/_inductor/mine/bench.py", "import draft  # canary\n")
+    mine.git("add", "torch")
     builds = pinned("worktree:mine")
     found = reports(experiment_of("stmt: f()", builds=builds))
     assert [name for name, text in found.items() if "canary" in text] == []
@@ -123,7 +126,7 @@ def test_the_diff_of_a_comment_gives_the_same_build_again(upstream, tmp_path):
     assert (made_up in body, made_up in found["html"]) == (False, False)
     words = f"worktree is the branch fast/@team at the local commit {commit[:10]}, with uncommitted edits."
     assert words in on_github(body.partition("<details>")[0]).get_text()
-    assert re.search(r"The diff omits .*`torch/customers.csv`", body)
+    assert re.search(r"The diff omits .*bench.py`, `torch/customers.csv`, `torch/draft.py`", body)
     (diff,), (command,) = blocks(body, "diff"), blocks(body, "sh")
     assert BeautifulSoup(found["html"], "html.parser").find("pre", class_="diff").get_text() == diff
     assert shlex.split(command)[4:6] == ["--head", "patch:head.diff"]

@@ -74,6 +74,9 @@ def test_a_run_is_resumed_and_repeated_with_its_values_and_never_without(
     assert "The value of the variable WORD was withheld" in runner_here("resume", "run", "--budget=1", code=2).err
     monkeypatch.setenv("MY_SECRET", "vermilion")
     runner_for_one_round("resume", "run", "--budget=5", code=4)
+    shown = runner_here("resume", "run", code=4).out
+    assert ("user=ottoline" in shown, "<withheld" in shown) == (True, False)
+    assert "ottoline" not in runner_here("repro", "run", "--only=user=ottoline").out
     assert [(row["error"], row["rounds"] > 0) for row in report_of("run")["rows"]] == [(None, True)] * 2
     assert leaks(contents_of("run"), ["vermilion", "ottoline"]) == set()
 
@@ -179,7 +182,7 @@ def test_flags_and_slurms_options_are_withheld_and_all_else_comes_back_as_it_was
 
 
 def test_an_uploaded_diff_has_only_source_files():
-    parts = {"torch/cost.py": "SECONDS = 1", "torch/rows.csv": "vermilion", "bench.py": "ottoline"}
+    parts = {"aten/src/ATen/native/New.cpp": "SECONDS = 1", "torch/rows.csv": "vermilion", "bench.py": "ottoline"}
     header = "diff --git a/{0} b/{0}\nnew file mode 100644\n--- /dev/null\n+++ b/{0}\n@@ -0,0 +1 @@\n+{1}\n"
     diff = "".join(header.format(*part) for part in parts.items())
     change = Change(parent="a" * 40, commit="b" * 40, diff_base64=base64.b64encode(diff.encode()).decode())

@@ -252,3 +252,17 @@ def test_a_file_that_a_list_breaks_up_is_refused_as_the_wheels_fault(in_sections
 
 def test_the_tool_knows_the_capabilities_that_the_runner_compiles():
     assert capabilities_of(f"{NATIVE}cpu/ScaleKernel.cpp") == CAPABILITIES
+
+
+def test_bytes_that_only_look_like_the_distance_to_a_hidden_array_are_no_use_of_it(tmp_path):
+    files = {
+        "Table.cpp": "int table[1 << 22]; ENTRY first() { return table[0] + 1; }",
+        # The operand of a movabs, which reads as 8 MiB from RIP.
+        "Lookalike.cpp": 'ENTRY other() { asm(".byte 0x48, 0xb8, 5, 0, 0, 0x80, 0, 0, 0, 0" ::: "rax"); return 0; }',
+    }
+    edit = ("Table.cpp", "+ 1", "+ 2")
+    wheel = Wheel(compiled(tmp_path / "alone", files), tmp_path / "alone", "bfd")
+    assert "refusal" not in wheel.patch(edit)
+    files["User.cpp"] = "extern int table[]; ENTRY last() { return table[4000000]; }"
+    shared = Wheel(compiled(tmp_path / "shared", files), tmp_path / "shared", "bfd")
+    assert "shares the variable table" in shared.patch(edit)["refusal"]

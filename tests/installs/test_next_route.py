@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support import miniature_aten
-from support.command import COMMAND, STARTED, report_of, runner_for_one_round, runner_here
+from support.command import COMMAND, STARTED, report_of, runner_for_one_round, runner_here, write
 from support.miniature_aten import DATE, NATIVE, edited
 from support.routes import branch, preview
 
@@ -107,3 +107,19 @@ def test_at_a_terminal_a_compile_that_was_not_announced_asks_first_and_only_once
     if not goes_on:
         again = answering("n", commit, until="Compiling torch at")
         assert ("[y/N]" in again, "Compiling torch at" in again) == (False, True)
+
+
+def test_what_fails_unchanged_is_not_promised_for_the_next_edit_and_qnnpacks_header_is_found(aten, tmp_path):
+    plain = (aten.path / NATIVE / "Plain.cpp").read_text()
+    aten.nightly(DATE, more=(library := miniature_aten.library(aten, tmp_path / "objects")))
+    header = {f"{NATIVE}quantized/cpu/qnnpack/include/pytorch_qnnpack.h": "constexpr int qnnpack = 77;\n"}
+    aten.commit({**header, f"{NATIVE}Plain.cpp": f"#include <pytorch_qnnpack.h>\n{plain}"})
+    aten.commit(edited(aten, "Hidden.cpp", "namespace", "#include <elsewhere.h>\nnamespace"))
+    aten.nightly("2026-12-02", more=library)
+    commit = branch(aten, edited(aten, "Plain.cpp", "return 4", "return qnnpack + 0 * 4"))
+    assert run_in(commit, "import torch; print(torch._C.answer('plain'))") == ["77"]
+    sides = "--base=nightly", "--head", branch(aten, edited(aten, "Hidden.cpp", "20", "21")), "--stmt=1"
+    pins = write(tmp_path / "pins.json", runner_here("pin", *sides).out)
+    assert "needs the header elsewhere.h" in runner_here("ab", "--pins", pins, "--stmt=1", code=3).err
+    told = preview("nightly", branch(aten, edited(aten, "Hidden.cpp", "20", "22")))
+    assert all(part in told for part in ("route source", "elsewhere.h"))

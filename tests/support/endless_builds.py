@@ -45,8 +45,8 @@ def install(upstream, folder, backend=_COMPILING):
     project = '[build-system]\nrequires = []\nbuild-backend = "slow_backend"\nbackend-path = ["."]\n'
     project += '[project]\nname = "slow"\nversion = "1.0"\n'
     files = {"pyproject.toml": project, "slow_backend.py": backend, "slow.cpp": _SLOW_CODE}
-    upstream.release("2.8.0", requires=[f"slow @ {upstream.index.url}/files/slow-1.0.tar.gz"])
-    with tarfile.open(upstream.index.root / "slow-1.0.tar.gz", "w:gz") as archive:
+    upstream.release("2.8.0", requires=["slow"])
+    with tarfile.open(upstream.index.root / "cpu/slow-1.0.tar.gz", "w:gz") as archive:
         for name, text in files.items():
             member = tarfile.TarInfo(f"slow-1.0/{name}")
             member.size = len(text)

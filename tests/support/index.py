@@ -45,11 +45,12 @@ class WheelIndex(Server):
         if parts[0] == "files":
             self.ranges.append(headers["Range"])
             return self._file(self.root.joinpath(*parts[1:]), headers["Range"])
-        wheels = sorted(self.root.joinpath(*parts[:-1]).glob(f"{parts[-1].replace('-', '_')}-*.whl"))
+        files = sorted(self.root.joinpath(*parts[:-1]).glob(f"{parts[-1].replace('-', '_')}-*"))
         links = [
-            f'<a href="{self.url}/files/{quote(str(wheel.relative_to(self.root)))}" data-core-metadata="true">'
-            f"{wheel.name}</a><br/>"
-            for wheel in wheels
+            f'<a href="{self.url}/files/{quote(str(file.relative_to(self.root)))}"{metadata}>{file.name}</a><br/>'
+            for file in files
+            if file.suffix in (".whl", ".gz")
+            for metadata in [' data-core-metadata="true"' * (file.suffix == ".whl")]
         ]
         page = f"<!DOCTYPE html><html><body>{''.join(links)}</body></html>"
         return Reply(200, page.encode(), {"Content-Type": "text/html"}) if links else Reply(403)

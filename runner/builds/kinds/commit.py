@@ -1,11 +1,16 @@
 """`git:REF`, and a SHA."""
 
+import contextlib
 import re
+from pathlib import Path
 
 from runner.builds.spec import GIT_REF, CommitKind, Resolution, Revision, Spec, check_ref
 from runner.errors import ServiceError
 from runner.model.build import PinnedTorch
+from runner.services.checkout import MAIN_BRANCHES, UserCheckout
+from runner.services.git import GitError
 from runner.services.repository import Repository
+from runner.settings import setting
 
 
 class Ref(CommitKind):
@@ -17,6 +22,17 @@ class Ref(CommitKind):
 
     def hint(self, typed: str) -> str:
         return f"For a branch or a tag, write git:{typed}." if GIT_REF.fullmatch(typed) else ""
+
+    def checkout(self, spec: Spec) -> str:
+        """In a checkout, `HEAD` and the user's branches are what git takes them for. Main stays the project's."""
+        name = re.split("[~^]", spec.value)[0]
+        if name in (*MAIN_BRANCHES, "nightly", "viable/strict") or setting("TORCH_REPO"):
+            return ""
+        with contextlib.suppress(GitError):
+            here = UserCheckout.around(Path.cwd())
+            if here.is_pytorch and here.lookup(name):
+                return str(here.path)
+        return ""
 
     def default_name(self, spec: Spec, pinned: PinnedTorch) -> str:
         return spec.value

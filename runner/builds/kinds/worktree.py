@@ -32,13 +32,13 @@ class Worktree(CommitKind):
         if not os.path.isdir(local_path(value)):
             raise InputError(f"There is no folder {value}.", remedy)
         try:
-            top = UserCheckout(local_path(value)).git("rev-parse", "--show-toplevel")
-            if UserCheckout(Path(top)).git("ls-tree", "-d", "HEAD", "torch", "aten"):
-                return top
+            checkout = UserCheckout.around(local_path(value))
+            if checkout.is_pytorch:
+                return str(checkout.path)
         except GitError as error:
             cause = f"{local_path(value)} is not a git checkout with a commit ({error.cause})."
             raise InputError(cause, remedy) from None
-        raise InputError(f"{top} is not a checkout of PyTorch.", remedy)
+        raise InputError(f"{checkout.path} is not a checkout of PyTorch.", remedy)
 
     def hint(self, typed: str) -> str:
         return f"For a checkout, write worktree:{typed}." if typed.startswith(("/", "~", ".")) else ""
@@ -51,6 +51,9 @@ class Worktree(CommitKind):
 
     def revision(self, spec: Spec, run: Resolution, base_source: str | None) -> Revision:
         checkout, repository = UserCheckout(Path(spec.value)), run.catalog.torch_repository
+        if checkout.lookup("MERGE_HEAD"):
+            cause = f"{checkout.path} is in the middle of a merge, so the merged commits would count as your edits."
+            raise InputError(cause, "Finish it with `git commit`, or end it with `git merge --abort`.")
         head = repository.fetch_from(checkout.path, checkout.git("rev-parse", "HEAD"))
         files, staged_submodules, others = _edits(checkout)
         with index_of(repository, head, checkout.path) as indexed:
@@ -64,9 +67,16 @@ class Worktree(CommitKind):
         changed = repository.git("diff-tree", "-r", "-z", "--name-only", head, commit).split("\0")[:-1]
         is_edited = not all(map(_is_apart_from_torch, changed))
         state = Checkout(branch=checkout.branch, commit=head, is_edited=is_edited, github=checkout.pushed_to(head))
-        # After a rebase, submodules are out of date far more often than they are edited.
-        note = f"The submodules {listing(others, 3)} were measured as committed, not as they are checked out."
-        return Revision(spec, commit, checked_out=head, notes=(note,) if others else (), checkout=state)
+        notes = []
+        if others:  # after a rebase, submodules are out of date far more often than they are edited
+            notes.append(
+                f"The submodules {listing(others, 3)} were measured as committed, not as they are checked out."
+            )
+        if checkout.is_rebasing:
+            notes.append(
+                "The checkout is in the middle of a rebase. Commits that it has yet to apply are not measured."
+            )
+        return Revision(spec, commit, checked_out=head, notes=tuple(notes), checkout=state)
 
 
 def _is_apart_from_torch(path: str) -> bool:
@@ -77,6 +87,8 @@ def _is_apart_from_torch(path: str) -> bool:
 def _is_source(checkout: Path, new_file: str) -> bool:
     """Notes, scripts and results are no part of the change, and stay out of the run folder."""
     if paths.is_irrelevant(new_file, is_new=True) or _STRAY_SCRIPT.fullmatch(new_file):
+        return False
+    if (checkout / new_file).is_symlink() and not PurePosixPath(new_file).suffix:  # as to a data set
         return False
     folders = PurePosixPath(new_file).parents[:-1]
     return not any((checkout / folder / mark).exists() for folder in folders for mark in _RUN_FOLDER_MARKS)

@@ -20,7 +20,10 @@ _NOT_IN_THE_WHEEL = re.compile(
     re.VERBOSE,
 )
 # What editors, merges, Python and a build for ROCm leave lying about.
-_LEFTOVER = re.compile(r".*\.(pyc|orig|rej|bak|sw[a-p]|patch|diff)|.*~|.*/(\.#[^/]*|#[^/]*#|\.DS_Store|hip/.*)")
+_LEFTOVER = re.compile(r".*\.(pyc|orig|rej|bak|sw[a-p]|patch|diff)|.*~|.*/(\.#[^/]*|#[^/]*#|\.DS_Store)")
+_HIPIFIED = re.compile(r"(aten|c10|caffe2|torch/csrc)/(.*/)?hip/.*")
+# What the build finds by a pattern, or by an include. It reads any other new file only once a changed one names it.
+_FOUND_BY_THE_BUILD = re.compile(r".*\.(c|cc|cpp|cu|cuh|h|hpp|inc|inl|def|S|m|mm|metal|hip|glsl|py|cmake|yaml|in)")
 _BUILD_SYSTEM = re.compile(
     r"setup\.py|pyproject\.toml|version\.txt|requirements(-build)?\.txt|build_variables\.bzl|MANIFEST\.in|\.gitmodules"
     r"|(.*/)?CMakeLists\.txt|cmake/.*|.*\.(cmake|in|tpl)|torch/abi-check\.cpp|tools/(?!autograd/).*"
@@ -45,7 +48,7 @@ _OTHER_DEVICES = re.compile(
     """,
     re.VERBOSE,
 )
-_ARM = re.compile(rf"({NATIVE}|third_party/)kleidiai(/.*)?|aten/src/ATen/cpu/vec/(sve/.*|.*_neon\.h)")
+_ARM = re.compile(rf"({NATIVE}|third_party/)kleidiai(/.*)?|aten/src/ATen/cpu/vec/(sve/.*|vec128/vec128_.*|.*_neon\.h)")
 _OTHER_PROCESSORS = re.compile(r"aten/src/ATen/cpu/vec/.*/(vsx|zarch)/.*")
 _HEADER = re.compile(r"(aten/src|c10|caffe2|torch/csrc|torch/headeronly)/.*\.(h|hpp|cuh)|torch/[^/]+\.h")
 _PACKAGE_FILE = re.compile(r"(torch|functorch)/(?!csrc/|lib/|headeronly/|include/|bin/|share/|version\.py).*")
@@ -61,11 +64,17 @@ _SOURCE_FOLDERS = {"aten", "c10", "caffe2", "cmake", "functorch", "third_party",
 
 def is_irrelevant(path: str, is_new: bool = False) -> bool:
     """A new file outside the source folders counts only once the build system names it, which is a change too."""
-    if _NOT_IN_THE_WHEEL.fullmatch(path) or (is_new and _LEFTOVER.fullmatch(path)):
+    if _NOT_IN_THE_WHEEL.fullmatch(path) or (is_new and (_LEFTOVER.fullmatch(path) or _HIPIFIED.fullmatch(path))):
         return True
     top, in_folder, _ = path.partition("/")
     is_apart = top not in _SOURCE_FOLDERS and (is_new or not in_folder)
     return is_apart and not (_BUILD_SYSTEM.fullmatch(path) and not in_folder)
+
+
+def is_inert(new_file: str) -> bool:
+    """Such as notes, a log or a profile that lies among the sources."""
+    is_read = _FOUND_BY_THE_BUILD.fullmatch(new_file) or new_file.endswith("CMakeLists.txt")
+    return not (is_read or is_package_file(new_file) or new_file.startswith(NATIVE) or "/" not in new_file)
 
 
 def is_for_another_device(path: str, device: str, architecture: str) -> bool:

@@ -140,10 +140,10 @@ def _check_recompiled(
     for file in files:
         if file in limits.refused:
             raise Unpatchable(limits.refused[file])
-    if files and limits.earlier and (reason := limits.earlier.of_files(old.commit, files, new)):
-        raise Unpatchable(reason)
     # The compile finds these too. Finding the usual ones here spares it, and lets a dry run know.
     for tree in (old, new):
+        if files and limits.earlier and (reason := limits.earlier.of_files(old.commit, files, tree)):
+            raise Unpatchable(reason)
         for file, content in tree.read(files).items():
             if macro := _REGISTRATION.search(content.decode(errors="replace")):
                 raise Unpatchable(f"{file} has a {macro[1]}, which would be registered twice")

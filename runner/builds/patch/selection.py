@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from runner.builds.patch import comments, paths
-from runner.builds.patch.tree import SourceTree
+from runner.builds.patch.tree import REGULAR_MODES, SourceTree
 from runner.model.build import FOR_ANOTHER_DEVICE, ONLY_COMMENTS
 from runner.services.git import GitError
 from runner.services.repository import Repository
@@ -40,14 +40,25 @@ def changed_modes(repository: Repository, old: str, new: str) -> dict[str, tuple
         fields = repository.git("diff-tree", "-r", "-z", "--no-renames", old, new).split("\0")
     except GitError:
         raise Unpatchable(f"the repository does not have the wheel's commit {old[:10]}") from None
-    return {path: (header[1:7], header[8:14]) for header, path in zip(fields[::2], fields[1::2], strict=False)}
+    modes = {}
+    for header, path in zip(fields[::2], fields[1::2], strict=False):
+        old_mode, new_mode, old_id, new_id, _ = header.removeprefix(":").split()
+        is_only_the_execute_bit = old_id == new_id and {old_mode, new_mode} == set(REGULAR_MODES)
+        if not is_only_the_execute_bit:
+            modes[path] = old_mode, new_mode
+    return modes
 
 
 def relevant_changes(repository: Repository, old: str, new: str, device: str = "cpu") -> dict[str, str]:
     """From each changed path that can matter to some wheel to its new mode. This reads no file."""
     also = paths.TRITON_FILES if device == "cuda" else ()
-    modes = changed_modes(repository, old, new)
-    return {p: now for p, (was, now) in modes.items() if p in also or not paths.is_irrelevant(p, was == ABSENT)}
+    relevant = {}
+    for path, (old_mode, mode) in changed_modes(repository, old, new).items():
+        is_new = old_mode == ABSENT
+        is_inert = is_new and mode != SUBMODULE and paths.is_inert(path)
+        if path in also or not (is_inert or paths.is_irrelevant(path, is_new)):
+            relevant[path] = mode
+    return relevant
 
 
 def select_changes(repository: Repository, old: str, new: str, hardware: Hardware) -> Selection:

@@ -16,6 +16,8 @@ from runner.services.repository import Repository
 REGULAR_MODES = ("100644", "100755")
 # Python too, since the code generators and inductor write includes.
 _SCANNED = ("aten", "c10", "caffe2", "functorch", "tools/autograd", "torch", "torchgen")
+# As the patching tool gives them to the compiler.
+_SEARCHED = ("aten/src/", "", "aten/src/ATen/native/quantized/cpu/qnnpack/include/")
 # A macro that stands for a header counts as its include.
 _INCLUDE = r'#\s*(?:include\s*|define\s+\w+\s+(?=\S+\.(?:h|hpp|cuh|inc)[>"]))[<"]([^>"\n]+)[>"]'
 
@@ -76,7 +78,7 @@ class SourceTree:
 
     def _includes(self, file: str) -> list[str]:
         def located(name: str) -> str:
-            for path in (f"{file.rpartition('/')[0]}/{name}", f"aten/src/{name}", name):
+            for path in (f"{file.rpartition('/')[0]}/{name}", *(folder + name for folder in _SEARCHED)):
                 if (plain := posixpath.normpath(path) if "./" in name or "//" in name else path) in self.entries:
                     return plain
             return name

@@ -133,7 +133,8 @@ def _timing(row: Row, listings: Sequence[Listing]) -> Timing:
         else:
             failures.append(found.error)
     shown = [one_line(failure, 600) for failure in failures] if any(failures) else []
-    return Timing(key=first.key, line=first.line, stmt=first.stmt, form=first.form, failures=tuple(shown))
+    code = {"stmt": first.stmt, "setup": first.setup}
+    return Timing(key=first.key, line=first.line, form=first.form, failures=tuple(shown), **code)
 
 
 def _end_case(listings: Sequence[Listing], ids: CaseIds, threads: int) -> list[ListedCase]:

@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,8 @@ from runner.services.repository import Repository
 from runner.text import count
 
 LIBRARY, FACTS, LINES = "libtorch_patch.so", "libtorch_patch.json", "libtorch_patch.lines"
+# One that was out of reach may come back.
+_FETCHED_HEADER = re.compile(r"FBGEMM's headers|the header (fbgemm|mkl)")
 _TOOL = Path(tool.__file__).parent
 _ENTRY_POINT = "import sys\nfrom torch_ab_tool.job import main\nmain(sys.argv[1])\n"
 
@@ -104,9 +107,10 @@ class PatchLibrary:
         companions = companions_for(reason, patch.files, self._original)
         for file, others in companions.items():
             refusals().note_companions(patch.wheel_commit, file, others)
-        # A header that was out of reach may come back.
-        if not (companions or "header" in reason):
-            refusals().note_files(patch.wheel_commit, patch.files, self._changed, reason)
+        if not (companions or _FETCHED_HEADER.search(reason)):
+            # What fails without the change fails with the next edit too.
+            tree = self._original if reason.startswith("even unchanged") else self._changed
+            refusals().note_files(patch.wheel_commit, patch.files, tree, reason)
         return PatchRefused(reason, has_a_way_round=bool(companions))
 
     def _describe_wheel(self, builder: Environment) -> None:

@@ -25,7 +25,8 @@ class Folder:
         if not (only_modules or self._is_fresh):
             os.chdir(self._original)
             shutil.rmtree(self.path, ignore_errors=True)
-            shutil.copytree(self._original, self.path, copy_function=shutil.copyfile)
+            marks = shutil.ignore_patterns(".keep")  # they only make an empty folder come along
+            shutil.copytree(self._original, self.path, ignore=marks, copy_function=shutil.copyfile)
             self._is_fresh = True
         os.chdir(self.path)
         sys.path[:] = self._search_path

@@ -23,6 +23,8 @@ class Spot:
     # More that sets it apart from another timing in this process, and the objects whose form does.
     marks: list[Any] = field(default_factory=list)
     roots: dict[str, Any] = field(default_factory=dict)
+    # The text that a timer was given as its setup.
+    setup: str = ""
     # The count that a Timer has of its own.
     threads: int = 0
     # Whether the program goes on to use what the timed code gives.

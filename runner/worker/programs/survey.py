@@ -34,6 +34,7 @@ class Look:
         once = "only" if self._spot.uses_up else once
         return {
             "stmt": statement.stmt[:2000],
+            "setup": self._spot.setup[:2000],
             "form": self._form.tensors,
             "others": self._form.others,
             "seconds": max(float(f"{seconds:.2g}"), 1e-7),

@@ -64,6 +64,7 @@ class Timers:
             spot.roots.update({} if isinstance(code, str) else {role: code})
         spot.place += [stmt] * isinstance(stmt, str)
         spot.marks += [setup] * isinstance(setup, str)
+        spot.setup = setup if isinstance(setup, str) and setup != "pass" else ""
         vars(spot).update(details)
 
         def capture() -> Captured:

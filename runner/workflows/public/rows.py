@@ -31,6 +31,7 @@ def with_public_timings(matrix: Matrix, labels: WordFilter, statement: Rewrite, 
             key=str(number) if case.timing.key else "",
             line=case.timing.line,
             stmt=statement(case.timing.stmt),
+            setup=statement(case.timing.setup),
             failures=tuple(map(message, case.timing.failures)),
         )
         label = case.label

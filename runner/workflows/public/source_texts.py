@@ -2,10 +2,11 @@
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from runner.cases.program.bundle import read_source
+from runner.cases.program.own_names import keys_of_code
 from runner.errors import InputError
 
 # Under any other name, a text that is kept by itself may be a key.
@@ -17,24 +18,26 @@ _NAME_FIELDS = ("id", "attr", "name", "arg", "module", "asname")
 class SourceTexts:
     # The names in the code, its numbers, and the messages that it raises.
     for_errors: list[str] = field(default_factory=list)
-    # Its other texts, such as those that it loops over.
+    # The other texts of the script itself, such as those that it loops over.
     for_labels: list[str] = field(default_factory=list)
-    # The texts that it keeps in a variable of their own.
+    # The texts that it keeps in a variable of their own, and those of its modules, which may be a configuration.
     private: list[str] = field(default_factory=list)
 
 
-def source_texts(sources: Iterable[tuple[str, bytes]]) -> SourceTexts:
+def source_texts(sources: Iterable[tuple[str, bytes]], entries: Collection[str]) -> SourceTexts:
     texts = SourceTexts()
     for name, content in sources:
         try:
             tree = read_source(name, name, content).tree
         except InputError:  # for a newer Python than this one
             continue
-        _collect(tree, texts)
+        _collect(tree, texts, name in entries)
     return texts
 
 
-def _collect(tree: ast.AST, texts: SourceTexts) -> None:
+def _collect(tree: ast.AST, texts: SourceTexts, is_an_entry: bool) -> None:
+    other_texts = texts.for_labels if is_an_entry else texts.private
+    texts.for_labels += keys_of_code(ast.walk(tree))
     places: dict[ast.AST, list[str]] = {}
     for node in ast.walk(tree):  # which comes to a node before its children
         names = (getattr(node, own, None) for own in _NAME_FIELDS)
@@ -44,8 +47,14 @@ def _collect(tree: ast.AST, texts: SourceTexts) -> None:
             places.update(dict.fromkeys(ast.walk(message) if message else (), texts.for_errors))
         elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value and not _is_for_a_label(node):
             places[node.value] = texts.private
+        elif isinstance(node, ast.Call):  # as in Timer(stmt=..., label=...)
+            for keyword in (
+                own for own in node.keywords if _FOR_A_LABEL.fullmatch(own.arg or "") and own.arg != "name"
+            ):
+                places.update(dict.fromkeys(ast.walk(keyword.value), texts.for_labels))
         elif isinstance(node, ast.Constant):
-            usual = texts.for_labels if isinstance(node.value, str | bytes) else texts.for_errors
+            is_a_text = isinstance(node.value, str | bytes)
+            usual = texts.for_errors if is_an_entry and not is_a_text else other_texts
             places.get(node, usual).append(str(node.value))
 
 

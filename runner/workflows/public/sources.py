@@ -60,7 +60,8 @@ class CodeFilter:
 
 def data_of(matrix: Matrix) -> list[bytes]:
     sources = set(source_names(matrix))
-    return [content for name, content in matrix.files.items() if name not in sources]
+    others = (name for name in matrix.files if name not in sources and not name.endswith(_FOLDER_MARK))
+    return [matrix.files[name] for name in others]
 
 
 def with_public_files(matrix: Matrix, with_sources: bool, shown: CodeFilter) -> Matrix:

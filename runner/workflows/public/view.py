@@ -25,6 +25,7 @@ from runner.workflows.public.sources import CodeFilter, data_of, with_public_fil
 from runner.workflows.public.words import Data, WordFilter
 
 _VARIABLE_OPTIONS = ("--env", "--base-env", "--head-env", "--build-env")
+_WITHHELD_CHECK = f"# {HIDDEN}"
 
 
 class PublicView:
@@ -80,7 +81,9 @@ class PublicView:
 
     @cached_property
     def _builds(self) -> list[Build]:
-        return [build.replace(change=build.change and public_change(build.change)) for build in self._given.builds]
+        builds = self._given.builds
+        is_public = builds[0].has_published_source
+        return [build.replace(change=build.change and public_change(build.change, is_public)) for build in builds]
 
     def _matrix(self, matrix: Matrix) -> Matrix:
         code = self._code.code
@@ -91,10 +94,13 @@ class PublicView:
             public = public.replace(program=matrix.program.replace(notes=notes, moved={}, seconds={}, effects={}))
         else:
             public = with_public_values(public, code)
-        variants = [
-            own.replace(setup=code(own.setup), stmt=code(own.stmt), check=code(own.check), output=code(own.output))
-            for own in matrix.variants
-        ]
+        variants = []
+        for own in matrix.variants:
+            # A check is neither timed nor setup, so it goes where the matrix's text does.
+            check = code(own.check) if public.text or not own.check else _WITHHELD_CHECK
+            variants.append(
+                own.replace(setup=code(own.setup), stmt=code(own.stmt), check=check, output=code(own.output))
+            )
         arguments, env = rewritten(matrix.arguments, code), shown_env(matrix.env)
         return public.replace(typed="", arguments=arguments, env=env, setup=code(matrix.setup), variants=variants)
 
@@ -116,12 +122,16 @@ class PublicView:
 
     @cached_property
     def _source_texts(self) -> SourceTexts:
-        return source_texts(self._sources)
+        entries = {name for matrix in self._given.matrices if matrix.program for name in matrix.program.entries}
+        return source_texts(self._sources, entries)
+
+    @cached_property
+    def _data_files(self) -> list[bytes]:
+        return [content for matrix in self._given.matrices for content in data_of(matrix)]
 
     @cached_property
     def _data(self) -> Data:
-        files = [content for matrix in self._given.matrices for content in data_of(matrix)]
-        return Data([*files, "\n".join(self._source_texts.private).encode(errors="replace")])
+        return Data([*self._data_files, "\n".join(self._source_texts.private).encode(errors="replace")])
 
     @cached_property
     def _shown_texts(self) -> list[str]:
@@ -135,10 +145,11 @@ class PublicView:
             public = with_public_files(matrix, given.options.publish_sources, self._code)
             texts += [matrix.name, matrix.file, *matrix.env, *public.files_base64, public.text, code(matrix.setup)]
             texts += [content.decode(errors="replace") for content in public.files.values()]
-            texts += [code(text) for v in matrix.variants for text in (v.name, v.setup, v.stmt, v.check, v.output)]
+            texts += [code(text) for v in matrix.variants for text in (v.name, v.setup, v.stmt, v.output)]
             if matrix.program:
                 texts += [*shown_arguments(matrix.program), *matrix.program.tags]
-                lines = {line for case in matrix.cases if case.timing for line in case.timing.stmt.split("\n")}
+                timings = (case.timing for case in matrix.cases if case.timing)
+                lines = {line for timing in timings for line in f"{timing.stmt}\n{timing.setup}".split("\n")}
                 texts += [code(line) for line in sorted(lines) if self._is_in_the_source(line)]
             else:
                 texts.append(repr(rewritten(matrix.axes, code)))
@@ -147,14 +158,19 @@ class PublicView:
     @cached_property
     def _labels(self) -> WordFilter:
         literals = self._code.code("\n".join(dict.fromkeys(self._source_texts.for_labels)))
-        return WordFilter([*self._shown_texts, literals], self._data, self._echoes)
+        cases = (case for matrix in self._given.matrices if matrix.program for case in matrix.cases)
+        values = ((name, str(value)) for case in cases for name, value in case.values.items())
+        harmless = [value for name, value in values if is_harmless(name, value)]
+        texts = [*self._shown_texts, literals, *harmless]
+        return WordFilter(texts, self._data, self._echoes, with_common_words=not self._data_files, with_numbers=False)
 
     @cached_property
     def _errors(self) -> WordFilter:
         """A text of the source is no secret if a row is named after it."""
         cases = (case for matrix in self._given.matrices if matrix.program for case in matrix.cases)
         labels = [self._labels.text(case.label) for case in cases]
-        return WordFilter([*self._shown_texts, *labels], self._data, self._echoes)
+        texts = [*self._shown_texts, *labels]
+        return WordFilter(texts, self._data, self._echoes, with_common_words=True, with_numbers=not self._data_files)
 
 
 def _withheld_variables(matrix: Matrix) -> list[str]:

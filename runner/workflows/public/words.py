@@ -1,6 +1,7 @@
 """Filters what a case has said at run time, such as an error or a label, since that can quote any file or variable.
 
-A word is shown if it is in code that may be shown, or if it is common and none of the case's data has it.
+A word is shown if it is in code that may be shown, or is harmless. Data can be compressed or binary, so not finding
+a word there proves little: common words and ordinary numbers pass only where the caller allows them.
 """
 
 import builtins
@@ -22,6 +23,7 @@ _HUMP = re.compile(r"[A-Z][a-z]+|[A-Z]+(?![a-z])|[a-z]+")
 # As in `conv2d` and `float32`.
 _SUFFIX = re.compile(r"(?<=[A-Za-z])([123][dD]|[12]|8|16|32|64|128)$")
 _SHORTEST_IN_DATA, _MOST_DIGITS, _MOST_DIGITS_OF_A_SIZE = 4, 7, 13
+_MOST_DIGITS_OF_A_FIGURE = 3
 
 
 class Data:
@@ -37,8 +39,12 @@ class Data:
 
 
 class WordFilter:
-    def __init__(self, code: Iterable[str], data: Data, echoes: Echoes) -> None:
+    def __init__(
+        self, code: Iterable[str], data: Data, echoes: Echoes, *, with_common_words: bool, with_numbers: bool
+    ) -> None:
         """`code` has the texts whose words may be shown."""
+        self._common_words = common_words() if with_common_words else frozenset()
+        self._with_numbers = with_numbers
         self._code, self._data, self._echoes = "\n".join(dict.fromkeys(code)), data, echoes
         self._words = {*_WORD.findall(self._code), *_PIECE.findall(self._code)}
         self._pieces = {piece.lower() for piece in _PIECE.findall(self._code)}
@@ -67,19 +73,24 @@ class WordFilter:
             return True
         pieces = _PIECE.findall(word)
         is_a_code = sum(map(str.isdigit, pieces)) > 1 and not _VERSION.fullmatch(word)
-        is_common = bool(_DECIMAL.fullmatch(word)) or (not is_a_code and all(map(self._is_common, pieces)))
+        if decimal := _DECIMAL.fullmatch(word):
+            digits = re.sub(r"\D", "", word.removesuffix(decimal[1] or "")).strip("0")
+            is_common = self._with_numbers or len(digits) <= _MOST_DIGITS_OF_A_FIGURE
+        else:
+            is_common = not is_a_code and all(map(self._is_common, pieces))
         return is_common and not self._data.has(word)
 
     def _is_common(self, piece: str) -> bool:
         if piece.lower() in self._pieces or piece in vars(builtins) or is_harmless("", piece):
             return True
         if re.fullmatch(r"[0-9]+(x[0-9]+)*", piece):
-            return all(map(_is_an_amount, piece.split("x")))
+            sizes = (size for size in piece.split("x") if size not in self._pieces and not is_harmless("", size))
+            return all(self._with_numbers and _is_an_amount(size) for size in sizes)
         name = _SUFFIX.sub("", piece)
-        if name.lower() in common_words() or re.fullmatch(r"[A-Za-z]", name):
+        if name.lower() in self._common_words or re.fullmatch(r"[A-Za-z]\d{0,3}|\d[dD]", name):
             return True
         humps = _HUMP.findall(name)
-        return "".join(humps) == name and all(len(hump) > 1 and hump.lower() in common_words() for hump in humps)
+        return "".join(humps) == name and all(len(hump) > 1 and hump.lower() in self._common_words for hump in humps)
 
 
 def _is_an_amount(digits: str) -> bool:

@@ -15,7 +15,7 @@ from . import BrokenSource, Refusal, UnfitWheel, obstacles, traps
 from .elf import STRONG
 from .library import WheelLibrary
 from .lines import write_lines
-from .link import demangled, link
+from .link import binutil, demangled, link
 from .objects import CompiledFile
 from .takeover import Takeover, global_names
 
@@ -94,7 +94,8 @@ def _compile_missing(entries: list[dict[str, Any]], compiler: str, parallel: int
 def _compile(entry: dict[str, Any], compiler: str) -> str:
     """Returns the errors. Paths are relative, so that equal sources give equal objects."""
     target = Path(entry["file"]).resolve()
-    folders = ["-Iaten/src", "-I.", "-I../wheel", "-I../wheel/torch/csrc/api/include", "-isystem", "../third_party"]
+    folders = ["-Iaten/src", "-I.", "-Iaten/src/ATen/native/quantized/cpu/qnnpack/include"]
+    folders += ["-I../wheel", "-I../wheel/torch/csrc/api/include", "-isystem", "../third_party"]
     command = [compiler, *entry["flags"], *folders, "-c", entry["source"], "-o", str(target)]
     result = subprocess.run(command, cwd=entry["tree"], stderr=subprocess.PIPE, errors="replace")
     if result.returncode:
@@ -106,7 +107,8 @@ def _compile(entry: dict[str, Any], compiler: str) -> str:
 def _blame(entry: dict[str, Any], errors: str) -> Exception:
     header = re.search(r"fatal error: (\S+): No such file", errors)
     if header and (entry["tree"] == "original" or not header[1].startswith(("ATen/", "c10/"))):
-        return Refusal(f"{entry['source']} needs the header {header[1]}, which the wheel lacks")
+        start = "even unchanged, " if entry["tree"] == "original" else ""
+        return Refusal(f"{start}{entry['source']} needs the header {header[1]}, which the wheel lacks")
     if Path("third_party/fbgemm/declarations").exists() and re.search(r"error: .*fbgemm", errors):
         return Refusal(f"{entry['source']} needs FBGEMM's headers, which the wheel lacks and which cannot be fetched")
     if entry["tree"] == "changed" or re.search("Killed signal|No space left", errors):
@@ -123,7 +125,7 @@ def _link(job: dict[str, Any], compiler: str) -> dict[str, Any]:
     )
     wheel = WheelLibrary(_LIBRARY, global_names(originals, changed))
     obstacles.check(wheel, [flag for entry in (*job["originals"], *job["changed"]) for flag in entry["flags"]])
-    takeover = Takeover(wheel, originals, changed)
+    takeover = Takeover(wheel, originals, changed, binutil("objdump", compiler))
     traps.check(takeover)
     equal, total = takeover.equal_sizes()
     version = subprocess.check_output([compiler, "--version"], errors="replace").splitlines()[0]

@@ -1,10 +1,12 @@
-"""What the wheel's machine code refers to. Distances are matched exactly, so no disassembler is needed."""
+"""What the wheel's machine code refers to. A scan for distances finds it, since disassembling it all is too slow."""
 
 from __future__ import annotations
 
 import bisect
 import functools
 import re
+import subprocess
+import tempfile
 from typing import Any
 
 import numpy
@@ -40,15 +42,28 @@ class MachineCode:
         following = bisect.bisect_right(self._limits, address)
         return self._limits[following] - address if following < len(self._limits) else 0
 
-    def users_of(self, symbol: Symbol) -> set[int]:
-        """The addresses of the functions that reach it relative to RIP, or through an entry of the GOT."""
+    def is_used_outside(self, functions: set[int], symbol: Symbol, objdump: str) -> bool:
+        """Whether any other function reaches it relative to RIP, or through an entry of the GOT."""
         extent = _extent(symbol)
         entries = [range(entry, entry + _POINTER_BYTES) for entry, target in self._got.items() if target in extent]
-        places = []
+        targets, places = [extent, *entries], []
         for section in self._elf.sections:
             if section.is_code and not section.name.startswith(".plt"):
-                places += self._operands_that_reach([extent, *entries], section, symbol.kind == FUNCTION)
-        return {self._starts[bisect.bisect_right(self._starts, place) - 1] for place in places}
+                places += self._operands_that_reach(targets, section, symbol.kind == FUNCTION)
+        users = {self._starts[bisect.bisect_right(self._starts, place) - 1] for place in places} - functions
+        if symbol.kind == FUNCTION:
+            return bool(users)
+        # In 200 MB of code, some bytes look like a distance to any array by chance.
+        reached = (address for user in users for address in self._variables_used_by(user, objdump))
+        return any(address in target for address in reached for target in targets)
+
+    def _variables_used_by(self, function: int, objdump: str) -> list[int]:
+        with tempfile.NamedTemporaryFile(dir=".") as file:
+            file.write(self._elf.bytes_at(function, self.room_at(function)))
+            file.flush()
+            options = ["--disassemble-all", "--target=binary", "--architecture=i386:x86-64", f"--adjust-vma={function}"]
+            listing = subprocess.check_output([objdump, *options, file.name], errors="replace")
+        return [int(address, 16) for address in re.findall(r"\(%rip\).*# (?:0x)?([0-9a-f]+)", listing)]
 
     def count_pointers_to(self, symbol: Symbol) -> int:
         """In the library's variables and constants."""

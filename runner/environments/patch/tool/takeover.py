@@ -32,8 +32,11 @@ def _definitions(files: list[CompiledFile]) -> dict[str, tuple[CompiledFile, Sym
 
 
 class Takeover:
-    def __init__(self, wheel: WheelLibrary, originals: list[CompiledFile], changed: list[CompiledFile]) -> None:
+    def __init__(
+        self, wheel: WheelLibrary, originals: list[CompiledFile], changed: list[CompiledFile], objdump: str
+    ) -> None:
         self.wheel, self.originals, self.changed = wheel, originals, changed
+        self._objdump = objdump
         self.counterparts = {file: wheel.counterpart(file) for file in originals}
         self.old, self.new = _definitions(originals), _definitions(changed)
         self.removed = {name: pair for name, pair in self.old.items() if self._is_removed(name)}
@@ -102,7 +105,9 @@ class Takeover:
         code, symbol = self.wheel.code, self.wheel.shared[name]
         # A file's own pointer to a function may be in a table of virtual functions, which other files use.
         own_pointers = 0 if symbol.kind == FUNCTION else sum(file.count_pointers_to(name) for file in self.originals)
-        return code.count_pointers_to(symbol) > own_pointers or bool(code.users_of(symbol) - self.retired_functions)
+        if code.count_pointers_to(symbol) > own_pointers:
+            return True
+        return code.is_used_outside(self.retired_functions, symbol, self._objdump)
 
     def is_strong(self, name: str) -> bool:
         return any(name in side and side[name][1].binding == STRONG for side in (self.old, self.new))
