@@ -45,6 +45,17 @@ def shared_commit(head: Revision, tips: list[str], repository: Repository) -> st
         return None
 
 
+def on_several_authors(head: Revision, start: str, repository: Repository) -> tuple[str, ...]:
+    """A branch that is stacked on a colleague's needs those commits, but they are not the user's change."""
+    authors = _authors(repository, head.checked_out or head.commit, f"^{start}")
+    newest = next(iter(authors.values()), "")
+    others = [commit for commit, author in authors.items() if author != newest]
+    if not others:
+        return ()
+    cause = f"The change includes {count(len(others), 'commit')} by another author, up to {others[0][:10]}."
+    return (f"{cause} To measure only what came after, use --base git:{others[0][:10]}.",)
+
+
 def _passes(known: str, head: Revision, repository: Repository) -> bool:
     """Whether main is known to have gone on without the head. No later commit of main can then be its ancestor."""
     if repository.is_cut_off(f"{head.commit}...{known}"):

@@ -12,6 +12,7 @@ from packaging.version import Version
 
 from runner.builds import published
 from runner.builds.leave_out import LeavingOut
+from runner.builds.main_line import on_several_authors
 from runner.builds.options import BuildOptions
 from runner.builds.own_trees import OwnTrees
 from runner.builds.patch import changes
@@ -82,7 +83,7 @@ class CommitRouter:
         why_not = ""
         if wheel and not self._must_compile:
             try:
-                return self._patched_into(wheel, head)
+                return self._with_its_authors(self._patched_into(wheel, head), wheel)
             except Unpatchable as obstacle:
                 why_not = str(obstacle)
         limits = self._patches.limits
@@ -115,6 +116,13 @@ class CommitRouter:
             f"change {listing(others, 3)}. Use --base merge-base to leave them out."
         )
         return replace(route, scope=replace(route.scope, notes=(*route.scope.notes, note)))
+
+    def _with_its_authors(self, route: CommitRoute, wheel: KnownWheel) -> CommitRoute:
+        if not (route.revision.checkout and wheel.file is None):
+            return route
+        start = route.since or branch_point(route.revision, self._repository, wheel.commit)
+        notes = on_several_authors(route.revision, start, self._repository)
+        return replace(route, scope=replace(route.scope, notes=(*route.scope.notes, *notes)))
 
     def _against_a_stand_in(self, heads: list[CommitRoute]) -> list[PinnedTorch]:
         nightly, files = heads[0].wheel, _recompiled(heads)

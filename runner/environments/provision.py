@@ -62,9 +62,9 @@ def restore_change(build: Build) -> None:
 
 
 def environment_key(recipe: Recipe, backend: Backend) -> str:
-    installers = [(asset_dir("docker") / name).read_text() for name in ("Dockerfile", "install.py", "layer.py")]
+    installers = [(asset_dir("docker") / name).read_text("utf-8") for name in ("Dockerfile", "install.py", "layer.py")]
     if recipe.is_patched:
-        installers += [(asset_dir("docker") / "overlay.py").read_text(), tool_version()]
+        installers += [(asset_dir("docker") / "overlay.py").read_text("utf-8"), tool_version()]
     return content_key(recipe.without_locations(), backend.builder.system_of(recipe), installers)
 
 

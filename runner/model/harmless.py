@@ -39,6 +39,7 @@ _TUNING = {
     r"CUBLAS_WORKSPACE_CONFIG": r"(:\d{1,6}:\d{1,2})+",
     r"CUDA_MODULE_LOADING": r"lazy|eager",
     r"OMP_(WAIT_POLICY|PROC_BIND|PLACES|SCHEDULE)": r"active|passive|close|spread|cores|threads|static|dynamic|guided",
+    r"KMP_AFFINITY": r"((granularity=)?(fine|core|thread|compact|scatter|balanced|none|disabled|verbose|\d),?)+",
     r"KMP_BLOCKTIME|GOMP_SPINCOUNT": r"infinite|\d{1,9}",
     r"MKL_THREADING_LAYER|ATEN_THREADING": r"gnu|intel|sequential|tbb|omp|native",
     r"TORCH_LOGS": r"([+-]?(dynamo|inductor|aot|dynamic|graph(_breaks|_code)?|recompiles|guards|output_code),?)+",
@@ -61,7 +62,7 @@ def is_harmless(name: str, value: str) -> bool:
     shapes = (shape for names, shape in _TUNING.items() if re.fullmatch(names, name))
     if any(re.fullmatch(shape, value, re.IGNORECASE | re.ASCII) for shape in shapes):
         return True
-    if _names_a_credential(name):
+    if names_a_credential(name):
         return False
     words = _words_of(name)
     # Beside another word, as in CARD_NUMBER, a number is a code.
@@ -85,7 +86,7 @@ def split_arguments(program: Program) -> Iterator[tuple[str, str]]:
     for word in program.arguments:
         name, equals, value = word.partition("=")
         # What follows `--password` is its value, whatever it looks like.
-        is_a_value = _names_a_credential(option) and not equals
+        is_a_value = names_a_credential(option) and not equals
         if _OPTION.fullmatch(name) and not is_a_value:
             start = name + equals
             option = "" if equals else name
@@ -94,7 +95,7 @@ def split_arguments(program: Program) -> Iterator[tuple[str, str]]:
         else:
             start, name, value = "", option, word
             option = "" if is_a_value else option
-        is_its_own = value in program.own_names and not _names_a_credential(name)
+        is_its_own = value in program.own_names and not names_a_credential(name)
         yield (word, "") if is_its_own or is_harmless(name, value) else (start, value)
 
 
@@ -102,7 +103,7 @@ def _words_of(name: str) -> list[str]:
     return re.findall(r"[a-z]+", name.lower()) or [""]
 
 
-def _names_a_credential(name: str) -> bool:
+def names_a_credential(name: str) -> bool:
     """`--key-dim` and `--pin-memory` name none."""
     words = _words_of(name)
     ends_in_an_amount = len(words[-1]) > 1 and _AMOUNT.fullmatch(words[-1])

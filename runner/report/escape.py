@@ -79,7 +79,12 @@ def prose(text: str, most: int = 600) -> str:
     """A sentence of the runner's own, with names from elsewhere in it."""
     tokens = re.findall(r"`[\w -]+`[.,]?(?= |$)|\S+", one_line(without_paths(text), most))
     is_own_code = re.compile(r"`[\w -]+`[.,]?").fullmatch
-    return " ".join(code(t) if _ACTIVE_IN_PROSE.search(t) and not is_own_code(t) else t for t in tokens)
+    return " ".join(_quoted_word(t) if _ACTIVE_IN_PROSE.search(t) and not is_own_code(t) else t for t in tokens)
+
+
+def _quoted_word(token: str) -> str:
+    word = token.rstrip(".,")
+    return code(word) + token[len(word) :]
 
 
 def code_block(text: str, language: str = "") -> str:

@@ -23,6 +23,9 @@ from runner.text import count, without_credentials
 _SETTINGS = {
     "gc.auto": "0",
     "maintenance.auto": "false",
+    # The user's own settings must not change what an index of ours holds.
+    "core.splitIndex": "false",
+    "core.sparseCheckout": "false",
     # The older protocol lists all of a server's refs for each fetch.
     "protocol.version": "2",
     "http.lowSpeedLimit": "1",

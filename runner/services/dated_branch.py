@@ -33,7 +33,7 @@ def recent_log(
             return log, remote
         logs.append(log)
     if errors and memo.exists():
-        logs.append(memo.read_text())
+        logs.append(memo.read_text("utf-8"))
     newest = max(logs, key=_last_date, default="")
     if errors and not newest:
         raise errors[0]

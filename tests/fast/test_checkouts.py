@@ -317,7 +317,7 @@ def test_what_no_build_reads_forces_no_compile(project, tmp_path):
     mine = project.checkout(tmp_path / "mine", "strict", faster(project.upstream))
     (mine.path / "setup.py").chmod(0o755)
     mine.commit()
-    for name in ("tools/notes.txt", "torch/csrc/build.log", "aten/src/ATen/perf.data"):
+    for name in ("tools/notes.txt", "torch/csrc/build.log", "aten/perf.data", "torchgen/try.py", "third_party/old/a.h"):
         write(mine.path / name, "private\n")
     (mine.path / "torch/data").symlink_to(tmp_path)
     assert_only_the_users(pin())
@@ -343,3 +343,12 @@ def test_in_a_checkout_a_ref_is_the_users_own_but_main_is_the_projects(project, 
     for head in ("git:HEAD", "git:topic", commit[:10]):
         assert head_of(pin(head=head))["commit"] == commit
     assert head_of(pin(head="git:main"))["commit"] == project.tip
+
+
+def test_a_colleagues_branch_below_the_users_is_named_with_the_base_that_leaves_it_out(project, tmp_path):
+    mine = project.checkout(tmp_path / "mine", "strict", uncommitted=costing(7))
+    mine.git("commit", "--all", "--author=A Colleague <colleague@example.invalid>", "--message=Theirs")
+    theirs = mine.git("rev-parse", "HEAD")[:10]
+    mine.commit(faster(project.upstream))
+    note = f"The change includes 1 commit by another author, up to {theirs}."
+    assert f"{note} To measure only what came after, use --base git:{theirs}." in head_of(pin())["notes"]

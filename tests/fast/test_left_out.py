@@ -76,6 +76,10 @@ def test_a_header_outside_native_that_the_wheel_was_compiled_from_is_not_just_la
     assert pinned("nightly", branch(aten, {header: "int edited;\n"}))[1]["route"] == "source"
 
 
+def test_torchscripts_fuser_counts_on_the_cpu_despite_its_folder():
+    assert not paths.is_for_another_device("torch/csrc/jit/codegen/cuda/interface.cpp", "cpu", "x86_64")
+
+
 def test_kleidiai_counts_where_it_is_compiled_in():
     file = f"{NATIVE}kleidiai/kai_kernels.cpp"
     assert not (paths.is_irrelevant(file) or paths.is_for_another_device(file, "cpu", "aarch64"))

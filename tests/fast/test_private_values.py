@@ -141,6 +141,8 @@ for n in (3**15, 3**16):
     timeit.timeit("len(data)", setup="data = bytes(1000)", number=3)
 for model in sys.argv[2].split(","):
     timeit.timeit(KERNELS["tiled_kernel"], number=3)
+for job in ({"kind": "zigzag", "user": "wokafor", "password": "window"}, dict(kind="spiral", user="")):
+    timeit.timeit(lambda: torch.work() or 0, number=3)
 for kernel in (sys.argv[4], "relu"):
     timeit.timeit(lambda: int(rows[1] + "?" * ("HEAD" in os.environ)), number=3)
 """
@@ -155,12 +157,12 @@ def test_labels_keep_the_fields_words_and_lose_what_comes_from_packed_data_or_a_
     script = write(tmp_path / "bench.py", FROM_ELSEWHERE)
     runner_for_one_round("ab", *sides, "--script", script, "--out=run", *arguments, code=5)
     texts = published("run")
-    assert leaks(texts, ["64321.77", "7731942", "value=window", "Okafor", "90417", "4481723"]) == set()
+    assert leaks(texts, ["64321.77", "7731942", "=window", "wokafor", "Okafor", "90417", "4481723"]) == set()
     cases = [row["case"] for row in report_of("run")["rows"]]
     assert sum("value" in case for case in cases) == 6
     shown = [case[name] for case in cases for name in ("n", "model", "kernel") if name in case]
     assert shown[:5] == [3**15, 3**16, "resnet50", "vgg16", "tiled_kernel"]
-    assert "data = bytes(1000)" in texts["comment"]
+    assert all(part in texts["comment"] for part in ("data = bytes(1000)", "\ntorch.work() or 0\n", "zigzag"))
 
 
 def test_torchs_errors_stay_readable_and_a_check_stays_with_the_matrix():

@@ -15,6 +15,7 @@ PLAIN = f"{NATIVE}Plain.cpp"
 @pytest.fixture
 def aten(upstream):
     add_aten(upstream)
+    upstream.commit(dict.fromkeys(["third_party/miniz/miniz.c", "tools/setup_helpers/cmake.py"], "old\n"))
     upstream.cut = upstream.git("rev-parse", "main")
     upstream.nightly(DATE)
     return upstream

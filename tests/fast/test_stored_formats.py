@@ -29,6 +29,8 @@ SAMPLES = DATA / "format-1"
         ("format-4/script", 0),
         ("format-4/objects", 0),
         ("format-4/search", 0),
+        ("format-5/run", 0),
+        ("format-5/public", 0),
     ],
 )
 def test_a_run_gives_the_report_that_it_gave_then(tmp_path, sample, code):
@@ -68,6 +70,15 @@ def test_pins_and_a_bisection_open(version):
     state = read_bisection(DATA / f"format-{version}")
     assert ("2.1.0", "bad") in [(step.build, step.finding) for step in state.steps]
     assert len(state.template.cases) == 1
+
+
+def test_a_withheld_value_is_found_again_by_its_stored_reference(monkeypatch):
+    monkeypatch.setenv("TORCH_AB_WITHHELD_KEY", "the key of the samples")
+    monkeypatch.setenv("ANY_NAME", "vermilion")
+    folder = RunFolder.open(DATA / "format-5/run")
+    folder.restore()
+    for builds in (folder.experiment.builds, read_pins(DATA / "format-5/pins.json").builds):
+        assert builds[1].env == {"WORD": "vermilion"}
 
 
 def test_pins_with_a_library_open():

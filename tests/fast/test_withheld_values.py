@@ -181,14 +181,15 @@ def test_flags_and_slurms_options_are_withheld_and_all_else_comes_back_as_it_was
     assert Path("log").read_text() == "cc -O2 -DLICENCE=*** a.c\n"
 
 
-def test_an_uploaded_diff_has_only_source_files():
+def test_an_uploaded_diff_has_only_source_files_and_not_the_checkouts_path():
     parts = {"aten/src/ATen/native/New.cpp": "SECONDS = 1", "torch/rows.csv": "vermilion", "bench.py": "ottoline"}
     header = "diff --git a/{0} b/{0}\nnew file mode 100644\n--- /dev/null\n+++ b/{0}\n@@ -0,0 +1 @@\n+{1}\n"
     diff = "".join(header.format(*part) for part in parts.items())
     change = Change(parent="a" * 40, commit="b" * 40, diff_base64=base64.b64encode(diff.encode()).decode())
-    builds = [release("2.0.1"), release("2.1.0", change=change)]
+    recipe = Recipe(python="3.11", torch=Source(project="torch", repository="/home/ada/pytorch", commit="b" * 40))
+    builds = [release("2.0.1"), release("2.1.0", change=change).replace(recipe=recipe)]
     upload = contents_of(exported(simulated_run(Path("run"), MATRIX, lambda case, cell: 1e-4, builds=builds).path))
-    assert {value for value, _ in leaks(upload, parts.values())} == {"SECONDS = 1"}
+    assert {value for value, _ in leaks(upload, [*parts.values(), "/home/ada"])} == {"SECONDS = 1"}
     assert b"SECONDS = 1" in upload[change.file_name]
 
 

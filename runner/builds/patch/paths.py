@@ -23,7 +23,7 @@ _NOT_IN_THE_WHEEL = re.compile(
 _LEFTOVER = re.compile(r".*\.(pyc|orig|rej|bak|sw[a-p]|patch|diff)|.*~|.*/(\.#[^/]*|#[^/]*#|\.DS_Store)")
 _HIPIFIED = re.compile(r"(aten|c10|caffe2|torch/csrc)/(.*/)?hip/.*")
 # What the build finds by a pattern, or by an include. It reads any other new file only once a changed one names it.
-_FOUND_BY_THE_BUILD = re.compile(r".*\.(c|cc|cpp|cu|cuh|h|hpp|inc|inl|def|S|m|mm|metal|hip|glsl|py|cmake|yaml|in)")
+_FOUND_BY_THE_BUILD = re.compile(r".*\.(c|cc|cpp|cu|cuh|h|hpp|inc|inl|def|S|m|mm|metal|hip|glsl|cmake|yaml|in)")
 _BUILD_SYSTEM = re.compile(
     r"setup\.py|pyproject\.toml|version\.txt|requirements(-build)?\.txt|build_variables\.bzl|MANIFEST\.in|\.gitmodules"
     r"|(.*/)?CMakeLists\.txt|cmake/.*|.*\.(cmake|in|tpl)|torch/abi-check\.cpp|tools/(?!autograd/).*"
@@ -48,6 +48,8 @@ _OTHER_DEVICES = re.compile(
     """,
     re.VERBOSE,
 )
+# Despite its folder, TorchScript calls this on the CPU too.
+_IN_EVERY_BUILD = re.compile(r"torch/csrc/jit/codegen/cuda/.*")
 _ARM = re.compile(rf"({NATIVE}|third_party/)kleidiai(/.*)?|aten/src/ATen/cpu/vec/(sve/.*|vec128/vec128_.*|.*_neon\.h)")
 _OTHER_PROCESSORS = re.compile(r"aten/src/ATen/cpu/vec/.*/(vsx|zarch)/.*")
 _HEADER = re.compile(r"(aten/src|c10|caffe2|torch/csrc|torch/headeronly)/.*\.(h|hpp|cuh)|torch/[^/]+\.h")
@@ -72,12 +74,16 @@ def is_irrelevant(path: str, is_new: bool = False) -> bool:
 
 
 def is_inert(new_file: str) -> bool:
-    """Such as notes, a log or a profile that lies among the sources."""
+    """Such as notes, a log or a script among the sources, or what is left of a submodule that has been dropped."""
+    if new_file.startswith("third_party/"):
+        return True
     is_read = _FOUND_BY_THE_BUILD.fullmatch(new_file) or new_file.endswith("CMakeLists.txt")
     return not (is_read or is_package_file(new_file) or new_file.startswith(NATIVE) or "/" not in new_file)
 
 
 def is_for_another_device(path: str, device: str, architecture: str) -> bool:
+    if _IN_EVERY_BUILD.fullmatch(path):
+        return False
     if _OTHER_DEVICES.fullmatch(path) or _OTHER_PROCESSORS.fullmatch(path):
         return True
     if _ARM.fullmatch(path):

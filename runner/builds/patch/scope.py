@@ -15,8 +15,12 @@ from runner.services.repository import Repository
 # A full build has some 2,000 files. A patch compiles each of its own twice, and a kernel six times.
 MOST_RECOMPILED = 30
 _REGISTRATION = re.compile(r"^\s*(TORCH_LIBRARY\w*|C10_REGISTER_\w+|C10_DEFINE_\w+)\(", re.MULTILINE)
-# Every x86-64 wheel is built with oneDNN, and none has these headers of its wrapper.
-_IDEEP = re.compile(r"ideep(\.hpp|/.*)")
+# Every x86-64 wheel is built with these headers, and does not bring them.
+_NOT_INSTALLED = {
+    "oneDNN's header": re.compile(r"ideep(\.hpp|/.*)"),
+    "QNNPACK's dependency": re.compile(r"fp16/.*"),
+    "the generated header": re.compile(r"ATen/FunctionalInverses\.h"),
+}
 
 
 @dataclass(frozen=True)
@@ -147,5 +151,7 @@ def _check_recompiled(
         for file, content in tree.read(files).items():
             if macro := _REGISTRATION.search(content.decode(errors="replace")):
                 raise Unpatchable(f"{file} has a {macro[1]}, which would be registered twice")
-            if missing := sorted(filter(_IDEEP.fullmatch, tree.included_by(file))):
-                raise Unpatchable(f"{file} needs oneDNN's header {missing[0]}, which no wheel has")
+            included = tree.included_by(file)
+            for kind, pattern in _NOT_INSTALLED.items():
+                if missing := sorted(filter(pattern.fullmatch, included)):
+                    raise Unpatchable(f"{file} needs {kind} {missing[0]}, which the wheel lacks")

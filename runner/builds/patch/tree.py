@@ -17,7 +17,8 @@ REGULAR_MODES = ("100644", "100755")
 # Python too, since the code generators and inductor write includes.
 _SCANNED = ("aten", "c10", "caffe2", "functorch", "tools/autograd", "torch", "torchgen")
 # As the patching tool gives them to the compiler.
-_SEARCHED = ("aten/src/", "", "aten/src/ATen/native/quantized/cpu/qnnpack/include/")
+_QNNPACK = "aten/src/ATen/native/quantized/cpu/qnnpack/"
+_SEARCHED = ("aten/src/", "", f"{_QNNPACK}include/", f"{_QNNPACK}src/")
 # A macro that stands for a header counts as its include.
 _INCLUDE = r'#\s*(?:include\s*|define\s+\w+\s+(?=\S+\.(?:h|hpp|cuh|inc)[>"]))[<"]([^>"\n]+)[>"]'
 

@@ -52,7 +52,7 @@ def _volume(api: Any, name: str) -> str:
 @contextlib.contextmanager
 def _network(api: Any, image: str, log: BuildLog) -> Iterator[str]:
     """The internet alone, since PyTorch's build downloads a few sources. A second container holds the rules."""
-    script = (asset_dir("docker") / "gate.py").read_text()
+    script = (asset_dir("docker") / "gate.py").read_text("utf-8")
     with Container(api, image, ROOT, {}, {**CONFINED, "cap_add": ["NET_ADMIN"]}).running() as gate:
         if gate.run([*PYTHON, "-c", script, *_addresses_of_the_host(api, image)], "/", {}, log.write):
             notice("Warning: this engine cannot keep a compile away from the host, so the compile gets no network.")

@@ -45,7 +45,9 @@ class PatchRefused(BuildError):
 
 @functools.cache
 def tool_version() -> str:
-    return content_key([path.read_text() for path in sorted(_TOOL.parent.rglob("*")) if path.suffix in (".py", ".h")])
+    return content_key(
+        [path.read_text("utf-8") for path in sorted(_TOOL.parent.rglob("*")) if path.suffix in (".py", ".h")]
+    )
 
 
 def refusals() -> Refusals:

@@ -8,7 +8,9 @@ from runner.builds.patch.scope import users_of
 from runner.builds.patch.selection import Hardware
 from runner.builds.patch.tree import SourceTree
 
-_REFUSAL = re.compile(r"(?P<file>.+?) shares the variable (?P<variable>.+) with other files")
+_REFUSAL = re.compile(
+    r"(?P<file>\S+) (shares the variable|needs) (?P<variable>.+)( with other files|, which the wheel does not offer)"
+)
 # Only there is C++ patched in, and only a CPU file can be recompiled.
 _HARDWARE = Hardware("cpu", "x86_64")
 

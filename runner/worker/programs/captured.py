@@ -12,6 +12,8 @@ from .reading.source import carried_through, own_nodes, statements_in, stored
 
 class Captured(Statement):
     shares_its_namespace = True
+    # What the program has handed to a timer, if that is no text.
+    function: Any = None
 
     def __init__(self, namespace: dict[str, Any], stmt: str, between: Callable[[], Any] | None = None) -> None:
         """`between` is the untimed work from one call to the next."""
@@ -30,7 +32,9 @@ class Captured(Statement):
         cls, function: Any, args: Any = (), kwargs: Any = None, between: Callable[[], Any] | None = None
     ) -> Captured:
         arguments = ", ".join(["*args"] * bool(args) + ["**kwargs"] * bool(kwargs))
-        return cls({"fn": function, "args": args, "kwargs": kwargs}, f"fn({arguments})", between)
+        call = cls({"fn": function, "args": args, "kwargs": kwargs}, f"fn({arguments})", between)
+        call.function = function
+        return call
 
     def variables(self) -> dict[str, Any]:
         names = (name for name in global_names(self.code) if name not in self._temporaries)

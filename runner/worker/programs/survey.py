@@ -17,10 +17,21 @@ _FACTOR_OF_A_FIRST_CALL, _LEAST_SECONDS_OF_A_FIRST_CALL = 20, 0.25
 _FACTOR_OF_A_SLOW_CALL, _LEAST_SECONDS_OF_A_SLOW_CALL = 3, 0.002
 
 
+def _as_written(statement: Captured, namer: Namer) -> str:
+    """With a lambda's body or a function's name in place of `fn`."""
+    if statement.function is None:
+        return statement.stmt
+    name, arguments = str(namer.value(statement.function)), statement.stmt[len("fn") :]
+    if name.isidentifier() and getattr(statement.function, "__name__", "") != "<lambda>":
+        return name + arguments
+    return name if arguments == "()" else f"{statement.stmt}  # fn is {name}"
+
+
 class Look:
     def __init__(self, spot: Spot, statement: Captured, namer: Namer, dynamo: DynamoWatch) -> None:
         self._spot, self._statement, self._dynamo = spot, statement, dynamo
         self._form, self._before = namer.form(statement.variables()), Variables(statement).digests
+        self._text = _as_written(statement, namer)
         # What a call takes right after another, if the first has taken far longer.
         self.warm_seconds: float | None = None
         self._graphs, self._started = dynamo.graphs(), time.perf_counter()
@@ -33,7 +44,7 @@ class Look:
         once = "" if has_failed or not self._spot.is_single else self._why_only_once(seconds, has_compiled)
         once = "only" if self._spot.uses_up else once
         return {
-            "stmt": statement.stmt[:2000],
+            "stmt": self._text[:2000],
             "setup": self._spot.setup[:2000],
             "form": self._form.tensors,
             "others": self._form.others,

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from runner.cases.long_values import once_per_value
+from runner.model.build import Build, without_place
 from runner.model.experiment import Experiment
 from runner.model.frozen import content_key
 from runner.model.harmless import shown_env
@@ -35,7 +36,8 @@ def _to_be_merged(given: Experiment, view: PublicView) -> Experiment:
     """With fingerprints of what is left out, by which `merge` tells whether two shards had the same."""
     public = view.experiment
     referring = exchanged(given, lambda what, value: withheld.as_reference(value))
-    builds = [own.replace(change=shown.change) for own, shown in zip(referring.builds, public.builds, strict=True)]
+    pairs = zip(referring.builds, public.builds, strict=True)
+    builds = [_without_its_checkout(own).replace(change=shown.change) for own, shown in pairs]
     matrices = []
     for own, shown in zip(referring.matrices, public.matrices, strict=True):
         if own.program and shown.program:
@@ -46,6 +48,13 @@ def _to_be_merged(given: Experiment, view: PublicView) -> Experiment:
         env = shown_env(own.env, withheld.as_reference)
         matrices.append(_without_unused_parts(shown).replace(env=env, files_fingerprint=fingerprint))
     return public.replace(builds=builds, build_env=referring.build_env, matrices=matrices)
+
+
+def _without_its_checkout(build: Build) -> Build:
+    if not (recipe := build.recipe):
+        return build
+    parts = {name: without_place(part) for name, part in recipe.from_repositories.items()}
+    return build.replace(recipe=recipe.replace(**parts))
 
 
 def _without_unused_parts(matrix: Matrix) -> Matrix:

@@ -8,9 +8,13 @@ from dataclasses import dataclass, field
 from runner.cases.program.bundle import read_source
 from runner.cases.program.own_names import keys_of_code
 from runner.errors import InputError
+from runner.model.harmless import names_a_credential
 
 # Under any other name, a text that is kept by itself may be a key.
-_FOR_A_LABEL = re.compile(r"(?i)(.*_)?(label|title|name|description|desc|mode|op|backend|stmt|setup|code)s?")
+_FOR_A_LABEL = re.compile(
+    r"(?i)(.*_)?(label|title|description|desc|mode|op|backend|stmt|setup|code|kind|variant|layout|impl|method|case"
+    r"|pattern|arch|kernel|algorithm|choice)s?|ids|((op|case|test|model|kernel|bench)_)?names?"
+)
 _NAME_FIELDS = ("id", "attr", "name", "arg", "module", "asname")
 
 
@@ -47,15 +51,25 @@ def _collect(tree: ast.AST, texts: SourceTexts, is_an_entry: bool) -> None:
             places.update(dict.fromkeys(ast.walk(message) if message else (), texts.for_errors))
         elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value and not _is_for_a_label(node):
             places[node.value] = texts.private
-        elif isinstance(node, ast.Call):  # as in Timer(stmt=..., label=...)
-            for keyword in (
-                own for own in node.keywords if _FOR_A_LABEL.fullmatch(own.arg or "") and own.arg != "name"
-            ):
-                places.update(dict.fromkeys(ast.walk(keyword.value), texts.for_labels))
+        elif isinstance(node, ast.Call | ast.Dict):
+            for name, value in _named_values(node):
+                if names_a_credential(name):
+                    places[value] = texts.private
+                elif _FOR_A_LABEL.fullmatch(name) and (is_an_entry or name != "name"):
+                    places.update(dict.fromkeys(ast.walk(value), texts.for_labels))
+                elif isinstance(value, ast.Constant) and isinstance(value.value, str):
+                    places.setdefault(value, [])  # such as a user or a host: only its common words are shown
         elif isinstance(node, ast.Constant):
             is_a_text = isinstance(node.value, str | bytes)
             usual = texts.for_errors if is_an_entry and not is_a_text else other_texts
             places.get(node, usual).append(str(node.value))
+
+
+def _named_values(node: ast.Call | ast.Dict) -> list[tuple[str, ast.expr]]:
+    if isinstance(node, ast.Call):
+        return [(keyword.arg or "", keyword.value) for keyword in node.keywords]
+    pairs = zip(node.keys, node.values, strict=True)
+    return [(str(key.value), value) for key, value in pairs if isinstance(key, ast.Constant)]
 
 
 def _is_for_a_label(assignment: ast.Assign | ast.AnnAssign) -> bool:

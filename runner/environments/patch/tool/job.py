@@ -22,6 +22,7 @@ from .takeover import Takeover, global_names
 _TORCH = Path(sysconfig.get_path("platlib"), "torch")
 _LIBRARY = _TORCH / "lib/libtorch_cpu.so"
 _OUTPUT = Path("output")
+_QNNPACK = "aten/src/ATen/native/quantized/cpu/qnnpack"
 
 
 def main(compilers: str) -> None:
@@ -94,7 +95,7 @@ def _compile_missing(entries: list[dict[str, Any]], compiler: str, parallel: int
 def _compile(entry: dict[str, Any], compiler: str) -> str:
     """Returns the errors. Paths are relative, so that equal sources give equal objects."""
     target = Path(entry["file"]).resolve()
-    folders = ["-Iaten/src", "-I.", "-Iaten/src/ATen/native/quantized/cpu/qnnpack/include"]
+    folders = ["-Iaten/src", "-I.", f"-I{_QNNPACK}/include", f"-I{_QNNPACK}/src"]
     folders += ["-I../wheel", "-I../wheel/torch/csrc/api/include", "-isystem", "../third_party"]
     command = [compiler, *entry["flags"], *folders, "-c", entry["source"], "-o", str(target)]
     result = subprocess.run(command, cwd=entry["tree"], stderr=subprocess.PIPE, errors="replace")
