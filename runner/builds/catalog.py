@@ -16,7 +16,7 @@ from runner.settings import setting
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 DEFAULT_CUDA = "13.0"
-_NIGHTLY_SUBJECT = re.compile(r"(\d{4}-\d\d-\d\d) nightly release \(([0-9a-f]{40})\)")
+NIGHTLY_SUBJECT = re.compile(r"(\d{4}-\d\d-\d\d) nightly release \(([0-9a-f]{40})\)")
 # The index lists 60 versions; a day can have several commits.
 _NIGHTLY_DEPTH = 200
 
@@ -103,7 +103,7 @@ class Catalog:
         except GitError as error:
             notice(f"The nightlies' commits are unknown, because {error.cause}")
             return {}
-        matches = ((commit, _NIGHTLY_SUBJECT.match(subject)) for commit, subject in reversed(subjects))
+        matches = ((commit, NIGHTLY_SUBJECT.match(subject)) for commit, subject in reversed(subjects))
         return {match[1]: NightlyCommits(commit, match[2]) for commit, match in matches if match}
 
     def _newest_nightly(self) -> str:

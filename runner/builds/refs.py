@@ -1,12 +1,15 @@
 """Where a commit's own change starts."""
 
 from runner.builds import ghstack
+from runner.builds.catalog import NIGHTLY_SUBJECT
 from runner.builds.main_line import main_tips, shared_commit
 from runner.builds.spec import Revision
 from runner.console import notice
 from runner.errors import InputError
 from runner.services.checkout import MAIN_BRANCHES
 from runner.services.repository import Repository
+
+_MOST_OWN_COMMITS = 500
 
 
 def branch_point(head: Revision, repository: Repository, also_on_main: str = "") -> str:
@@ -41,6 +44,8 @@ def start_of_change(head: Revision, repository: Repository) -> tuple[str, tuple[
 
 def _targets(head: Revision, repository: Repository, also_on_main: str = "") -> list[str]:
     """Commits of what the head is to be merged into."""
+    if nightly := _nightly_below(head, repository):
+        return [nightly]
     target = head.spec.kind.target_branch(head.spec, repository)
     if target in [f"refs/heads/{branch}" for branch in MAIN_BRANCHES]:
         return main_tips(head, repository, also_on_main)
@@ -49,6 +54,13 @@ def _targets(head: Revision, repository: Repository, also_on_main: str = "") -> 
         return main_tips(head, repository, also_on_main)
     repository.connect(head.commit, tip)
     return [tip]
+
+
+def _nightly_below(head: Revision, repository: Repository) -> str | None:
+    """The branch `nightly` has main's trees without its history, so a branch off it starts there."""
+    options = ("--no-show-signature", "--first-parent", f"--max-count={_MOST_OWN_COMMITS}", "--format=%H %s")
+    lines = repository.git("log", *options, head.commit).split("\n")
+    return next((line[:40] for line in lines if NIGHTLY_SUBJECT.match(line[41:])), None)
 
 
 def _last_shared(head: Revision, targets: list[str], repository: Repository) -> str:

@@ -120,8 +120,10 @@ class CommitRouter:
     def _with_its_authors(self, route: CommitRoute, wheel: KnownWheel) -> CommitRoute:
         if not (route.revision.checkout and wheel.file is None):
             return route
-        start = route.since or branch_point(route.revision, self._repository, wheel.commit)
-        notes = on_several_authors(route.revision, start, self._repository)
+        notes: tuple[str, ...] = ()
+        with contextlib.suppress(InputError):  # no common history
+            start = route.since or branch_point(route.revision, self._repository, wheel.commit)
+            notes = on_several_authors(route.revision, start, self._repository)
         return replace(route, scope=replace(route.scope, notes=(*route.scope.notes, *notes)))
 
     def _against_a_stand_in(self, heads: list[CommitRoute]) -> list[PinnedTorch]:

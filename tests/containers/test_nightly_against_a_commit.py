@@ -45,7 +45,7 @@ def test_exactly_the_slowed_rows_are_slower_and_a_second_run_builds_nothing(real
         ("docker", "overlay"),
     ]
     assert report["builds"][1]["commit"] == commit
-    assert "with 1 file laid over it" in (tmp_path / "run/speedup.md").read_text()
+    assert "with 1 Python file laid over it" in (tmp_path / "run/speedup.md").read_text()
 
     again = runner("profile", *words, "--only=function=interpolate", "--only=size=32", env=real_nightly.settings)
     assert "Installing" not in again.err

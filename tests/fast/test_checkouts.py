@@ -352,3 +352,24 @@ def test_a_colleagues_branch_below_the_users_is_named_with_the_base_that_leaves_
     mine.commit(faster(project.upstream))
     note = f"The change includes 1 commit by another author, up to {theirs}."
     assert f"{note} To measure only what came after, use --base git:{theirs}." in head_of(pin())["notes"]
+
+
+@pytest.mark.parametrize("head", ["worktree:mine", "git:HEAD"])
+def test_a_branch_off_the_branch_nightly_is_patched_as_it_is(project, tmp_path, monkeypatch, head):
+    mine = project.checkout(tmp_path / "mine", "strict")
+    mine.git("fetch", "upstream", "nightly")
+    mine.git("reset", "--hard", "FETCH_HEAD")
+    mine.commit({**faster(project.upstream), **costing(7)})
+    monkeypatch.setenv("TORCH_AB_TORCH_REPO", str(mine.path))
+    words = "pin", "--base=nightly", f"--head={head}", "--stmt=1", "--leave-out=torch/cost.py"
+    pinned = head_of(runner_here(*words))
+    assert (pinned["route"], pinned["recipe"]["recompiled"]["files"]) == ("patch", [PLAIN])
+    assert pinned["recipe"]["overlay"] is None
+    assert not any("commits" in note for note in pinned["notes"])
+
+
+def test_a_history_of_its_own_is_compared_with_the_nightly_as_a_whole(project, tmp_path):
+    mine = project.checkout(tmp_path / "mine", "strict")
+    mine.git("checkout", "--orphan", "squashed", project.nightly)
+    mine.commit(faster(project.upstream))
+    assert files_of(head_of(pin())) == [PLAIN]

@@ -169,6 +169,7 @@ def test_torchs_errors_stay_readable_and_a_check_stays_with_the_matrix():
     view = PublicView(experiment_of("stmt: f()\ncheck: assert output != 'canary'"))
     for error in (
         "_LinAlgError: the input is not positive-definite (the leading minor of order 3 is not positive-definite).",
+        "crashed with SIGSEGV (Segmentation fault)",
         "Got 4D input, but trilinear mode needs 5D input",
         "Tensor-likes are not close! Mismatched elements: 1237 / 4099, key.dtype: c10::Half",
     ):

@@ -45,13 +45,13 @@ def install(upstream, folder, backend=_COMPILING):
     project = '[build-system]\nrequires = []\nbuild-backend = "slow_backend"\nbackend-path = ["."]\n'
     project += '[project]\nname = "slow"\nversion = "1.0"\n'
     files = {"pyproject.toml": project, "slow_backend.py": backend, "slow.cpp": _SLOW_CODE}
-    upstream.release("2.8.0", requires=["slow"])
+    upstream.release("2.7.5", requires=["slow"])  # a version that no other test has left among the engine's layers
     with tarfile.open(upstream.index.root / "cpu/slow-1.0.tar.gz", "w:gz") as archive:
         for name, text in files.items():
             member = tarfile.TarInfo(f"slow-1.0/{name}")
             member.size = len(text)
             archive.addfile(member, io.BytesIO(text.encode()))
-    return ["2.8.0"]
+    return ["2.7.5"]
 
 
 def kill_during(words, is_compiling, kill):

@@ -12,6 +12,7 @@ from runner.builds.patch.wheel import KnownWheel, known_wheels
 from runner.builds.platform import Platform
 from runner.builds.refs import branch_point
 from runner.builds.spec import Revision
+from runner.errors import InputError
 from runner.model.build import PinnedTorch
 
 
@@ -46,7 +47,10 @@ class PatchRoutes:
     def mains_share(self, wheel: KnownWheel, head: Revision) -> list[str]:
         """The files in which other people's commits, between the nightly and the start of the branch, would count."""
         repository = self.catalog.torch_repository
-        since = branch_point(head, repository, wheel.commit)
+        try:
+            since = branch_point(head, repository, wheel.commit)
+        except InputError:  # without a common history, its difference from the wheel is all that it has
+            return []
         if since in (head.commit, head.checked_out) and not head.checkout:
             return []  # a commit of main was asked for, with all that it has
         return list(select_changes(repository, wheel.commit, since, self.limits.hardware).measured)

@@ -135,7 +135,7 @@ class PublicView:
 
     @cached_property
     def _shown_texts(self) -> list[str]:
-        """What the reports have in any case, and the names in the sources."""
+        """What the reports have in any case, the names in the sources, and the checks, whose failures quote them."""
         given, code = self._given, self._code.code
         texts = [*self._source_texts.for_errors, code(_shown_command(given.search.command)) if given.search else ""]
         for build in self._builds:
@@ -145,7 +145,7 @@ class PublicView:
             public = with_public_files(matrix, given.options.publish_sources, self._code)
             texts += [matrix.name, matrix.file, *matrix.env, *public.files_base64, public.text, code(matrix.setup)]
             texts += [content.decode(errors="replace") for content in public.files.values()]
-            texts += [code(text) for v in matrix.variants for text in (v.name, v.setup, v.stmt, v.output)]
+            texts += [code(text) for v in matrix.variants for text in (v.name, v.setup, v.stmt, v.check, v.output)]
             if matrix.program:
                 texts += [*shown_arguments(matrix.program), *matrix.program.tags]
                 timings = (case.timing for case in matrix.cases if case.timing)

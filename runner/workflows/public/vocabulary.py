@@ -2,6 +2,7 @@
 
 import functools
 import re
+import signal
 from pathlib import Path
 
 _HERE = Path(__file__).resolve().parent
@@ -12,7 +13,8 @@ _SPEAKERS = ("worker/**/*.py", "measure/*.py", "environments/worker.py", "cases/
 @functools.cache
 def own_words() -> frozenset[str]:
     """Read from our texts, so that no new message can come out garbled."""
-    package, words = _HERE.parents[1], set[str]()
+    package = _HERE.parents[1]
+    words = {own.name.lower() for own in signal.Signals}
     for path in (path for pattern in _SPEAKERS for path in package.glob(pattern)):
         code = re.sub(r'(?s)""".*?"""|(?m:^ *#.*?$)', "", path.read_text(encoding="utf-8"))
         for text in re.findall(r'"[^"\n]*"', code):
