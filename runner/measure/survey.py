@@ -65,7 +65,7 @@ def _fetch(worker: Worker, ending: Ending, target: Path, timeout: float, echoes:
     room = _MOST_WRITTEN_BYTES
     for name in ending.written:
         # The names come from the build, so none of them may lead out of the folder.
-        path = target.joinpath(*(slug(part, 200) for part in echoes.masked(name).split("/")))
+        path = target.joinpath(*(slug(part, 200) for part in name.split("/")))
         with contextlib.suppress(FileExistsError, NotADirectoryError, IsADirectoryError):
             path.parent.mkdir(parents=True, exist_ok=True)
             (target.parent / "README.txt").write_text(_ABOUT_THE_FILES)

@@ -88,6 +88,7 @@ def test_a_nightly_that_is_gone_gets_the_nearest(upstream):
     ],
 )
 def test_a_commit_is_laid_over_a_wheel_only_if_that_is_faithful(upstream, files, route):
+    upstream.commit(dict.fromkeys(["torch/csrc/generate.py", "tools/autograd/derivatives.py"], "old = 1\n"))
     upstream.nightly("2026-12-01")
     commit = upstream.commit(files)
     found = pins(commit[:9])
