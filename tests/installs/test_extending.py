@@ -12,7 +12,7 @@ PAGE = (ROOT / "docs/architecture.md").read_text()
 
 @pytest.mark.alone  # its backend needs a CPU other than 0
 def test_each_addition_is_one_new_module_and_one_registration(upstream, tmp_path):
-    for name in ("runner", "docker"):
+    for name in ("runner", "docker", "matrices"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
     modules = re.findall(r"```python\n# (runner/\S+)\n(.*?)```", PAGE, re.DOTALL)
     registrations = re.findall(r"```diff\n# (runner/\S+)\n(.*?)```", PAGE, re.DOTALL)
