@@ -171,7 +171,7 @@ def compiled_wheel(source: Source, recipe: Recipe, name: str, backend: Backend, 
                 pack_tree(tree, source.commit, scratch / "source.tar")
             caches = compiler_caches(source, builder, repository)
             job = _job(builder, name, backend, log_path, scratch, source.flags, caches)
-            with build_log(log_path, f"Compiling {what}", source.project, backend.name) as log:
+            with build_log(log_path, f"Compiling {what}", source.project, backend.name, flags=source.flags) as log:
                 if backend.builder.compile(job, log):
                     raise log.failure(f"Compiling {what}")
         made = list(output.glob(f"{source.project}-*.whl"))
@@ -193,7 +193,7 @@ def _library_wheel(library: Library, recipe: Recipe, name: str, backend: Backend
         builder = library_builder(recipe, library)
         caches = Caches(own=content_key(library.place, library.ref, builder.without_locations()))
         job = _job(builder, name, backend, log_path, scratch, build_variables(library), caches)
-        with build_log(log_path, title, kind, backend.name) as log:
+        with build_log(log_path, title, kind, backend.name, flags=library.flags) as log:
             if backend.builder.compile(job, log):
                 raise log.failure(title)
         if len(made := list(output.glob("*.whl"))) != 1:
