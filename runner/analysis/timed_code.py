@@ -1,5 +1,6 @@
 """The code that a run has timed, and the files that a reader needs to run it again."""
 
+import functools
 from collections.abc import Sequence
 
 from runner.analysis.comparison import TimedCode, TimedStatement
@@ -8,7 +9,7 @@ from runner.model.matrix import Matrix
 from runner.redaction import without_secrets
 from runner.settings import asset_dir
 
-_FOLDER_MARK = ".keep"
+FOLDER_MARK = ".keep"
 
 
 def timed_code(experiment: Experiment) -> list[TimedCode]:
@@ -75,16 +76,21 @@ def _files_to_repeat(matrix: Matrix, with_sources: bool) -> dict[str, str | None
 def _other_names(matrix: Matrix, sources: list[str]) -> list[str]:
     """A folder of data stands for its files, whose names are data too."""
     names = [name for name in (*matrix.files_base64, *matrix.withheld_files) if name not in sources]
-    folders = sorted(name.removesuffix(_FOLDER_MARK) for name in names if name.endswith(f"/{_FOLDER_MARK}"))
+    folders = sorted(name.removesuffix(FOLDER_MARK) for name in names if name.endswith(f"/{FOLDER_MARK}"))
     # A folder that the program only writes to has just its mark.
-    files = (name for name in names if not name.endswith(_FOLDER_MARK) or name in matrix.withheld_files)
+    files = (name for name in names if not name.endswith(FOLDER_MARK) or name in matrix.withheld_files)
     return sorted({next((folder for folder in folders if name.startswith(folder)), name) for name in files})
 
 
 def _is_shipped(matrix: Matrix) -> bool:
     files = {matrix.file: matrix.text.encode(), **matrix.files}
-    shipped = {path.name: path for path in asset_dir("matrices").iterdir()}
-    return all(name in shipped and shipped[name].read_bytes() == content for name, content in files.items())
+    return shipped_files().issuperset(files.items())
+
+
+@functools.cache
+def shipped_files() -> set[tuple[str, bytes]]:
+    """Every reader has these."""
+    return {(path.name, path.read_bytes()) for path in asset_dir("matrices").iterdir() if path.is_file()}
 
 
 def _as_text(content: bytes) -> str:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from runner.builds import ci, source, wheels
 from runner.builds.options import BuildOptions
 from runner.builds.patch.routes import CommitRoute
-from runner.builds.patch.scope import Limits, Scope, Unpatchable, scope_of
+from runner.builds.patch.scope import Limits, Scope, scope_of
+from runner.builds.patch.selection import Unpatchable
 from runner.builds.patch.wheel import KnownWheel
 from runner.builds.spec import CommitKind, Resolution, Revision
 from runner.model.build import CiWheel, PinnedTorch, Recipe, Source

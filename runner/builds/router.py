@@ -17,8 +17,8 @@ from runner.builds.options import BuildOptions
 from runner.builds.own_trees import OwnTrees
 from runner.builds.patch import changes
 from runner.builds.patch.routes import CommitRoute, PatchRoutes
-from runner.builds.patch.scope import Limits, Scope, Unpatchable
-from runner.builds.patch.selection import select_changes
+from runner.builds.patch.scope import Limits, Scope
+from runner.builds.patch.selection import Unpatchable, select_changes
 from runner.builds.patch.wheel import KnownWheel, patched
 from runner.builds.refs import branch_point
 from runner.builds.spec import CommitKind, ReadyKind, Resolution, Revision, Spec

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.errors import InputError
-from runner.services.git import GitError, as_lines, git_bytes
+from runner.services.git import GitError, as_lines, commit_named, git_bytes
 
 MAIN_BRANCHES = ("main", "master")
 # `viable/strict` is the last commit of main that has passed PyTorch's tests.
@@ -78,10 +78,8 @@ class UserCheckout:
 
     def lookup(self, ref: str) -> str | None:
         try:
-            return self.git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+            return commit_named(ref, self.git)
         except GitError as error:
-            if error.is_ambiguous:
-                raise InputError(f"The short SHA {ref} fits several commits.", "Give more of its digits.") from None
             if "not a git repository" in error.stderr:
                 raise InputError(f"{self.path} is not a git repository.", "Give a URL or a checkout.") from None
             return None

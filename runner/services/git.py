@@ -7,11 +7,11 @@ import select
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from runner.console import Progress
-from runner.errors import ServiceError
+from runner.errors import InputError, ServiceError
 from runner.text import one_line, without_credentials
 
 _Values = dict[str, str]
@@ -53,6 +53,16 @@ def why_fetch_again(error: Exception) -> str:
     if not isinstance(error, GitError) or error.is_missing_ref or _REFUSED.search(error.stderr):
         return ""
     return f"{error.cause.rstrip('.')}." if _BROKEN_OFF.search(error.stderr) else ""
+
+
+def commit_named(ref: str, run_git: Callable[..., str]) -> str:
+    """Raises GitError where there is none."""
+    try:
+        return run_git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+    except GitError as error:
+        if error.is_ambiguous:
+            raise InputError(f"The short SHA {ref} fits several commits.", "Give more of its digits.") from None
+        raise
 
 
 def as_lines(lines: Iterable[str]) -> bytes:

@@ -4,12 +4,12 @@ import contextlib
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from runner.errors import InputError, ServiceError
+from runner.errors import ServiceError
 from runner.model.frozen import content_key
 from runner.scratch import write_atomically
 from runner.services.checkout import LIST_PRESENT, Remote
 from runner.services.clone import Clone
-from runner.services.git import GitError, as_lines
+from runner.services.git import GitError, as_lines, commit_named
 
 # The commits that a shallow history first gains. PyTorch's main gets about as many in a day.
 _FIRST_DEEPENING = 50
@@ -25,10 +25,8 @@ class History:
 
     def lookup(self, ref: str) -> str | None:
         try:
-            return self._git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
-        except GitError as error:
-            if error.is_ambiguous:
-                raise InputError(f"The short SHA {ref} fits several commits.", "Give more of its digits.") from None
+            return commit_named(ref, self._git)
+        except GitError:
             return None
 
     def ancestor(self, commit: str, steps: str) -> str | None:

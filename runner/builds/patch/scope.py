@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from runner.builds.patch import paths
 from runner.builds.patch.refusals import Refusals
-from runner.builds.patch.selection import ABSENT, SUBMODULE, Hardware, select_changes
-from runner.builds.patch.selection import Unpatchable as Unpatchable
+from runner.builds.patch.selection import ABSENT, SUBMODULE, Hardware, Unpatchable, select_changes
 from runner.builds.patch.tree import REGULAR_MODES, SourceTree
 from runner.errors import listing
 from runner.services.repository import Repository

@@ -1,20 +1,17 @@
 """A matrix's files and code as they may be published."""
 
 import base64
-import functools
 import re
 from collections.abc import Iterator, Sequence
 
 import yaml
 
-from runner.analysis.timed_code import source_names
+from runner.analysis.timed_code import FOLDER_MARK, shipped_files, source_names
 from runner.model.echoes import Echoes
 from runner.model.harmless import HIDDEN
 from runner.model.matrix import Matrix
 from runner.redaction import without_secrets
-from runner.settings import asset_dir
 
-_FOLDER_MARK = ".keep"
 # In code, a shorter value is masked only where it is a whole text. It may as well be a package or a function.
 _SHORTEST_ANYWHERE = 12
 
@@ -60,34 +57,28 @@ class CodeFilter:
 
 def data_of(matrix: Matrix) -> list[bytes]:
     sources = set(source_names(matrix))
-    others = (name for name in matrix.files if name not in sources and not name.endswith(_FOLDER_MARK))
+    others = (name for name in matrix.files if name not in sources and not name.endswith(FOLDER_MARK))
     return [matrix.files[name] for name in others]
 
 
 def with_public_files(matrix: Matrix, with_sources: bool, shown: CodeFilter) -> Matrix:
     """Any other file keeps only its name. Of a folder of data, the files' names are data too."""
     sources = set(source_names(matrix))
-    folders = sorted(name.removesuffix(_FOLDER_MARK) for name in matrix.files if name.endswith(f"/{_FOLDER_MARK}"))
+    folders = sorted(name.removesuffix(FOLDER_MARK) for name in matrix.files if name.endswith(f"/{FOLDER_MARK}"))
     files, sizes = dict[str, str](), dict[str, int]()
     for name, content in matrix.files.items():
         folder = next((own for own in folders if name.startswith(own)), "")
-        if (name, content) in _shipped_files():
+        if (name, content) in shipped_files():
             files[name] = matrix.files_base64[name]
         elif name in sources and with_sources:
             code = shown.code(content.decode("utf-8-sig", errors="replace"))
             files[name] = base64.b64encode(code.encode()).decode()
         elif name in sources or not folder:
             files[name], sizes[name] = "", len(content)
-        elif not name.endswith(_FOLDER_MARK):
-            files[folder + _FOLDER_MARK] = ""
+        elif not name.endswith(FOLDER_MARK):
+            files[folder + FOLDER_MARK] = ""
             sizes[folder] = sizes.get(folder, 0) + len(content)
     text = matrix.text
-    if (matrix.file, text.encode()) not in _shipped_files():
+    if (matrix.file, text.encode()) not in shipped_files():
         text = shown.matrix_text(text) if with_sources else ""
     return matrix.replace(text=text, files_base64=files, withheld_files=sizes)
-
-
-@functools.cache
-def _shipped_files() -> set[tuple[str, bytes]]:
-    """Every reader has these."""
-    return {(path.name, path.read_bytes()) for path in asset_dir("matrices").iterdir() if path.is_file()}

@@ -2,18 +2,17 @@
 
 import base64
 import functools
-import shlex
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from runner.analysis.diffs import public_change
+from runner.analysis.repeat import search_command
 from runner.analysis.timed_code import source_names
 from runner.model.build import Build
 from runner.model.echoes import REFERENCE, Echoes
 from runner.model.experiment import Experiment
 from runner.model.harmless import HIDDEN, is_harmless, shown_arguments, shown_env
 from runner.model.matrix import Matrix
-from runner.model.program import Program
 from runner.model.records import CaseRecord, DamagedLine, ProbeRecord, Record
 from runner.model.search import Search
 from runner.model.withholding import exchanged, given_to_the_builds, rewritten, rewritten_record, rewritten_search
@@ -24,7 +23,6 @@ from runner.workflows.public.source_texts import SourceTexts, source_texts
 from runner.workflows.public.sources import CodeFilter, data_of, with_public_files
 from runner.workflows.public.words import Data, WordFilter
 
-_VARIABLE_OPTIONS = ("--env", "--base-env", "--head-env", "--build-env")
 _WITHHELD_CHECK = f"# {HIDDEN}"
 
 
@@ -114,7 +112,7 @@ class PublicView:
         return any(wanted in content for _, content in self._sources)
 
     def _search(self, search: Search) -> Search:
-        return rewritten_search(search, self.message).replace(command=self._code.code(_shown_command(search.command)))
+        return rewritten_search(search, self.message).replace(command=self._code.code(search_command(self._given)))
 
     @cached_property
     def _sources(self) -> list[tuple[str, bytes]]:
@@ -137,7 +135,7 @@ class PublicView:
     def _shown_texts(self) -> list[str]:
         """What the reports have in any case, the names in the sources, and the checks, whose failures quote them."""
         given, code = self._given, self._code.code
-        texts = [*self._source_texts.for_errors, code(_shown_command(given.search.command)) if given.search else ""]
+        texts = [*self._source_texts.for_errors, code(search_command(given)) if given.search else ""]
         for build in self._builds:
             texts += [build.name, *build.env]
             texts += [base64.b64decode(build.change.diff_base64).decode()] if build.change else []
@@ -175,18 +173,3 @@ class PublicView:
 
 def _withheld_variables(matrix: Matrix) -> list[str]:
     return [value for name, value in matrix.env.items() if not is_harmless(name, value)]
-
-
-def _shown_command(command: str) -> str:
-    """An earlier release stored a search's command with the values in it."""
-    try:
-        words = shlex.split(command)
-    except ValueError:
-        return HIDDEN
-    end = words.index("--") + 1 if "--" in words else len(words)
-    shown = []
-    for before, word in zip(("", *words), words[:end], strict=False):
-        name, _, value = word.partition("=")
-        shown.append(f"{name}={HIDDEN}" if before in _VARIABLE_OPTIONS and not is_harmless(name, value) else word)
-    program = Program(kind="script", entries=(), arguments=tuple(words[end:]))
-    return shlex.join([*shown, *shown_arguments(program)])

@@ -67,12 +67,8 @@ class MachineCode:
 
     def count_pointers_to(self, symbol: Symbol) -> int:
         """In the library's variables and constants."""
-        extent, count = _extent(symbol), 0
-        for section in self._elf.sections:
-            if section.name.startswith(".data"):
-                words = self._words(section)
-                count += int(numpy.count_nonzero((words >= extent.start) & (words < extent.stop)))
-        return count
+        extent = _extent(symbol)
+        return sum(int(numpy.count_nonzero((words >= extent.start) & (words < extent.stop))) for words in self._data)
 
     def initialisers(self) -> set[int]:
         tables = [section for section in self._elf.sections if section.name in (".init_array", ".ctors")]
@@ -103,6 +99,10 @@ class MachineCode:
             if table.name.startswith(".got")
             for position, target in enumerate(self._words(table).tolist())
         }
+
+    @functools.cached_property
+    def _data(self) -> list[Any]:
+        return [self._words(section) for section in self._elf.sections if section.name.startswith(".data")]
 
     def _words(self, section: Section) -> Any:
         return self._elf.relocated_words(section, self._dynamic_addresses)
