@@ -1,8 +1,8 @@
 """Whether the cases ran the changed code."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from runner.errors import listing
@@ -42,6 +42,14 @@ def changed_files(records: Sequence[TraceRecord], names: Sequence[str]) -> list[
         not_run = None if left or not lines else tuple(line for line in lines if line not in ran | in_setup)
         found.append(ChangedFile(names[build], path, state, lines, not_run, reason if state == "unknown" else None))
     return found
+
+
+def doubted(files: Iterable[ChangedFile], differing_heads: Collection[str]) -> list[ChangedFile]:
+    """Where no changed line was seen to run, other outputs or times outweigh that."""
+    files, reason = list(files), "none of its lines was seen to run, but the outputs or the times differ"
+    heads = {head for head in differing_heads if is_missed(files, head)}
+    unknown = {"state": "unknown", "lines_not_run": None, "reason": reason}
+    return [replace(file, **unknown) if file.head in heads else file for file in files]  # type: ignore[arg-type]
 
 
 def is_missed(files: Iterable[ChangedFile], head: str) -> bool:

@@ -8,6 +8,7 @@ from runner.model.facts import BuildFacts
 from runner.model.frozen import Frozen
 
 Outputs = Literal["match", "differ", "unchecked"]
+MemoryVerdict = Literal["more", "less", "same"]
 
 
 class Cell(NamedTuple):
@@ -74,7 +75,17 @@ class Accuracy(Frozen):
     is_only_rounding: bool
 
 
+class MemoryFigure(Frozen):
+    """In bytes, inside and outside torch's allocator."""
+
+    base: int
+    head: int
+    verdict: MemoryVerdict
+
+
 class OutputCheck(Frozen):
+    """What the first pass found between two cells."""
+
     base: Cell
     head: Cell
     result: Outputs
@@ -84,6 +95,11 @@ class OutputCheck(Frozen):
     is_excused: bool = False
     changes_input: bool = False
     accuracy: Accuracy | None = None
+    # Every compared value of every checked call was equal bit for bit.
+    is_exact: bool = False
+    # The peak of a call, and what each call keeps for good. None where that was not measured.
+    peak: MemoryFigure | None = None
+    growth: MemoryFigure | None = None
 
 
 class CaseRecord(Frozen):
