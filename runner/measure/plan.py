@@ -72,11 +72,15 @@ class VisitPlan:
         return min(max(1, self.least_cycles, round(self.cycles * effort)), _MOST_CYCLES)
 
 
-def plan_visit(probes: Sequence[CellProbe]) -> VisitPlan:
+def plan_visit(probes: Sequence[CellProbe], on_gpu: bool = False) -> VisitPlan:
+    """On a GPU each block ends in a wait of several calls' time, so only equal blocks carry equal shares of that."""
     # A side without a lead-in reads slower, and could be kept from getting one by that alone.
     warmed = [probe.seconds for probe in probes if probe.seconds < _LONGEST_CALL_WITH_LEAD_IN]
     longest_warmed = max([_LONGEST_CALL_WITH_LEAD_IN, *(_FACTOR_TO_SHARE_A_LEAD_IN * seconds for seconds in warmed)])
-    groups = [_plan_for(group, longest_warmed) for group in _peer_groups(probes)]
+    if on_gpu:
+        groups = [_plan_for(list(probes), longest_warmed, BLOCK_SECONDS)]
+    else:
+        groups = [_plan_for(group, longest_warmed, _SHORTEST_BLOCK_SECONDS) for group in _peer_groups(probes)]
     peers = {cell: group for group in groups for cell in group.cells}
     blocks = [probe.seconds * (peers[probe.cell].block.calls + peers[probe.cell].block.lead_in) for probe in probes]
     fewest = next(cycles for seconds, cycles in _FEWEST_CYCLES if max(blocks) >= seconds)
@@ -85,9 +89,9 @@ def plan_visit(probes: Sequence[CellProbe]) -> VisitPlan:
     return VisitPlan(peers, cycles, sum(blocks) + _TURN_SECONDS * len(probes), spanning)
 
 
-def _plan_for(probes: list[CellProbe], longest_warmed: float) -> Peers:
+def _plan_for(probes: list[CellProbe], longest_warmed: float, shortest_block: float) -> Peers:
     fastest, slowest = min(probe.seconds for probe in probes), max(probe.seconds for probe in probes)
-    long_enough = min(_SHORTEST_BLOCK_SECONDS / fastest, _LONGEST_BLOCK_SECONDS / slowest)
+    long_enough = min(shortest_block / fastest, _LONGEST_BLOCK_SECONDS / slowest)
     periods = [probe.period or 1 for probe in probes]
     period = math.lcm(*periods) if math.lcm(*periods) <= 3 * max(periods) else max(periods)
     calls = period * max(1, round(max(BLOCK_SECONDS / slowest, long_enough) / period))

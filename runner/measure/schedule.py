@@ -36,9 +36,7 @@ class Scheduler:
     def __init__(self, experiment: Experiment, executor: Executor, samples: Samples, seed: int | None = None) -> None:
         self._experiment, self._executor, self._samples = experiment, executor, samples
         self._random, self._started = random.Random(seed), executor.now() - samples.seconds
-        self._visitor = Visitor(
-            samples, self._elapsed, self._random, experiment.options.cold_l2 or experiment.options.clock == "device"
-        )
+        self._visitor = Visitor(samples, self._elapsed, self._random, experiment.options)
         self._budget = samples.granted_seconds or experiment.options.budget_seconds or math.inf
         self._earlier_rounds, self._spent_earlier = samples.last_round, samples.spent_seconds
         self._startup_seconds: dict[Group, float] = defaultdict(float)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from runner.analysis.samples import Samples
 from runner.measure import plan
 from runner.measure.executor import Workers
+from runner.model.experiment import Options
 from runner.model.matrix import Case
 from runner.model.records import Blocks, Cell, CellProbe, VisitRecord
 from runner.worker.metrics import compile_time
@@ -24,10 +25,10 @@ _LONGEST_RELAYED_CYCLE_SECONDS = 0.1
 class Visitor:
     """`effort` is a visit's length, in plain visits. All seconds are those that count against the budget."""
 
-    def __init__(
-        self, samples: Samples, now: Callable[[], float], chance: random.Random, has_untimed_work: bool
-    ) -> None:
-        self._samples, self._now, self._random, self._has_untimed_work = samples, now, chance, has_untimed_work
+    def __init__(self, samples: Samples, now: Callable[[], float], chance: random.Random, options: Options) -> None:
+        self._samples, self._now, self._random = samples, now, chance
+        self._has_untimed_work = options.cold_l2 or options.clock == "device"
+        self._on_gpu = options.device == "cuda"
         self._setup_seconds: dict[str, float] = {}
 
     def probes(self, case: Case, cells: Sequence[Cell] | None = None) -> list[CellProbe]:
@@ -48,7 +49,7 @@ class Visitor:
     def seconds(self, case: Case, cells: list[Cell], effort: float = 1) -> float:
         if not (repeated := _repeated(case, cells)):
             return self._setup_cost(case, cells)
-        visit = plan.plan_visit(self.probes(case, repeated))
+        visit = self._plan(case, repeated)
         return self._setup_cost(case, cells) + visit.cycles_for(effort) * visit.cycle_seconds
 
     def split(self, case: Case, cells: list[Cell], effort: float) -> list[float]:
@@ -57,7 +58,7 @@ class Visitor:
             return [effort]
         compiling = sum(probe.metric(compile_time.NAME) or 0 for probe in self.probes(case, cells))
         setup = self._setup_cost(case, cells) + compiling * _SHARE_OF_A_CACHED_COMPILE
-        setups_per_visit = setup / plan.plan_visit(self.probes(case, cells)).seconds
+        setups_per_visit = setup / self._plan(case, cells).seconds
         visits = max(1, round(effort**0.5))
         return [effort * min(setups_per_visit, 16) ** 0.5] if setups_per_visit > 1 else [effort / visits] * visits
 
@@ -79,7 +80,7 @@ class Visitor:
             for cell in order
             if cell not in repeated
         ]
-        sizes = plan.plan_visit(self.probes(case, repeated)) if repeated else None
+        sizes = self._plan(case, repeated) if repeated else None
         if sizes:
             self._warm_up(workers, case, repeated, sizes)
         self._setup_seconds[case.id] = spent()
@@ -95,6 +96,9 @@ class Visitor:
             blocks=tuple(blocks),
             seconds=round(seconds, 5),
         )
+
+    def _plan(self, case: Case, cells: list[Cell]) -> plan.VisitPlan:
+        return plan.plan_visit(self.probes(case, cells), self._on_gpu)
 
     def _padding(self) -> list[int]:
         return padding(self._random)

@@ -81,6 +81,12 @@ def test_a_bad_first_guess_and_cold_caches_do_not_make_equal_builds_differ(secon
     } == {1}
 
 
+def test_the_wait_that_ends_a_block_on_a_gpu_does_not_make_equal_builds_differ():
+    experiment, noise = numbered_cases(3, device="cuda", clock="wall", cold_l2=True), Noise(bad_probe=60, wait=25e-6)
+    samples, _ = simulate(experiment, lambda case, cell: 11e-6, noise)
+    assert verdicts(samples, 3) == ["same"] * 3
+
+
 def test_a_far_faster_build_gets_more_calls_to_a_block():
     _, machine = simulate(numbered_cases(1), lambda case, cell: (1e-3, 1e-6)[cell.build])
     assert min(calls for _, cell, calls, _ in machine.blocks if cell == HEAD) >= 400

@@ -40,6 +40,8 @@ class Noise:
     cold_start: float = 0
     # The factor by which the probe overestimates the head's time.
     bad_probe: float = 1
+    # The seconds that a block takes beyond its calls, such as the wait for a GPU.
+    wait: float = 0
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,7 @@ class SimulatedMachine:
         self.timed_calls.append((cell, range(first, first + calls)))
         self.blocks.append((position, cell, calls, seed))
         cold = seconds / calls * noise.cold_start / (1 + 2 * lead_in)
-        return _Timing(round((seconds + cold) * factor * 1e9) or 1)
+        return _Timing(round((seconds + cold + noise.wait) * factor * 1e9) or 1)
 
     def take_turns(self, turns):
         return [self.time(cell, block) for cell, block in turns]
