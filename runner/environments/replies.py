@@ -36,6 +36,13 @@ class Leaf(Frozen):
     text: Short
     pieces: Count
     digest: Short
+    traits: Annotated[list[Short], Field(max_length=8)] = []
+    # One side may lack it, and a plain value that the base does not repeat is no result.
+    is_optional: bool = False
+    # Of the state: since the setup.
+    is_changed: bool = False
+    is_parameter: bool = False
+    is_by_product: bool = False
 
 
 class Prepared(Frozen):
@@ -60,25 +67,38 @@ class Leaves(Frozen):
     unreadable: Short = ""
     # For each generator that was drawn from, a mark of how far.
     draws: dict[Generator, Short] = {}
-    # Of inputs: the paths that the statement's names lead to. An expected result that the setup made is not among them.
-    reachable: list[Short] = []
-    # Of inputs: whether the setup has left memory uninitialised.
+    # Whether uninitialised memory may have been read.
     has_unwritten: bool = False
-    # Of changes: whether a path that is missing here does not exist.
+
+
+class Inputs(Leaves):
+    # The paths that the statement's names lead to. An expected result that the setup made is not among them.
+    reachable: list[Short] = []
+
+
+class State(Leaves):
+    # Whether a path that is missing here does not exist.
     is_whole: bool = True
 
 
-class FirstOutput(Leaves):
-    # The names whose content the call has changed in any way.
-    changed_inputs: list[Short]
-    # The paths of the tensors and arrays that it has changed, and of the parameters among those.
-    changed: list[Short] = []
-    trained: list[Short] = []
+class CallResult(Leaves):
+    """The leaves are those of its output."""
+
+    # The names whose content has changed in any way since the setup.
+    changed_inputs: list[Short] = []
+    # Whether its state has anything to compare.
+    has_state: bool = False
     # Names that could not be looked into in full.
     unwatched: list[Short] = []
-    # The new name that the last line assigns to, in place of giving a value.
-    unread_name: Short = ""
-    check_failure: Long
+    # A digest of the tensors that a call on other values changes.
+    variable_inputs: Short = ""
+    # Since the setup, with this one.
+    calls: Count = 0
+    # What a call on other values has raised.
+    error: Long = ""
+    # The rest is only of the first call. Each switch of the process, with its value if the call has changed it.
+    modes: Annotated[dict[Short, Short], Field(max_length=1000)] = {}
+    check_failure: Long = ""
     footprint: Short = ""
     seconds: Seconds = 0
     starting_seconds: Seconds = 0
@@ -86,24 +106,12 @@ class FirstOutput(Leaves):
     processes: Count = 0
 
 
-class RoundingError(Frozen):
-    """Of one part of an output."""
+class Memory(Frozen):
+    """In bytes. None for what cannot be told."""
 
-    path: Short
-    error: Size
-    # Its largest value, and its dtype's step from 1 to the next.
-    magnitude: Size
-    epsilon: Size
-    # How many different ones it has, as far as that was worth counting.
-    values: Count
-    # From the smallest magnitudes up: each band, how many values it has, and their largest error.
-    bands: Annotated[list[tuple[Annotated[int, Field(ge=-1000, le=1000)], Count, Size]], Field(max_length=1000)]
-
-
-class RoundingErrors(Frozen):
-    errors: list[RoundingError]
-    # A digest of the tensors and arrays that the statement reads.
-    inputs: Short
+    resident_peak: Count | None = None
+    # For each call, in each of a few windows of calls, from the least up.
+    growth: Annotated[list[Annotated[float, Field(gt=-1e18, lt=1e18)]], Field(min_length=1, max_length=9)] | None = None
 
 
 class RecordedCall(Frozen):

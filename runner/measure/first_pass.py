@@ -4,14 +4,14 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from runner.environments.replies import Calibration, Done, FirstOutput, Prepared, Watched
+from runner.environments.replies import Calibration, Prepared, Watched
 from runner.errors import listing
 from runner.measure import generated_code
-from runner.measure.accuracy import accuracy_of
 from runner.measure.budget import watch_seconds
-from runner.measure.excuses import Explained, explain
-from runner.measure.outputs import Difference
-from runner.measure.results import Result, ResultReader
+from runner.measure.checks.check import CaseCheck
+from runner.measure.checks.memory import MemoryCheck
+from runner.measure.checks.outcome import Outcome
+from runner.measure.checks.results import Result, ResultReader
 from runner.measure.rhythm import Rhythm, find_rhythm, find_rhythm_amid_work
 from runner.measure.workers import CellFailure, WorkerSet
 from runner.model.experiment import Pair
@@ -45,22 +45,20 @@ class _FirstPass:
         while not self._call_all():
             pass
         pairs = experiment.pairs_across_builds(case, references=True) + experiment.pairs_within_builds(case, True)
-        # Before any further call, which could write into the results.
-        differences = {
-            (base, head): self._reader.compare(self._results[base], self._results[head])
-            for base, head in pairs
-            if base in cells and head in cells
-        }
-        self._forget()
+        pairs = [pair for pair in pairs if set(pair) <= set(cells)]
+        check = CaseCheck(self._reader, self._results, pairs, _FACTOR_FOR_STATE * watch_seconds(experiment))
         watched = {cell: self._watch(cell) for cell in cells}
         calibrations = {cell: self._calibrate(cell) for cell in cells}
-        accuracies = {
-            (base, head): accuracy_of(self._workers, case, self._results[base], self._results[head], difference)
-            for (base, head), difference in differences.items()
-        }
+        subjects = {cell: own for cell, own in calibrations.items() if self._has_memory_verdict(cell, pairs)}
+        memory = MemoryCheck(self._reader, self._results, subjects)
+        check.look_again()
         # From here on a setup runs again, which ends the other variants in its process.
         probes = [self._probe(c, found, self._rhythm(c, watched[c], found)) for c, found in calibrations.items()]
-        checks = [self._check(pair, found).replace(accuracy=accuracies[pair]) for pair, found in differences.items()]
+        checks = []
+        for pair in pairs:
+            found = self._as_check(pair, check.outcome(pair, max(calibrations[cell].seconds for cell in pair)))
+            peak, growth = memory.figures(pair)
+            checks.append(found.replace(peak=peak, growth=growth))
         return ProbeRecord(case=case.position, case_id=case.id, cells=tuple(probes), outputs=tuple(checks))
 
     def _call_all(self) -> bool:
@@ -70,7 +68,7 @@ class _FirstPass:
             if self._code_folder:
                 generated_code.discard(self._workers, cell)
             self._setups[cell] = self._workers.prepare(self._case, cell)
-            result = self._results[cell] = self._reader.call(cell, "the first result", is_checked=True)
+            result = self._results[cell] = self._reader.call(cell, is_checked=True)
             self._compile_seconds.setdefault(cell, result.content.compile_seconds)
             if self._code_folder:
                 generated_code.collect(self._workers, self._case, cell, self._code_folder)
@@ -78,10 +76,9 @@ class _FirstPass:
                 return False
         return True
 
-    def _forget(self) -> None:
-        for cell in self._cells:
-            with contextlib.suppress(CellFailure):
-                self._workers.ask(cell, requests.Forget(), Done)
+    def _has_memory_verdict(self, cell: Cell, pairs: list[Pair]) -> bool:
+        variant = self._case.variant(cell.variant)
+        return not (variant.once or variant.reference) and any(cell in pair for pair in pairs)
 
     def _watch(self, cell: Cell) -> Watched | None:
         first, variant = self._results[cell].content, self._case.variant(cell.variant)
@@ -137,29 +134,22 @@ class _FirstPass:
             **metrics,
         )
 
-    def _check(self, pair: Pair, difference: Difference) -> OutputCheck:
-        found = explain(self._workers, self._case, pair, difference)
-        if difference.result == "differ":
-            self._forget()
-        return _as_check(pair, found, self._results[pair[0]].content, self._results[pair[1]].content)
-
-
-def _as_check(pair: Pair, found: Explained, base: FirstOutput, head: FirstOutput) -> OutputCheck:
-    changed, unwatched = (
-        sorted({*base.changed_inputs, *head.changed_inputs}),
-        sorted({*base.unwatched, *head.unwatched}),
-    )
-    remarks = [
-        found.remark,
-        f"not all changes to {listing(unwatched, 4)} could be compared" if unwatched else "",
-        f"the statement changes its input ({listing(changed, 4)}), so later calls see other data" if changed else "",
-    ]
-    return OutputCheck(
-        base=pair[0],
-        head=pair[1],
-        result="unchecked" if found.excuse else found.difference.result,
-        note="; ".join(filter(None, (found.excuse, found.difference.note, *remarks))),
-        max_error=found.difference.max_error,
-        is_excused=bool(found.excuse),
-        changes_input=bool(changed),
-    )
+    def _as_check(self, pair: Pair, found: Outcome) -> OutputCheck:
+        base, head = (self._results[cell].content for cell in pair)
+        changed = sorted({*base.changed_inputs, *head.changed_inputs})
+        unwatched = sorted({*base.unwatched, *head.unwatched})
+        remarks = [
+            f"not all changes to {listing(unwatched, 4)} could be compared" if unwatched else "",
+            f"the statement changes its input ({listing(changed, 4)}), so later calls see other data"
+            if changed
+            else "",
+        ]
+        return OutputCheck(
+            base=pair[0],
+            head=pair[1],
+            result=found.result,
+            note="; ".join(filter(None, (found.note, *remarks))),
+            max_error=found.known_error,
+            accuracy=found.accuracy,
+            is_exact=found.is_exact and found.result == "match",
+        )

@@ -10,11 +10,10 @@ from typing import NamedTuple
 from runner.analysis.verdict import Turns, round_value
 from runner.cases.calls.matrix import FILE, MEMORY_LIMIT, STATEMENT, case_for
 from runner.environments.replies import Done
-from runner.measure.accuracy import accuracy_of
-from runner.measure.excuses import explain
+from runner.measure.checks.check import CaseCheck
+from runner.measure.checks.results import Result, ResultReader
 from runner.measure.launcher import Group, SandboxRestarted, WorkerLauncher
 from runner.measure.plan import BLOCK_SECONDS, Block
-from runner.measure.results import Result, ResultReader
 from runner.measure.visit import padding
 from runner.measure.workers import CellFailure, WorkerSet
 from runner.model.call import Call
@@ -109,9 +108,7 @@ class Screen:
             base, head = (self._first_result(workers, case, cell, seed) for cell in CELLS)
             if isinstance(base, str) or isinstance(head, str):
                 return not isinstance(base, str)
-            difference = ResultReader(workers, case).compare(base, head)
-            accuracy = accuracy_of(workers, case, base, head, difference)
-            return difference.result == "differ" or bool(accuracy and accuracy.is_much_worse)
+            return bool(self._check(call, workers, case, base, head)[1])
         return False
 
     def reads_unwritten(self, call: Call) -> bool:
@@ -140,7 +137,7 @@ class Screen:
             workers.prepare(case, cell, padding(self._random))
             if seed:
                 workers.prepare_again(case, cell, seed)
-            return ResultReader(workers, case).call(cell, "the first result")
+            return ResultReader(workers, case).call(cell)
         except CellFailure as failure:
             return failure.cause
 
@@ -154,8 +151,6 @@ class Screen:
         if isinstance(base, str) or isinstance(head, str):
             return _failure(*(side if isinstance(side, str) else "" for side in (base, head)))
         fate, symptoms = self._check(call, workers, case, base, head)
-        for cell in CELLS:
-            workers.ask(cell, requests.Forget(), Done)
         look = Look(fate, symptoms, digest=_digest(base))
         if any(tensor.special or not tensor.elements for tensor in call.tensors):
             return look
@@ -172,17 +167,16 @@ class Screen:
     def _check(
         self, call: Call, workers: WorkerSet, case: Case, base: Result, head: Result
     ) -> tuple[Fate, dict[Symptom, float]]:
-        difference = ResultReader(workers, case).compare(base, head)
-        accuracy = accuracy_of(workers, case, base, head, difference)
-        if difference.result == "match" and accuracy and accuracy.is_much_worse:
+        check = CaseCheck(ResultReader(workers, case), {BASE: base, HEAD: head}, [CELLS], 0)
+        check.look_again()
+        found = check.outcome(CELLS)
+        if found.result == "match" and (accuracy := found.accuracy) and accuracy.is_much_worse:
             return "compared", {"less accurate": accuracy.head_error / (accuracy.base_error or accuracy.head_error)}
-        if accuracy and accuracy.is_only_rounding:
-            return "compared", {}
-        found = explain(workers, case, CELLS, difference)
-        if found.excuse or found.difference.result == "unchecked":
+        if found.result == "unchecked":
             return "unchecked", {}
         scale = max(abs(call.tensors[0].low), abs(call.tensors[0].high)) or 1
-        errors = [min(own.error / scale, _GROSS) if own.error else _GROSS for own in found.difference.mismatches]
+        gaps = [own.gap for own in found.mismatches]
+        errors = [min(gap.largest / scale, _GROSS) if gap and not gap.odd else _GROSS for gap in gaps]
         return "compared", {"wrong": max(errors)} if errors else {}
 
     def _time(self, workers: WorkerSet, cycles: int) -> tuple[float, float]:

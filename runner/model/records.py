@@ -64,15 +64,11 @@ class CellProbe(Frozen, extra="allow"):
 
 
 class Accuracy(Frozen):
-    """Each side's largest error against the same call in float64."""
+    """Each side's largest error against the base's call in float64."""
 
     base_error: float
     head_error: float
     is_much_worse: bool
-    # Then the head's error is against the base's float64.
-    differ_in_float64: bool
-    # The two sides' rounding explains all that is between their outputs.
-    is_only_rounding: bool
 
 
 class MemoryFigure(Frozen):
@@ -91,9 +87,6 @@ class OutputCheck(Frozen):
     result: Outputs
     note: str = ""
     max_error: float | None = None
-    # The outputs are not alike, but that cannot be laid on the code under test.
-    is_excused: bool = False
-    changes_input: bool = False
     accuracy: Accuracy | None = None
     # Every compared value of every checked call was equal bit for bit.
     is_exact: bool = False

@@ -146,8 +146,7 @@ def flaws(row: Row) -> list[str]:
 def accuracy_text(row: Row) -> str:
     own = row.check and row.check.accuracy
     assert own
-    text = f"the error against float64 grew from {own.base_error:.2g} to {own.head_error:.2g}"
-    return text + "; the builds differ in float64 too, and the base's is taken for right" * own.differ_in_float64
+    return f"the error against float64 grew from {own.base_error:.2g} to {own.head_error:.2g}"
 
 
 def outputs_summary(comparison: Comparison) -> str:

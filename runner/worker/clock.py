@@ -83,11 +83,12 @@ class Clock:
         return None
 
     @contextlib.contextmanager
-    def undisturbed(self) -> Iterator[None]:
-        """No garbage collection, and no waiting for whoever reads what the case prints."""
+    def undisturbed(self, collects: bool = False) -> Iterator[None]:
+        """No garbage collection unless it `collects`, and no waiting for whoever reads what the case prints."""
         for stream in (1, 2):
             os.dup2(self._null, stream)
-        gc.disable()
+        if not collects:
+            gc.disable()
         try:
             yield
         finally:

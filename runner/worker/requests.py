@@ -1,12 +1,18 @@
-"""What the host can ask. `Session` or `Results` has a method for each, and `environments/replies.py` the answers."""
+"""What the host can ask. `Session` or `Files` has a method for each, and `environments/replies.py` the answers."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 # A watch begins with this many single calls.
 SINGLE_CALLS = 16
+_FEWEST_THINNED = 1024
+
+
+def stride_for(elements: int, stride: int) -> int:
+    """A large result is compared by every so many of its elements, but its small parts are compared whole."""
+    return min(stride, max(1, elements // _FEWEST_THINNED))
 
 
 class Request:
@@ -90,18 +96,51 @@ class NextTiming(Request):
 @dataclass
 class KeepInputs(Request):
     variant: str
-    keep_as: str
+    # If not 0, they are copied with this stride, and can be read until `Forget`. Else until the variant's next call.
+    copy_stride: int = 0
 
 
 @dataclass
-class FirstCall(Request):
+class Perturb(Request):
+    """Changes the inputs in a way that should not matter. The next setup takes it back."""
+
     variant: str
-    keep_as: str = ""
+    # By up to so many steps of their dtype.
+    steps: float = 0
+    to_float64: bool = False
+
+
+@dataclass
+class CheckedCall(Request):
+    """A call whose result is compared. The first after a setup also shows what the statement is like."""
+
+    variant: str
     output: str = ""
     check: str = ""
     compiled: bool = False
     # Another number gives the call other draws.
     draw: int = 0
+    calls_before: int = 0
+    # With other values in the same tensors. `seen` ones are written as a user would, which a saved graph refuses.
+    other_values: Literal["", "seen", "unseen"] = ""
+    in_float64: bool = False
+    copy_stride: int = 0
+
+
+@dataclass
+class DescribeState(Request):
+    """As the last checked call has left it."""
+
+    variant: str
+    copy_stride: int = 0
+
+
+@dataclass
+class MeasureMemory(Request):
+    variant: str
+    # In each window that growth is measured over. There are none if nothing has grown, unless it `insists`.
+    calls: int
+    insists: bool = False
 
 
 @dataclass
@@ -109,12 +148,6 @@ class Scribble(Request):
     """From now on the C library fills what it allocates and frees, with a pattern of this byte. 0 ends that."""
 
     byte: int
-
-
-@dataclass
-class MeasureRounding(Request):
-    variant: str
-    output: str
 
 
 @dataclass
@@ -153,23 +186,19 @@ class TraceOperator(Request):
 
 
 @dataclass
-class DescribeChanges(Request):
-    key: str
-    paths: list[str]
-    keep_as: str
-
-
-@dataclass
 class ReadPiece(Request):
-    key: str
-    leaf: int
+    """Empty past the end."""
+
+    variant: str
+    digest: str
+    stride: int
     piece: int
 
 
 @dataclass
 class WritePiece(Request):
-    key: str
-    leaf: int
+    variant: str
+    path: str
     piece: int
     dtype: str
     data: str

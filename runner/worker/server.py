@@ -73,7 +73,7 @@ class _Server:
             self.session = _start(Start(**fields))
             return {}
         try:
-            owner = self.session if hasattr(self.session, method) else self.session.results
+            owner = self.session if hasattr(self.session, method) else self.session.files
             result = getattr(owner, method)(kind(**fields))
             reply: dict[str, Any] = (yield from result) if isinstance(result, types.GeneratorType) else result
         except (StopIteration, RuntimeError) as error:  # Python turns the first into the second in a generator

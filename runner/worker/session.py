@@ -13,23 +13,27 @@ from typing import TYPE_CHECKING, Any, Generator
 import numpy
 import torch
 
-from . import facts, float64, once, opinfo, pages, profiles, requests, state, tracing, uninitialised
+from . import facts, once, opinfo, pages, profiles, requests, state, tracing
 from .calls import record
 from .clock import LONG_CALL_NS, Clock
 from .dynamo import DynamoWatch
 from .errands import Errand, Handler, Reach, Stop, Survey
+from .files import Files
 from .footprint import Footprint
 from .imports import ImportWatch
 from .lines import line_of
+from .memory import MemoryWatch
 from .metrics import METRICS
 from .metrics.call import Call
-from .results import Results
+from .outputs import uninitialised
+from .outputs.float64 import in_float64
+from .outputs.held import Held
+from .outputs.observer import Observer
 from .spending import Meter, Spent
 from .state import CaseError
 from .statement import Statement
-from .switches import Settings, read_settings, write_settings
+from .switches import Settings, changed_modes, read_settings, write_settings
 from .throttling import ThrottleWatch
-from .variables import Variables
 
 if TYPE_CHECKING:
     from .programs.stage import Stage
@@ -40,6 +44,7 @@ _FIRST_CALL_SEED = 1
 @dataclasses.dataclass
 class _Prepared:
     statement: Statement
+    observer: Observer
     settings: Settings
     setup: Spent
     draws: dict[str, str]
@@ -47,6 +52,7 @@ class _Prepared:
     may_read_unwritten: bool = False
     first_call: Spent = dataclasses.field(default_factory=Spent)
     generators: set[str] = dataclasses.field(default_factory=set)
+    memory: MemoryWatch | None = None
 
     @property
     def compile_seconds(self) -> float | None:
@@ -67,7 +73,7 @@ class Session:
         self._clock = Clock(request.device, request.cold_l2, request.times_kernels)
         self._patience_seconds = request.patience_seconds
         self._throttling = ThrottleWatch() if request.device == "cuda" else None
-        self._dynamo, self.results = DynamoWatch(), Results()
+        self._dynamo, self._held, self.files = DynamoWatch(), Held(), Files()
         self.stage = _stage_for(request, self._dynamo)
         self._footprint = Footprint()
         self._meter = Meter(ImportWatch(self._footprint.importing), self._dynamo, self._clock)
@@ -87,6 +93,8 @@ class Session:
             return False
 
     def prepare(self, request: requests.Prepare) -> Handler:
+        for prepared in self._variants.values():
+            prepared.observer.take_back()  # a module's tensors outlive the setup
         if request.new_case:
             self._forget_case()
         self._put_aside()
@@ -112,7 +120,8 @@ class Session:
         draws = state.draws_since(generators) if generators else {}
         # Not in every statement, since a compiler would trace the filling too.
         fills_empty = request.fills_empty and "empty" in statement.stmt
-        self._selected = self._variants[request.variant] = _Prepared(statement, {}, setup, draws, fills_empty)
+        observer = Observer(statement, request.variant, self._held)
+        self._selected = self._variants[request.variant] = _Prepared(statement, observer, {}, setup, draws, fills_empty)
         # Quantized weights are packed, and then no longer show whether they were ever written.
         self._selected.may_read_unwritten = fills_empty or any("quantized" in name for name in makers or ())
         calls, warm_up = 0, Spent()
@@ -131,52 +140,92 @@ class Session:
 
     def keep_inputs(self, request: requests.KeepInputs) -> dict[str, Any]:
         prepared = self._select(request.variant)
-        return {**self.results.keep_inputs(request.keep_as, Variables(prepared.statement)), "draws": prepared.draws}
+        return {**prepared.observer.inputs(request.copy_stride), "draws": prepared.draws}
 
-    def first_call(self, request: requests.FirstCall) -> dict[str, Any]:
-        """The call whose result is compared. It comes first, while the inputs are as the setup made them."""
+    def perturb(self, request: requests.Perturb) -> dict[str, Any]:
+        self._select(request.variant).observer.perturb(request)
+        return {}
+
+    def checked_call(self, request: requests.CheckedCall) -> dict[str, Any]:
         prepared = self._select(request.variant)
-        statement, before = prepared.statement, Variables(prepared.statement)
-        state.seed_generators(_FIRST_CALL_SEED + request.draw)
-        generators = state.generator_states()
+        statement, observer = prepared.statement, prepared.observer
+        if is_first := not observer.has_begun:
+            observer.begin()
+        settings = read_settings() if is_first else {}
         filling = uninitialised.filled() if prepared.fills_empty else contextlib.nullcontext()
-        with filling, self._meter.spending() as prepared.first_call:
-            value = statement.call()
+        # A program may have compiled it for an earlier timing, and would do so again for float64.
+        if request.in_float64 and (statement.has_work_between or (self.stage and self._dynamo.graphs())):
+            return {"leaves": [], "error": "it cannot be run in float64"}
+        if request.other_values:
+            observer.write_other_values(request.other_values == "seen")
+        state.seed_generators(_FIRST_CALL_SEED + request.draw)
+        try:
+            with filling, in_float64() if request.in_float64 else contextlib.nullcontext():
+                if request.calls_before:
+                    with self._clock.undisturbed(collects=True):
+                        statement.repeater(request.calls_before)()
+                generators = state.generator_states()
+                with self._meter.spending() as spent:
+                    value = statement.call()
+                if request.output:
+                    value = statement.evaluate(request.output, f"<output of {request.variant}>")
+        except Exception as error:
+            if not ((request.other_values or request.in_float64) and self.is_healthy()):
+                raise
+            return {"leaves": [], "error": f"{type(error).__name__}: {error}"[:300]}
         self._finish_turn()
-        draws, spent = state.draws_since(generators), prepared.first_call
+        draws = state.draws_since(generators)
         prepared.generators.update(draws)
+        found = {"draws": draws, "seconds": spent.seconds, "starting_seconds": spent.starting_seconds}
+        found.update(observer.observe(value, request.copy_stride))
+        if is_first:
+            prepared.first_call = spent
+            found.update(self._about_the_first_call(prepared, request, value, settings))
+        return found
+
+    def _about_the_first_call(
+        self, prepared: _Prepared, request: requests.CheckedCall, value: Any, settings: Settings
+    ) -> dict[str, Any]:
         if request.compiled and prepared.compile_seconds is None:
             raise CaseError("the variant is marked `compiled`, but torch.compile compiled nothing")
-        changes = self.results.keep_changes(request.keep_as, before, Variables(statement))
-        # What a program changes is meant to hold for its later timings.
-        footprint, assigned = "" if self.stage else self._footprint.digest(), statement.last_assigned_name()
-        if request.output:
-            value = statement.evaluate(request.output, f"<output of {request.variant}>")
         return {
-            **changes,
-            **self.results.keep_output(request.keep_as, value),
-            "check_failure": _run_check(statement, request, value),
-            "unread_name": "" if request.output or assigned in before.digests else assigned,
-            "draws": draws,
+            "modes": changed_modes(settings),
+            # What a program changes is meant to hold for its later timings.
+            "footprint": "" if self.stage else self._footprint.digest(),
+            "check_failure": _run_check(prepared.statement, request, value),
             "has_unwritten": prepared.may_read_unwritten,
-            "footprint": footprint,
-            "seconds": spent.seconds,
-            "starting_seconds": spent.starting_seconds,
             "compile_seconds": prepared.compile_seconds,
-            "processes": prepared.setup.processes + spent.processes,
+            "processes": prepared.setup.processes + prepared.first_call.processes,
         }
 
-    def measure_rounding(self, request: requests.MeasureRounding) -> dict[str, Any]:
-        statement = self._select(request.variant).statement
+    def describe_state(self, request: requests.DescribeState) -> dict[str, Any]:
+        return self._variants[request.variant].observer.state(request.copy_stride)
 
-        def value_of_a_call() -> Any:
-            value = statement.call()
-            return statement.evaluate(request.output, f"<output of {request.variant}>") if request.output else value
+    def read_piece(self, request: requests.ReadPiece) -> dict[str, Any]:
+        return self._held.read(request)
 
-        # A program may have compiled it for an earlier timing, and would do so again for float64.
-        if statement.has_work_between or (self.stage and self._dynamo.graphs()):
-            return {"errors": [], "inputs": ""}
-        return float64.rounding_errors(statement, value_of_a_call)
+    def write_piece(self, request: requests.WritePiece) -> dict[str, Any]:
+        self._variants[request.variant].observer.write(request)
+        return {}
+
+    def forget(self, request: requests.Forget) -> dict[str, Any]:
+        self._held.clear()
+        for prepared in self._variants.values():
+            prepared.observer.let_go()
+        return {}
+
+    def measure_memory(self, request: requests.MeasureMemory) -> dict[str, Any]:
+        prepared = self._select(request.variant)
+        state.seed_generators(_FIRST_CALL_SEED)
+        with self._clock.undisturbed(collects=True):
+            found = self._memory_of(prepared).measure(prepared.statement, request)
+        self._finish_turn()
+        return found
+
+    def _memory_of(self, prepared: _Prepared) -> MemoryWatch:
+        """It counts from when it is first asked for."""
+        prepared.memory = prepared.memory or MemoryWatch(self._device)
+        return prepared.memory
 
     def record_calls(self, request: requests.RecordCalls) -> dict[str, Any]:
         statement = self._select(request.variant).statement
@@ -201,7 +250,7 @@ class Session:
         return {"lines": opinfo.lines_run_by(request.operator, tracing.of(*request.paths))}
 
     def watch(self, request: requests.Watch) -> dict[str, Any]:
-        prepared = self._select(request.variant)
+        self._memory_of(prepared := self._select(request.variant))
         generators = state.generator_states()
         batch, times = self._clock.watch(prepared.statement, request)
         prepared.generators.update(state.draws_since(generators))
@@ -209,7 +258,7 @@ class Session:
         return {"batch": batch, "nanoseconds": times}
 
     def calibrate(self, request: requests.Calibrate) -> dict[str, Any]:
-        prepared = self._select(request.variant)
+        self._memory_of(prepared := self._select(request.variant))
         statement, first, before, times = prepared.statement, prepared.first_call, state.generator_states(), []
 
         def run() -> None:
@@ -319,6 +368,7 @@ class Session:
         for prepared in self._variants.values():
             prepared.statement.close()
         self._variants.clear()
+        self._held.keep_only_copies()
         self._selected = None
         self._padding.clear()
         self._clock.forget_case()
@@ -347,7 +397,7 @@ def _statement_for(
     return statement
 
 
-def _run_check(statement: Statement, request: requests.FirstCall, value: Any) -> str:
+def _run_check(statement: Statement, request: requests.CheckedCall, value: Any) -> str:
     if not request.check:
         return ""
     shadowed = {"output": statement.namespace["output"]} if "output" in statement.namespace else {}

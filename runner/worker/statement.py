@@ -9,10 +9,11 @@ import itertools
 import linecache
 import sys
 import types
-from typing import Any, Callable
+from typing import Any, Callable, Mapping
 
 import torch
 
+from .last_values import KEEP, LAST, assigned_names, keeping_values
 from .lines import setup_file, stmt_file
 
 # Repeating the body keeps the loop's own cost near 1 ns a call.
@@ -74,6 +75,9 @@ class Statement:
     shares_its_namespace = False
     # Whether `make_ready` has untimed work to do between two calls.
     has_work_between = False
+    calls = 0
+    # What else the last `call` gave: the values of its other lines, and the names that it assigned.
+    by_products: Mapping[str, Any] = {}
 
     def __init__(self, name: str, variables: dict[str, Any], setups: list[str], stmt: str) -> None:
         self._module = types.ModuleType(MODULE_PREFIX + name)
@@ -117,27 +121,23 @@ class Statement:
         return eval(_compile(source, name, "eval"), self.namespace)
 
     def call(self) -> Any:
-        """Runs the statement once, and returns the value of its last line if that is an expression."""
-        module = ast.parse(self.stmt)
-        last = module.body[-1]
-        if not isinstance(last, ast.Expr):
-            exec(self.code, self.namespace)
-            return None
-        module.body.pop()
-        exec(compile(module, self._file, "exec", dont_inherit=True), self.namespace)
-        return eval(compile(ast.Expression(last.value), self._file, "eval", dont_inherit=True), self.namespace)
-
-    def last_assigned_name(self) -> str:
-        """The `y` of a statement that ends in `y = f(x)`."""
-        last = ast.parse(self.stmt).body[-1]
-        target = last.targets[0] if isinstance(last, ast.Assign) else getattr(last, "target", None)
-        is_name = isinstance(last, (ast.Assign, ast.AnnAssign)) and isinstance(target, (ast.Name, ast.Tuple))
-        return (
-            next((node.id for node in ast.walk(target) if isinstance(node, ast.Name)), "") if target and is_name else ""
-        )
+        """Runs the statement once. Gives the value of the expression or the assignment that it ends in."""
+        values: dict[str, Any] = {}
+        self.calls += 1
+        self.namespace[KEEP] = values.__setitem__
+        try:
+            exec(keeping_values(self.stmt, self._file), self.namespace)
+        finally:
+            del self.namespace[KEEP]
+        value = values.pop(LAST, None)
+        assigned = assigned_names(self.stmt, only_unread=value is not None)
+        values.update({name: self.namespace.get(name) for name in assigned})
+        self.by_products = {name: own for name, own in values.items() if own is not None and own is not value}
+        return value
 
     def repeater(self, calls: int) -> Callable[[], None]:
         """A function that runs the statement `calls` times. It can be called once."""
+        self.calls += calls
         unrolled, single = divmod(calls, UNROLL)
         loop, arguments = self._loop, (itertools.repeat(None, unrolled), itertools.repeat(None, single))
         return lambda: loop(*arguments)

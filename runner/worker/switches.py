@@ -109,6 +109,12 @@ def read_settings() -> Settings:
     return {**_read(_switches()), _FILTERS: list(warnings.filters)}
 
 
+def changed_modes(before: Settings) -> dict[str, str]:
+    """Each switch that can bear on a later result, with its value if that is no longer the one of `before`."""
+    now = _read(_switches())
+    return {name: repr(now[name])[:80] * (now[name] != before[name]) for name in now if name != "log_levels"}
+
+
 def write_settings(wanted: Settings) -> bool:
     """False if some could not be put back."""
     now = read_settings()

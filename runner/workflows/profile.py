@@ -9,7 +9,7 @@ from pathlib import Path
 from runner.console import Show, notice
 from runner.environments.backends import Backends
 from runner.environments.provision import provision_all
-from runner.environments.replies import Calibration, FirstOutput, Profile
+from runner.environments.replies import Calibration, CallResult, Profile
 from runner.errors import ExitCode
 from runner.measure.launcher import Group, SandboxRestarted, WorkerLauncher, open_launcher
 from runner.measure.plan import Block
@@ -88,7 +88,7 @@ def _warm_up(workers: WorkerSet, subject: Subject) -> Calibration:
     _, case, cell = subject
     workers.begin(case, [cell], {})
     workers.prepare(case, cell)
-    workers.ask(cell, requests.FirstCall(cell.variant), FirstOutput)
+    workers.ask(cell, requests.CheckedCall(cell.variant), CallResult)
     calibration = workers.ask(
         cell, requests.Calibrate(cell.variant, once := case.variant(cell.variant).once), Calibration
     )

@@ -42,7 +42,7 @@ def test_a_block_makes_exactly_its_calls_and_times_only_those(start):
     workers, case = start("calls.append(time.sleep(0.002))", more="output: len(calls)")
     workers.prepare(case, BASE)
     assert workers.time(BASE, Block(23, 4)).nanoseconds >= 23 * 2_000_000
-    first = workers.ask(BASE, requests.FirstCall("torch", check="assert len(calls) == 28, calls"), replies.FirstOutput)
+    first = workers.ask(BASE, requests.CheckedCall("torch", check="assert len(calls) == 28, calls"), replies.CallResult)
     assert first.check_failure == ""
 
 
@@ -88,7 +88,7 @@ def test_a_process_does_not_compile_the_worker_again(start):
     workers, case = start("x", setup=f"{noting}; import torch_ab_worker.programs.stage; compile('', 'own', 'exec')")
     workers.prepare(case, BASE)
     check = "assert 'own' in calls and 'torch_ab_worker' not in str(calls), calls"
-    assert workers.ask(BASE, requests.FirstCall("torch", check=check), replies.FirstOutput).check_failure == ""
+    assert workers.ask(BASE, requests.CheckedCall("torch", check=check), replies.CallResult).check_failure == ""
 
 
 def test_only_a_request_reaches_the_session(start):
@@ -251,7 +251,7 @@ def test_a_waiting_workers_threads_rest_during_a_series(start):
         workers.prepare(case, cell)
     workers.take_turns(turns_of(6))
     check = "assert calls[5] - calls[0] < 0.25, calls"  # unfrozen, it would have had half a second
-    assert workers.ask(HEAD, requests.FirstCall("torch", check=check), replies.FirstOutput).check_failure == ""
+    assert workers.ask(HEAD, requests.CheckedCall("torch", check=check), replies.CallResult).check_failure == ""
 
 
 def test_a_failure_names_its_line_and_the_log_names_its_case(start, tmp_path):
@@ -270,7 +270,7 @@ def test_what_the_first_pass_does_in_a_fork_leaves_no_trace(start, leave):
     def process_of(workers):
         workers.begin(case, [BASE], {})
         workers.prepare(case, BASE)
-        return [leaf.text for leaf in workers.ask(BASE, requests.FirstCall("torch"), replies.FirstOutput).leaves]
+        return [leaf.text for leaf in workers.ask(BASE, requests.CheckedCall("torch"), replies.CallResult).leaves]
 
     with contextlib.closing(WorkerSet(plain.launcher, plain.group, in_forks=True)) as forks:
         _, parent = process_of(forks)

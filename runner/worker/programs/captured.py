@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any, Callable
 
-from ..outputs import is_array
+from ..outputs.leaves import is_array
 from ..statement import Statement, global_names
 from .reading.source import carried_through, own_nodes, statements_in, stored
 
@@ -51,7 +51,7 @@ class Captured(Statement):
     def call(self) -> Any:
         """A script seldom ends in a bare value, so what it assigns and what its other lines give are results too."""
         self.make_ready()
-        self._is_ready = False
+        self._is_ready, self.calls = False, self.calls + 1
         module, values = ast.parse(self.stmt), {}
         for number, line in enumerate(module.body, 1):
             if isinstance(line, ast.Expr):
@@ -63,9 +63,6 @@ class Captured(Statement):
                 exec(compile(ast.Module([line], []), self._file, "exec", dont_inherit=True), self.namespace)
         results = {**{name: self.namespace.get(name) for name in self._results}, **values}
         return results if len(results) > 1 else next(iter(results.values()), None)
-
-    def last_assigned_name(self) -> str:
-        return ""
 
     def repeater(self, calls: int) -> Callable[[], None]:
         plain = super().repeater

@@ -13,8 +13,8 @@ from typing import Any, Callable, NamedTuple
 import numpy
 import torch
 
-from ..outputs import is_array, memory_format, short_path
-from ..parts import Parts
+from ..outputs.leaves import is_array, memory_format, short_path
+from ..outputs.parts import Parts
 
 _LONGEST_TEXT, _MOST_ITEMS, _MOST_OBJECTS = 200, 16, 300
 _NAMED_BY_TORCH = ("dtype", "device", "layout", "memory_format", "qscheme")

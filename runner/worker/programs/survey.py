@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from ..dynamo import DynamoWatch
-from ..variables import Variables
+from ..outputs.variables import Variables
 from .captured import Captured
 from .naming import Namer
 from .spot import Spot

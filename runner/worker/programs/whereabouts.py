@@ -10,7 +10,7 @@ import types
 import weakref
 from typing import Any, Iterator
 
-from ..outputs import is_array
+from ..outputs.leaves import is_array
 from .naming import Namer, fields_of
 from .reading.outline import Outline
 from .spot import Spot

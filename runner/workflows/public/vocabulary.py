@@ -7,7 +7,13 @@ from pathlib import Path
 
 _HERE = Path(__file__).resolve().parent
 # The code whose sentences become a run's errors and notes.
-_SPEAKERS = ("worker/**/*.py", "measure/*.py", "environments/worker.py", "cases/program/*.py", "workflows/explore/*.py")
+_SPEAKERS = (
+    "worker/**/*.py",
+    "measure/**/*.py",
+    "environments/worker.py",
+    "cases/program/*.py",
+    "workflows/explore/*.py",
+)
 
 
 @functools.cache

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy
 import torch
 
-from .outputs import MAX_LEAVES, Leaf, is_array, leaves, short_path
+from ..statement import Statement
+from .leaves import MAX_LEAVES, Leaf, is_array, leaves, short_path
 from .parts import PLAIN, SEQUENCES, Parts
-from .statement import Statement
 
 _MOST_OBJECTS_PER_NAME = 50_000
 _MOST_ELEMENTS = 1 << 30
@@ -29,7 +29,8 @@ class Variable(NamedTuple):
     description: dict[str, Any]
     # Not a library's own business, and not marked as scratch by an underscore.
     is_result: bool
-    is_parameter: bool
+    # The tensor, array or image itself.
+    source: Any
 
 
 class Variables:
@@ -42,7 +43,10 @@ class Variables:
         self._first_paths: dict[int, str] = {}
         # For each name, a digest of all that it holds: also counters, lengths and flags.
         self.digests: dict[str, str] = {}
+        # The numbers, flags and texts that can be results, by their paths.
+        self.plain: dict[str, Any] = {}
         self.left_out: list[str] = []
+        self._of_modules: set[int] = set()
         self._seen: dict[int, Any] = {id(statement.namespace): statement.namespace}
         self._elements, self._parts = 0, Parts(statement.shares_its_namespace)
         self.reachable = statement.reachable_names()
@@ -51,6 +55,9 @@ class Variables:
         named.sort(key=lambda item: (not isinstance(item[1], torch.nn.Module), item[0] not in self.reachable, item[0]))
         for name, value in named:
             self._walk(name, value)
+
+    def belongs_to_a_module(self, variable: Variable) -> bool:
+        return id(variable.source) in self._of_modules
 
     def _walk(self, name: str, root: Any) -> None:
         digest, pending = hashlib.sha256(), collections.deque([(name, root, not name.startswith("_"))])
@@ -61,6 +68,8 @@ class Variables:
             try:
                 if isinstance(value, PLAIN):
                     digest.update(repr(value).encode())
+                    if is_result and not path.rpartition(".")[2].startswith("_"):
+                        self.plain[path] = value
                 elif id(value) not in self._seen:
                     self._seen[id(value)] = value
                     digest.update(self._take_in(name, path, value, is_result).encode())
@@ -76,10 +85,12 @@ class Variables:
 
     def _take_in(self, name: str, path: str, value: Any, is_result: bool) -> str:
         """Returns what tells this object from its earlier self, apart from its parts."""
+        if isinstance(value, torch.nn.Module):
+            self._of_modules.update(map(id, (*value.parameters(recurse=False), *value.buffers(recurse=False))))
         if not is_array(value):
             return _progress_of(value)
         found = list(leaves(value, path))
-        is_parameter = isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf
+        is_parameter = is_trainable(value)
         if is_parameter and value.grad is None:
             found += leaves(None, f"{path}.grad")
         size = sum(math.prod(leaf.shape) for leaf in found)
@@ -88,10 +99,14 @@ class Variables:
             return ""
         self._elements += size
         for leaf in found:
-            self.arrays[leaf.path] = Variable(name, leaf, leaf.describe(), is_result, is_parameter)
+            self.arrays[leaf.path] = Variable(name, leaf, leaf.describe(), is_result, value)
         if len(found) == 1 or is_parameter:
             self._first_paths[id(value)] = found[0].path
         return repr([self.arrays[leaf.path].description for leaf in found])
+
+
+def is_trainable(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and bool(value.requires_grad and value.is_leaf)
 
 
 def _progress_of(value: Any) -> str:

@@ -10,8 +10,8 @@ from typing import Any, Callable, Iterator
 import numpy
 import torch
 
-from .heap import libc
-from .outputs import Leaf
+from ..heap import libc
+from .leaves import Leaf
 
 _FILLER = 77
 _M_PERTURB = -6

@@ -12,8 +12,8 @@ from typing import Any, Iterator
 
 import torch
 
-from .outputs import is_array
-from .statement import MODULE_PREFIX, global_names
+from ..statement import MODULE_PREFIX, global_names
+from .leaves import is_array
 
 PLAIN = (bool, int, float, complex, str, bytes, type(None))
 SEQUENCES = (list, tuple, collections.deque)

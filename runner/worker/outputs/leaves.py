@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import enum
 import hashlib
 import math
 import numbers
@@ -18,6 +19,7 @@ import torch
 PIECE_ELEMENTS = 1 << 17
 MAX_LEAVES = 10_000
 _LONGEST_PATH = 120
+_CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType, numpy.dtype)
 
 
 class Leaf:
@@ -26,8 +28,13 @@ class Leaf:
     def __init__(self, path: str, kind: str, array: Any = None, layout: str = "", text: str = "") -> None:
         self.path, self.kind, self.array, self.layout, self.text = short_path(path), kind, array, layout, text
         self.shape = [] if array is None else [int(size) for size in array.shape]
+        self.dtype = "" if array is None else str(array.dtype).replace("torch.", "")
         self._pieces = [] if array is None else list(_piece_indices(self.shape))
         self.piece_count = len(self._pieces)
+        # What it is besides its values, each as the end of a sentence.
+        self.traits: list[str] = []
+        # Another release may do without it, and it may be a clock's reading.
+        self.is_optional = False
 
     def piece(self, index: int) -> Any:
         """Part of the elements, in logical order, as a flat numpy array."""
@@ -42,26 +49,43 @@ class Leaf:
             part = part.clone(memory_format=torch.contiguous_format).numpy()
         return numpy.ascontiguousarray(part).reshape(-1)
 
-    def overwrite(self, index: int, elements: Any) -> None:
+    def elements(self, stride: int = 1) -> Any:
+        """A flat copy."""
+        return numpy.concatenate([self.piece(index)[::stride] for index in range(self.piece_count)])
+
+    def copy(self, stride: int) -> Leaf:
+        elements = self.elements(stride)
+        return Leaf(self.path, self.kind, elements.reshape(self.shape) if stride == 1 else elements)
+
+    def overwrite(self, index: int, elements: Any, is_seen: bool = False) -> None:
+        """Unless it `is_seen`, autograd does not learn of it, and can still use a tensor that it has saved."""
+        self._write(self._pieces[index], elements, is_seen)
+
+    def overwrite_all(self, elements: Any, is_seen: bool = False) -> None:
+        self._write(..., elements, is_seen)
+
+    def _write(self, place: Any, elements: Any, is_seen: bool) -> None:
         if isinstance(self.array, torch.Tensor):
-            part = self.array.data[self._pieces[index]]  # unseen by autograd, which may have saved this tensor
+            part = (self.array if is_seen else self.array.data)[place]
             part.copy_(torch.from_numpy(elements).reshape(part.shape))
         else:
-            self.array[self._pieces[index]] = elements.reshape(self.array[self._pieces[index]].shape)
+            self.array[place] = elements.reshape(self.array[place].shape)
 
     def describe(self) -> dict[str, Any]:
-        digest = hashlib.sha256(self.text.encode(errors="replace"))
+        digest = hashlib.sha256(f"{self.dtype} {self.shape} {self.text}".encode(errors="replace"))
         for index in range(self.piece_count):
-            digest.update(self.piece(index).tobytes())
+            digest.update(self.piece(index))
         return {
             "path": self.path,
             "kind": self.kind,
             "shape": self.shape,
-            "dtype": "" if self.array is None else str(self.array.dtype).replace("torch.", ""),
+            "dtype": self.dtype,
             "layout": self.layout,
             "text": self.text[:80],
             "pieces": self.piece_count,
             "digest": digest.hexdigest()[:32],
+            **({"traits": list(self.traits)} if self.traits else {}),
+            **({"is_optional": True} if self.is_optional else {}),
         }
 
 
@@ -103,32 +127,36 @@ def is_array(value: Any) -> bool:
 
 def leaves(root: Any, root_path: str) -> Iterator[Leaf]:
     """Without recursion, so that no nesting is too deep."""
-    # The containers that are open, with the children that each has left.
-    stack = [(root_path, None, iter([("", root)]))]
+    # The containers that are open, with the children that each has left, and whether they are an object's own affair.
+    stack = [(root_path, None, iter([("", root)]), False, False)]
     is_open = set()
     while stack:
-        parent_path, parent, children_left = stack[-1]
+        parent_path, parent, children_left, is_in_an_object, is_private = stack[-1]
         if (entry := next(children_left, None)) is None:
             is_open.discard(id(parent))
             stack.pop()
             continue
-        path, value = parent_path + entry[0], entry[1]
-        if (found := _simple_leaves(value, path)) is not None:
-            yield from found
-        elif id(value) in is_open:
-            yield Leaf(path, "cycle")
-        elif (children := _children(value)) is None:
-            yield Leaf(path, "opaque", text=type(value).__name__)
-        elif not children:
-            yield Leaf(path, "empty container")
-        else:
-            is_open.add(id(value))
-            stack.append((path, value, ((f"[{key!r}]", child) for key, child in children)))
+        step, value = entry
+        path, is_private = parent_path + step, is_private or step.startswith("._")
+        found = _simple_leaves(value, path)
+        if found is None and id(value) in is_open:
+            found = [Leaf(path, "cycle")]
+        elif found is None:
+            items = _items(value)
+            if children := _attributes(value) if items is None else items:
+                is_open.add(id(value))
+                stack.append((path, value, iter(children), is_in_an_object or items is None, is_private))
+                continue
+            is_opaque = items is None
+            found = [Leaf(path, "opaque", text=type(value).__name__) if is_opaque else Leaf(path, "empty container")]
+        for leaf in found:
+            leaf.is_optional = is_private or (is_in_an_object and leaf.kind not in ("tensor", "array", "image"))
+            yield leaf
 
 
 def _simple_leaves(value: Any, path: str) -> Iterable[Leaf] | None:
     if isinstance(value, torch.Tensor):
-        return _tensor_leaves(value, path)
+        return _with_traits(list(_tensor_leaves(value, path)), value)
     if isinstance(value, numpy.ndarray):
         is_numeric = _is_numeric(value)
         layout = memory_format(value.shape, value.strides)
@@ -139,7 +167,7 @@ def _simple_leaves(value: Any, path: str) -> Iterable[Leaf] | None:
         return leaves(sorted(value, key=repr), path)
     if isinstance(value, (numbers.Number, numpy.bool_)) and _is_numeric(value):
         return [Leaf(path, "number", numpy.asarray(value))]
-    if value is None or isinstance(value, (str, bytes, int, torch.dtype, torch.device)):
+    if value is None or isinstance(value, (str, bytes, bytearray, int, enum.Enum, torch.dtype, torch.device)):
         return [Leaf(path, "None" if value is None else "value", text=repr(value))]
     if isinstance(value, (list, tuple)) and len(value) > 16 and _are_numbers(value):
         return [Leaf(path, "list", numpy.asarray(value))]
@@ -154,18 +182,48 @@ def _are_numbers(items: Any) -> bool:
     return all(isinstance(item, (int, float, complex)) for item in items) and _is_numeric(items)
 
 
-def _children(value: Any) -> list[tuple[Any, Any]] | None:
+def _items(value: Any) -> list[tuple[str, Any]] | None:
+    """Of a container, each with the step that leads to it."""
+    items: Iterable[tuple[Any, Any]]
     if isinstance(value, torch.nn.Module):
         value = value.state_dict()
     if isinstance(value, Mapping):
-        return sorted(value.items(), key=lambda item: repr(item[0]))
-    if isinstance(value, (list, tuple, collections.deque)):
-        return list(enumerate(value))
-    if isinstance(value, types.SimpleNamespace):
-        return sorted(vars(value).items())
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
-    return None
+        items = sorted(value.items(), key=lambda item: repr(item[0]))
+    elif isinstance(value, (list, tuple, collections.deque)):
+        items = enumerate(value)
+    elif isinstance(value, types.SimpleNamespace):
+        items = sorted(vars(value).items())
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        items = ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+    else:
+        return None
+    return [(f"[{key!r}]", item) for key, item in items]
+
+
+def _attributes(value: Any) -> list[tuple[str, Any]]:
+    """All the data that pickle would keep of an object. It refuses one that holds more than Python can see."""
+    try:
+        _, arguments, *rest = value.__reduce_ex__(4)
+    except Exception:
+        return []
+    if isinstance(value, _CODE):
+        return []
+    state = rest.pop(0) if rest else None
+    named = {f"_argument_{position}": item for position, item in enumerate(arguments)}
+    # An object with slots has a pair of dicts.
+    for position, part in enumerate(state if isinstance(state, tuple) else (state,)):
+        if part is not None:
+            named.update(part if isinstance(part, dict) else {f"_state_{position}": part})
+    named.update({f"_items_{position}": list(items) for position, items in enumerate(rest[:2]) if items})
+    return [(f".{name}", named[name]) for name in sorted(named, key=str) if not isinstance(named[name], _CODE)]
+
+
+def _with_traits(found: list[Leaf], tensor: Any) -> list[Leaf]:
+    if tensor.requires_grad:
+        found[0].traits.append("requires a gradient")
+    if type(tensor) is not torch.Tensor:
+        found[0].traits.append(f"is of the subclass {type(tensor).__name__[:80]}")
+    return found
 
 
 def _tensor_leaves(tensor: Any, path: str) -> Iterator[Leaf]:

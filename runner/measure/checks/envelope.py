@@ -1,0 +1,82 @@
+"""The base's own error in one part of a result: how far it is from itself when nothing that matters has changed."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy
+
+from runner.measure.checks.values import Gap, Precision, tops_of_bands
+from runner.model.records import Accuracy
+
+# The head may be this many times as far off as the base. A lone value can be near the truth by luck.
+_FACTOR, _FACTOR_FOR_ONE_VALUE, _VALUES_TO_GO_BY = 10, 200, 8
+# As shares of the values' sizes. An error past the first leaves no result, and one under the second is no randomness.
+_NOISE, NARROW = 0.5, 0.01
+# The larger the base's error, the smaller the factor, so that a result of zeros is never within it.
+_LEAST_FACTOR, _SHARE_FOR_THE_WHOLE_FACTOR, _LARGEST_SHARE = 3, 0.1, 0.7
+# An error of so many steps of the dtype is never a finding.
+_LEAST_STEPS = 5
+# An output that moves this much more than its inputs has jumped, as a ReLU's gradient does.
+_FACTOR_OF_A_JUMP = 30
+
+
+@dataclass
+class Envelope:
+    precision: Precision
+    # Against the same calls in float64.
+    exact: Gap | None = None
+    # Against repeats, each with the steps by which its inputs were moved.
+    scatter: list[tuple[float, Gap]] = field(default_factory=list)
+
+    @property
+    def is_noise(self) -> bool:
+        """Whether the part is nothing but rounding error, such as the gradient of a bias before a norm."""
+        gaps = self._gaps()
+        return max((gap.share for gap in gaps), default=0) >= _NOISE
+
+    def covers(self, gap: Gap) -> bool:
+        if gap.odd or not (gaps := self._gaps()):
+            return False
+        factor = _factor_for(sum(len(own.different) for own in gaps))
+        own = max(own.total / max(own.values, 1) for own in gaps)
+        allowed = factor * own
+        if not self.is_noise and factor == _FACTOR:
+            size = gap.signal / max(gap.values, 1)
+            allowed = min(allowed, max(_LEAST_FACTOR * own, _SHARE_FOR_THE_WHOLE_FACTOR * size), _LARGEST_SHARE * size)
+        by_band = numpy.maximum(factor * _pooled(gaps), _LEAST_STEPS * self.precision.epsilon * tops_of_bands())
+        return gap.total / max(gap.values, 1) <= allowed and bool((gap.errors <= by_band).all())
+
+    def accuracy(self, head: Gap) -> Accuracy | None:
+        """`head` is against the base's float64."""
+        if not (base := self.exact) or base.share >= _NOISE:
+            return None
+        step = self.precision.epsilon * base.magnitude
+        jumps = [
+            gap.largest
+            for steps, gap in self.scatter
+            if gap.largest > _FACTOR_OF_A_JUMP * abs(steps) * max(base.largest, step)
+        ]
+        limit = max(_factor_for(len(base.different)) * max([base.largest, *jumps]), _LEAST_STEPS * step)
+        return Accuracy(base_error=base.largest, head_error=head.largest, is_much_worse=head.largest > limit)
+
+    def _gaps(self) -> list[Gap]:
+        """Those that count."""
+        scatter = [gap for _, gap in self.scatter]
+        if not self.exact:
+            return scatter
+        if self.exact.share >= _NOISE:  # unless moved inputs do the same, float64 has computed something else
+            return [*scatter, self.exact] if any(gap.share >= _NOISE / _FACTOR for gap in scatter) else scatter
+        # The last bit of a short float is no small change, and one that tips an integer over is no rounding of it.
+        is_coarse = not 0 < self.precision.epsilon < 1e-5 and len(self.exact.different) > 1
+        return [self.exact, *(gap for gap in scatter if not is_coarse or gap.share <= max(self.exact.share, 1e-4))]
+
+
+def _factor_for(values: int) -> float:
+    return float(max(_FACTOR, _FACTOR_FOR_ONE_VALUE ** (1 / max(values, 1))))
+
+
+def _pooled(gaps: list[Gap]) -> Any:
+    """For each band, the largest error in values of about its size or less, and in larger ones where those are few."""
+    errors = numpy.maximum.accumulate(numpy.max([gap.errors for gap in gaps], axis=0))
+    enough = numpy.searchsorted(numpy.cumsum(gaps[0].counts), _VALUES_TO_GO_BY)
+    return errors[numpy.clip(numpy.maximum(numpy.arange(errors.size) + 1, enough), 0, errors.size - 1)]

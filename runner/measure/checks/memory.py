@@ -1,0 +1,110 @@
+"""The verdicts on memory: on the peak of a call, and on what each call keeps for good."""
+
+import contextlib
+import statistics
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from runner.environments.replies import Calibration, Memory
+from runner.measure.checks.results import Result, ResultReader
+from runner.measure.workers import CellFailure
+from runner.model.experiment import Pair
+from runner.model.records import Cell, MemoryFigure, MemoryVerdict
+from runner.worker import requests
+from runner.worker.metrics import peak_memory
+
+_PEAK_FACTOR, _LEAST_PEAK_BYTES = 1.1, 64 << 10
+# The kernel counts a process's pages in batches, and small blocks may or may not find room in the heap.
+_DOUBT_OF_RESIDENT_BYTES = 2 << 20
+_GROWTH_FACTOR, _LEAST_GROWTH_BYTES, _LEAST_BYTES_IN_A_WINDOW = 1.25, 16, 2048
+_SECONDS_FOR_A_WINDOW, _MOST_CALLS_IN_A_WINDOW = 0.02, 1000
+
+
+class _Range(NamedTuple):
+    # What it surely is, and what it probably is.
+    least: float
+    likely: float
+
+
+class _Use(NamedTuple):
+    peak: _Range | None
+    growth: _Range | None
+    # torch's own count, which a repeat would not change.
+    is_counted: bool
+
+
+class MemoryCheck:
+    """Given cells that are prepared and have made their calls."""
+
+    def __init__(self, reader: ResultReader, first: Mapping[Cell, Result], found: Mapping[Cell, Calibration]) -> None:
+        self._reader, self._first = reader, first
+        seconds = max((own.seconds for own in found.values()), default=1)
+        self._calls = min(max(round(_SECONDS_FOR_A_WINDOW / seconds), 2), _MOST_CALLS_IN_A_WINDOW)
+        self._uses = {cell: self._use(self._measure(cell, False), own) for cell, own in found.items()}
+
+    def figures(self, pair: Pair) -> tuple[MemoryFigure | None, MemoryFigure | None]:
+        """Of the peak and the growth. A change must show again after equal calls from a new setup."""
+        if not set(pair) <= self._uses.keys():
+            return None, None
+        uses, first = [self._uses[cell] for cell in pair], [self._first[cell].content for cell in pair]
+        peak, growth = self._judged(*uses)
+        if first[0].draws != first[1].draws:  # other draws can be other work
+            peak = None
+        is_plain = all(use.is_counted for use in uses) and not any(own.draws or own.changed_inputs for own in first)
+        if (_is_changed(peak) and not is_plain) or _is_changed(growth):
+            again: tuple[MemoryFigure | None, ...] = (None, None)
+            with contextlib.suppress(CellFailure):
+                again = self._judged(*map(self._from_a_new_setup, pair))
+            peak, growth = _confirmed(peak, again[0]), _confirmed(growth, again[1])
+        return peak, growth
+
+    def _judged(self, base: _Use, head: _Use) -> tuple[MemoryFigure | None, MemoryFigure | None]:
+        least_growth = max(_LEAST_GROWTH_BYTES, _LEAST_BYTES_IN_A_WINDOW / self._calls)
+        return (
+            _figure(base.peak, head.peak, lambda own: _PEAK_FACTOR * own + _LEAST_PEAK_BYTES),
+            _figure(base.growth, head.growth, lambda own: _GROWTH_FACTOR * own + least_growth),
+        )
+
+    def _from_a_new_setup(self, cell: Cell) -> _Use:
+        workers = self._reader.workers
+        workers.prepare_again(self._reader.case, cell)
+        self._reader.call(cell)
+        memory = self._measure(cell, True)
+        return self._use(memory, workers.ask(cell, requests.Calibrate(cell.variant), Calibration))
+
+    def _measure(self, cell: Cell, insists: bool) -> Memory:
+        return self._reader.workers.ask(cell, requests.MeasureMemory(cell.variant, self._calls, insists), Memory)
+
+    def _use(self, memory: Memory, calibration: Calibration) -> _Use:
+        counted, resident = calibration.metrics.get(peak_memory.NAME), memory.resident_peak
+        least = max(counted or 0, (resident or 0) - _DOUBT_OF_RESIDENT_BYTES)
+        peak = None if counted is None and resident is None else _Range(least, max(counted or 0, resident or 0))
+        windows = [max(growth, 0) for growth in memory.growth or ()]
+        growth = _Range(min(windows), statistics.median(windows)) if windows else None
+        return _Use(peak, growth, least == (counted or 0))
+
+
+def _figure(base: _Range | None, head: _Range | None, limit: Callable[[float], float]) -> MemoryFigure | None:
+    if not (base and head):
+        return None
+    verdict: MemoryVerdict = "same"
+    if head.least > limit(base.likely):
+        verdict = "more"
+    elif base.least > limit(head.likely):
+        verdict = "less"
+    return MemoryFigure(base=_shown(base), head=_shown(head), verdict=verdict)
+
+
+def _shown(own: _Range) -> int:
+    return round(own.likely if own.likely - own.least >= _DOUBT_OF_RESIDENT_BYTES else own.least)
+
+
+def _is_changed(figure: MemoryFigure | None) -> bool:
+    return figure is not None and figure.verdict != "same"
+
+
+def _confirmed(first: MemoryFigure | None, second: MemoryFigure | None) -> MemoryFigure | None:
+    """None if the two contradict each other."""
+    if not (first and _is_changed(first)):
+        return first
+    return second if second and second.verdict in (first.verdict, "same") else None

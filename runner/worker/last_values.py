@@ -1,0 +1,64 @@
+"""The values that a statement's lines give, which Python would throw away."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import types
+
+# The name of a function that takes a key and a value, and the key of the value that the statement ends in.
+KEEP, LAST = "__ab_keep", ""
+_BLOCKS = (ast.With, ast.If, ast.For, ast.While, ast.Try)
+
+
+@functools.lru_cache(maxsize=64)
+def keeping_values(stmt: str, file: str) -> types.CodeType:
+    module = ast.parse(stmt)
+    module.body = _keeping(module.body, True)
+    code: types.CodeType = compile(ast.fix_missing_locations(module), file, "exec", dont_inherit=True)
+    return code
+
+
+@functools.lru_cache(maxsize=64)
+def assigned_names(stmt: str, only_unread: bool) -> list[str]:
+    """Without those that an underscore marks as scratch."""
+    nodes = list(ast.walk(ast.parse(stmt)))
+    assignments = [node for node in nodes if isinstance(node, (ast.Assign, ast.AnnAssign, ast.NamedExpr))]
+    assigned = {name.id for node in assignments for name in _names_in(node) if isinstance(name.ctx, ast.Store)}
+    read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    return sorted(name for name in (assigned - read if only_unread else assigned) if name == "_" or name[0] != "_")
+
+
+def _names_in(root: ast.AST) -> list[ast.Name]:
+    return [node for node in ast.walk(root) if isinstance(node, ast.Name)]
+
+
+def _keeping(body: list[ast.stmt], is_at_the_end: bool) -> list[ast.stmt]:
+    kept: list[ast.stmt] = []
+    for line in body:
+        is_last = is_at_the_end and line is body[-1]
+        if isinstance(line, ast.Expr):
+            kept.append(_keep(LAST if is_last else f"line {line.lineno}, column {line.col_offset + 1}", line.value))
+            continue
+        if isinstance(line, _BLOCKS):
+            for field in ("body", "orelse"):
+                if block := getattr(line, field, None):
+                    setattr(line, field, _keeping(block, is_last))
+        kept.append(line)
+        if is_last and (target := _target_of(line)):
+            kept.append(_keep(LAST, ast.copy_location(target, line)))
+    return kept
+
+
+def _keep(key: str, value: ast.expr) -> ast.stmt:
+    call = ast.Call(ast.Name(KEEP, ast.Load()), [ast.Constant(key), value], [])
+    return ast.copy_location(ast.Expr(call), value)
+
+
+def _target_of(line: ast.stmt) -> ast.expr | None:
+    """What is assigned to an item or an attribute is found in the case's state."""
+    if not (isinstance(line, (ast.Assign, ast.AnnAssign)) and line.value):
+        return None
+    target = line.targets[0] if isinstance(line, ast.Assign) else line.target
+    names: list[ast.expr] = [ast.Name(own.id, ast.Load()) for own in _names_in(target) if type(own.ctx) is ast.Store]
+    return ast.Tuple(names, ast.Load()) if len(names) > 1 else next(iter(names), None)

@@ -1,0 +1,113 @@
+"""A statement's memory as the whole process has it: the peak of a call, and what each call keeps for good."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import gc
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any, Iterator
+
+import torch
+
+from .heap import libc
+from .requests import MeasureMemory
+from .statement import Statement
+
+_M_MMAP_THRESHOLD, _M_MMAP_MAX = -3, -4
+_LARGE_BLOCK, _USUAL_THRESHOLD, _USUAL_MAPPINGS = 64 << 10, 32 << 20, 65536
+# In the word before a block, by which glibc marks a mapping of its own.
+_IS_MAPPED = 2
+# Python only counts its small objects.
+_BYTES_OF_AN_OBJECT = 32
+_HARMLESS_BYTES, _WINDOWS, _MOST_BYTES_TO_GROW = 2048, 3, 256 << 20
+
+
+class _Totals(ctypes.Structure):
+    """glibc's mallinfo2."""
+
+    _fields_ = (("others", ctypes.c_size_t * 8), ("free", ctypes.c_size_t), ("top", ctypes.c_size_t))
+
+
+@functools.lru_cache(maxsize=None)
+def _allocator() -> Any:
+    """None unless it is that of glibc 2.33 or later."""
+    library = ctypes.CDLL(None) if libc().startswith("glibc") and "alloc" not in os.getenv("LD_PRELOAD", "") else None
+    if library is None or not hasattr(library, "mallinfo2"):
+        return None
+    library.mallinfo2.restype, library.malloc.restype = _Totals, ctypes.c_void_p
+    library.malloc.argtypes, library.free.argtypes = [ctypes.c_size_t], [ctypes.c_void_p]
+    return library
+
+
+class MemoryWatch:
+    def __init__(self, device: str) -> None:
+        self._on_gpu = device == "cuda"
+        self._held_at_first = self._held() if _allocator() else 0
+
+    def measure(self, statement: Statement, request: MeasureMemory) -> dict[str, Any]:
+        if not _allocator():
+            return {}
+        has_grown = request.insists or self._held() - self._held_at_first > _HARMLESS_BYTES
+        growth = sorted(self._growth(statement, request.calls) for _ in range(_WINDOWS)) if has_grown else [0]
+        return {"growth": growth, "resident_peak": None if self._on_gpu else _resident_peak(statement)}
+
+    def _growth(self, statement: Statement, most_calls: int) -> float:
+        """For each call. The runs double in length, so that a large leak is stopped before it fills the machine."""
+        before, mapped, calls = self._held(), _status("VmData"), 0
+        while calls < most_calls and _status("VmData") - mapped < _MOST_BYTES_TO_GROW:
+            run = min(max(calls, 1), most_calls - calls)
+            statement.repeater(run)()
+            calls += run
+        return (self._held() - before) / calls
+
+    def _held(self) -> int:
+        gc.collect()
+        on_gpu = torch.cuda.memory_allocated() if self._on_gpu else 0
+        objects = sys.getallocatedblocks() * _BYTES_OF_AN_OBJECT
+        return int(_status("VmData", "RssShmem") - _allocator().mallinfo2().free + objects + on_gpu)
+
+
+def _status(*names: str) -> int:
+    text = Path("/proc/self/status").read_text(errors="replace")
+    return sum(1024 * int(number) for name in names for number in re.findall(rf"{name}:\s*(\d+)", text))
+
+
+def _resident_peak(statement: Statement) -> int | None:
+    statement.make_ready()
+    run = statement.repeater(1)
+    with _large_blocks_mapped():
+        try:
+            Path("/proc/self/clear_refs").write_text("5")  # resets the highest mark
+        except OSError:
+            return None
+        before = _status("VmRSS")
+        run()
+        return max(_status("VmHWM") - before, 0)
+
+
+@contextlib.contextmanager
+def _large_blocks_mapped() -> Iterator[None]:
+    """Each then takes fresh pages and gives them back, so that the peak does not follow the holes in the heap."""
+    allocator, plugs = _allocator(), []
+    allocator.mallopt(_M_MMAP_MAX, _USUAL_MAPPINGS)
+    allocator.mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK)
+    size = _LARGE_BLOCK << (allocator.mallinfo2().free // _LARGE_BLOCK).bit_length()
+    while size >= _LARGE_BLOCK:
+        block = allocator.malloc(size)
+        if block and not ctypes.c_size_t.from_address(block - ctypes.sizeof(ctypes.c_size_t)).value & _IS_MAPPED:
+            plugs.append(block)
+        else:
+            allocator.free(block)
+            size //= 2
+    try:
+        yield
+    finally:
+        allocator.mallopt(_M_MMAP_MAX, int(os.getenv("MALLOC_MMAP_MAX_", _USUAL_MAPPINGS)))
+        allocator.mallopt(_M_MMAP_THRESHOLD, int(os.getenv("MALLOC_MMAP_THRESHOLD_", _USUAL_THRESHOLD)))
+        for block in plugs:
+            allocator.free(block)

@@ -1,0 +1,1 @@
+"""What a call gives and changes, described for the host's check."""

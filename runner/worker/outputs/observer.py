@@ -1,0 +1,166 @@
+"""Follows one statement from its setup on: what each checked call gives, and what has changed by then."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import hashlib
+import itertools
+from typing import Any, Iterator
+
+import numpy
+
+from .. import requests
+from ..statement import Statement
+from .held import Held
+from .inputs import Rewriter, is_writable
+from .leaves import MAX_LEAVES, Leaf, is_array, leaves, short_path
+from .sharing import note_sharing
+from .uninitialised import is_unwritten
+from .variables import Variable, Variables, is_trainable
+
+_MOST_PLAIN_VALUES, _MOST_NAMES = 1000, 100
+
+
+class Observer:
+    def __init__(self, statement: Statement, variant: str, held: Held) -> None:
+        self._statement, self._variant, self._held, self._rewriter = statement, variant, held, Rewriter()
+        self.has_begun = False
+        # As the setup has left them: the tensors' descriptions, the plain values, and each name's digest.
+        self._first_arrays: dict[str, dict[str, Any]] = {}
+        self._first_plain: dict[str, Any] = {}
+        self._first_digests: dict[str, str] = {}
+        self._look: Variables | None = None
+        # They are kept alive, so that a later output at their addresses really shares them.
+        self._outputs: list[Leaf] = []
+        self._by_products: list[Leaf] = []
+
+    def let_go(self) -> None:
+        self.take_back()
+        self._look, self._outputs, self._by_products = None, [], []
+        self._statement.by_products = {}
+
+    def take_back(self) -> None:
+        self._rewriter.take_back()
+
+    def inputs(self, copy_stride: int) -> dict[str, Any]:
+        look = self._look = Variables(self._statement)
+        kept = [variable for variable in look.arrays.values() if variable.description["pieces"]]
+        for variable in kept:
+            self._held.add(self._variant, variable.description["digest"], variable.leaf, copy_stride)
+        return {
+            "leaves": [variable.description for variable in kept],
+            "reachable": [variable.leaf.path for variable in kept if variable.name in look.reachable],
+            "has_unwritten": any(is_unwritten(variable.leaf) for variable in kept),
+        }
+
+    def write(self, request: requests.WritePiece) -> None:
+        assert self._look
+        elements = numpy.frombuffer(base64.b64decode(request.data), request.dtype).copy()
+        with contextlib.suppress(Exception):  # read-only; the host finds out whether that matters
+            self._look.arrays[request.path].leaf.overwrite(request.piece, elements)
+
+    def perturb(self, request: requests.Perturb) -> None:
+        assert self._look
+        variables = [variable for variable in self._look.arrays.values() if is_writable(variable)]
+        if request.to_float64:
+            self._rewriter.widen(variables)
+        else:
+            self._rewriter.jitter(variables, request.steps)
+
+    def begin(self) -> None:
+        look = self._look = Variables(self._statement)
+        self._first_arrays = {path: variable.description for path, variable in look.arrays.items()}
+        self._first_plain, self._first_digests, self.has_begun = look.plain, look.digests, True
+
+    def write_other_values(self, is_seen: bool) -> None:
+        look = self._look = self._look or Variables(self._statement)
+        has_a_graph = any(getattr(variable.source, "grad_fn", None) for variable in self._of_the_setup(look))
+        self._rewriter.write_other_values(self._variable_inputs(look), is_seen and not has_a_graph)
+
+    def observe(self, value: Any, copy_stride: int) -> dict[str, Any]:
+        before, self._look = self._look, (look := Variables(self._statement))
+        self._held.replace(self._variant, ())
+        self._by_products = list(itertools.islice(self._leaves_of_by_products(), MAX_LEAVES // 10))
+        changed = [name for name, digest in self._first_digests.items() if look.digests.get(name) != digest]
+        varied = sorted(variable.description["digest"] for variable in self._variable_inputs(look))
+        return {
+            **self._output(value, [variable.leaf for variable in self._of_the_setup(before)], copy_stride),
+            "changed_inputs": [name[:200] for name in changed[:_MOST_NAMES]],
+            "calls": self._statement.calls,
+            "has_state": bool(changed or self._by_products),
+            "unwatched": [name[:200] for name in dict.fromkeys(look.left_out) if name in look.reachable][:_MOST_NAMES],
+            "variable_inputs": hashlib.sha256(repr(varied).encode()).hexdigest()[:32],
+        }
+
+    def state(self, copy_stride: int) -> dict[str, Any]:
+        """All that can be a result, since the other side may have changed what this one has not."""
+        assert self._look
+        described = []
+        for leaf, description in itertools.islice(self._state(self._look), MAX_LEAVES + _MOST_PLAIN_VALUES):
+            self._held.add(self._variant, description["digest"], leaf, copy_stride)
+            described.append(description)
+        return {"leaves": described, "is_whole": not self._look.left_out}
+
+    def _state(self, look: Variables) -> Iterator[tuple[Leaf, dict[str, Any]]]:
+        for leaf in self._by_products:
+            with contextlib.suppress(Exception):  # a later line may have made it invalid
+                yield leaf, {**leaf.describe(), "is_optional": True, "is_changed": True, "is_by_product": True}
+        for path, variable in (*look.arrays.items(), *look.aliases.items()):
+            if variable.is_result and variable.name in self._first_digests:
+                is_changed = path in look.arrays and self._is_changed(variable)
+                is_parameter = variable.leaf.kind == "tensor" and is_trainable(variable.source)
+                marks = {"is_changed": is_changed, "is_parameter": is_parameter}
+                yield variable.leaf, {**variable.description, "path": path, **{k: v for k, v in marks.items() if v}}
+        changes = {path: _is_new(value, self._first_plain.get(path, self)) for path, value in look.plain.items()}
+        paths = (path for path in changes if _name_of(path) in self._first_digests and path not in look.arrays)
+        for path in sorted(paths, key=lambda path: not changes[path])[:_MOST_PLAIN_VALUES]:
+            if short_path(path) not in look.arrays:
+                for leaf in leaves(look.plain[path], path):
+                    yield leaf, {**leaf.describe(), "is_optional": True, "is_changed": changes[path]}
+
+    def _output(self, value: Any, inputs: list[Leaf], copy_stride: int) -> dict[str, Any]:
+        try:
+            found = list(itertools.islice([] if value is None else leaves(value, "output"), MAX_LEAVES + 1))
+            if len(found) > MAX_LEAVES:
+                return {"leaves": [], "unreadable": f"it has over {MAX_LEAVES:,} parts"}
+            note_sharing(found, inputs, self._outputs)
+            self._outputs, described = found, [leaf.describe() for leaf in found]
+        except Exception as error:
+            return {"leaves": [], "unreadable": f"{type(error).__name__}: {error}"[:300]}
+        for leaf, description in zip(found, described):
+            self._held.add(self._variant, description["digest"], leaf, copy_stride)
+        return {"leaves": described}
+
+    def _leaves_of_by_products(self) -> Iterator[Leaf]:
+        for name, value in self._statement.by_products.items():
+            if name not in self._first_digests and (name.isidentifier() or is_array(value) or type(value) is tuple):
+                with contextlib.suppress(Exception):
+                    yield from (leaf for leaf in leaves(value, name) if leaf.kind != "opaque")
+
+    def _of_the_setup(self, look: Variables | None) -> list[Variable]:
+        """A name that the statement has made is no input."""
+        return [own for own in look.arrays.values() if own.name in self._first_digests] if look else []
+
+    def _is_changed(self, variable: Variable) -> bool:
+        return self._first_arrays.get(variable.leaf.path) != variable.description
+
+    def _variable_inputs(self, look: Variables) -> list[Variable]:
+        """What the statement reads and leaves alone. A module's weights may have been packed or frozen for good."""
+        return [
+            variable
+            for variable in self._of_the_setup(look)
+            if variable.is_result
+            and variable.name in look.reachable
+            and variable.leaf.shape
+            and is_writable(variable)
+            and not (self._is_changed(variable) or look.belongs_to_a_module(variable))
+        ]
+
+
+def _is_new(value: Any, first: Any) -> bool:
+    return type(value) is not type(first) or repr(value) != repr(first)
+
+
+def _name_of(path: str) -> str:
+    return path.partition(".")[0].partition("[")[0]
