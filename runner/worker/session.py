@@ -150,7 +150,7 @@ class Session:
         prepared = self._select(request.variant)
         statement, observer = prepared.statement, prepared.observer
         if is_first := not observer.has_begun:
-            observer.begin()
+            observer.begin(request.draw)
         settings = read_settings() if is_first else {}
         filling = uninitialised.filled() if prepared.fills_empty else contextlib.nullcontext()
         # A program may have compiled it for an earlier timing, and would do so again for float64.

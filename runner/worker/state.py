@@ -12,6 +12,8 @@ import numpy
 import torch
 
 GENERATORS = ("torch", "numpy", "python", "cuda")
+# Keeps the seeds of a case's own generators from those of the global ones.
+_SEEDS_APART = 1000
 
 
 class CaseError(Exception):
@@ -28,6 +30,17 @@ def seed_generators(seed: int, names: Iterable[str] = GENERATORS) -> None:
             random.seed(seed)
         elif torch.cuda.is_initialized():
             torch.cuda.manual_seed(seed)
+
+
+def seed_own_generators(seed: int, objects: Iterable[Any]) -> None:
+    """Those among a case's objects."""
+    for own in objects:
+        if issubclass(type(own), (random.Random, numpy.random.RandomState)):
+            own.seed(seed + _SEEDS_APART)
+        elif type(own) is numpy.random.Generator:
+            own.bit_generator.state = type(own.bit_generator)(seed).state
+        elif type(own) is getattr(torch, "Generator", None):
+            own.manual_seed(seed + _SEEDS_APART)
 
 
 def saved_generators() -> Callable[[], None]:

@@ -163,7 +163,9 @@ class _Comparer:
         base, head = self._base.content.modes, self._head.content.modes
         for name in (name for name in base if self._is_one_variant and base[name] != head.get(name, base[name])):
             left = [side[name] or "as it was" for side in (base, head)]
-            self._note("output", f"the call leaves the global mode {name} {left[0]} on the base and {left[1]} on the head")
+            self._note(
+                "output", f"the call leaves the global mode {name} {left[0]} on the base and {left[1]} on the head"
+            )
 
     def _note(self, path: str, note: str) -> None:
         self._mismatches.append(Mismatch(self._base.step, path, note))

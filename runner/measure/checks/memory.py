@@ -40,6 +40,7 @@ class MemoryCheck:
         self._reader, self._first = reader, first
         seconds = max((own.seconds for own in found.values()), default=1)
         self._calls = min(max(round(_SECONDS_FOR_A_WINDOW / seconds), 2), _MOST_CALLS_IN_A_WINDOW)
+        self._least_growth = max(_LEAST_GROWTH_BYTES, _LEAST_BYTES_IN_A_WINDOW / self._calls)
         self._uses = {cell: self._use(self._measure(cell, False), own) for cell, own in found.items()}
 
     def figures(self, pair: Pair) -> tuple[MemoryFigure | None, MemoryFigure | None]:
@@ -59,10 +60,9 @@ class MemoryCheck:
         return peak, growth
 
     def _judged(self, base: _Use, head: _Use) -> tuple[MemoryFigure | None, MemoryFigure | None]:
-        least_growth = max(_LEAST_GROWTH_BYTES, _LEAST_BYTES_IN_A_WINDOW / self._calls)
         return (
             _figure(base.peak, head.peak, lambda own: _PEAK_FACTOR * own + _LEAST_PEAK_BYTES),
-            _figure(base.growth, head.growth, lambda own: _GROWTH_FACTOR * own + least_growth),
+            _figure(base.growth, head.growth, lambda own: _GROWTH_FACTOR * own + self._least_growth),
         )
 
     def _from_a_new_setup(self, cell: Cell) -> _Use:
@@ -79,7 +79,7 @@ class MemoryCheck:
         counted, resident = calibration.metrics.get(peak_memory.NAME), memory.resident_peak
         least = max(counted or 0, (resident or 0) - _DOUBT_OF_RESIDENT_BYTES)
         peak = None if counted is None and resident is None else _Range(least, max(counted or 0, resident or 0))
-        windows = [max(growth, 0) for growth in memory.growth or ()]
+        windows = [growth * (growth > self._least_growth) for growth in memory.growth or ()]
         growth = _Range(min(windows), statistics.median(windows)) if windows else None
         return _Use(peak, growth, least == (counted or 0))
 

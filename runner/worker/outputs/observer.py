@@ -11,6 +11,7 @@ from typing import Any, Iterator
 import numpy
 
 from .. import requests
+from ..state import seed_own_generators
 from ..statement import Statement
 from .held import Held
 from .inputs import Rewriter, is_writable
@@ -68,8 +69,10 @@ class Observer:
         else:
             self._rewriter.jitter(variables, request.steps)
 
-    def begin(self) -> None:
+    def begin(self, draw: int) -> None:
         look = self._look = Variables(self._statement)
+        if draw:
+            seed_own_generators(draw, look.objects())
         self._first_arrays = {path: variable.description for path, variable in look.arrays.items()}
         self._first_plain, self._first_digests, self.has_begun = look.plain, look.digests, True
 
@@ -133,8 +136,10 @@ class Observer:
         return {"leaves": described}
 
     def _leaves_of_by_products(self) -> Iterator[Leaf]:
+        in_the_state = {id(variable.source) for variable in self._of_the_setup(self._look)}
         for name, value in self._statement.by_products.items():
-            if name not in self._first_digests and (name.isidentifier() or is_array(value) or type(value) is tuple):
+            is_data = name.isidentifier() or is_array(value) or type(value) is tuple
+            if is_data and name not in self._first_digests and id(value) not in in_the_state:
                 with contextlib.suppress(Exception):
                     yield from (leaf for leaf in leaves(value, name) if leaf.kind != "opaque")
 

@@ -8,7 +8,7 @@ import itertools
 import math
 import operator
 import types
-from typing import Any, NamedTuple
+from typing import Any, Iterable, NamedTuple
 
 import numpy
 import torch
@@ -55,6 +55,9 @@ class Variables:
         named.sort(key=lambda item: (not isinstance(item[1], torch.nn.Module), item[0] not in self.reachable, item[0]))
         for name, value in named:
             self._walk(name, value)
+
+    def objects(self) -> Iterable[Any]:
+        return self._seen.values()
 
     def belongs_to_a_module(self, variable: Variable) -> bool:
         return id(variable.source) in self._of_modules
