@@ -28,6 +28,8 @@ class Program(Frozen):
     tags: tuple[str, ...] = ()
     device: str = "cpu"
     notes: tuple[str, ...] = ()
+    # The lines whose timings give no row. The notes say why.
+    dropped: tuple[str, ...] = ()
     # The rest is filled in when it is listed. `threads` is what it has until it chooses a count.
     is_listed: bool = False
     threads: int = 1

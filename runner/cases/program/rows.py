@@ -38,7 +38,7 @@ def with_rows(matrix: Matrix, listings: Sequence[Listing], options: Options) -> 
     for sighting in (sighting for own in listings for sighting in own.sightings.values()):
         seen.setdefault(sighting.key, []).append(sighting)
     effects = {key: max((s.effect for s in all_of), key=_EFFECTS.index) for key, all_of in seen.items()}
-    wanted = _wanted(seen, effects, listings, program.kind, notes)
+    wanted, dropped = _wanted(seen, effects, listings, program.kind, notes)
     if not wanted:
         raise _nothing_timed(matrix, listings, [*program.notes, *notes])
     repeated, ids, cases = (
@@ -77,6 +77,7 @@ def with_rows(matrix: Matrix, listings: Sequence[Listing], options: Options) -> 
         variants=(*matrix.variants, *once),
         program=program.replace(
             is_listed=True,
+            dropped=dict.fromkeys((*program.dropped, *dropped)).keys(),
             effects={key: effect for key, effect in effects.items() if effect and program.kind != "operators"},
             notes=dict.fromkeys((*program.notes, *notes, *(n for own in listings for n in own.ending.notes))).keys(),
         ),
@@ -105,21 +106,25 @@ def _wanted(
     listings: Sequence[Listing],
     kind: str,
     notes: list[str],
-) -> list[Sighting]:
+) -> tuple[list[Sighting], list[str]]:
+    """The timings that get a row, and the lines of those that no row stands for."""
+    dropped = []
     crowded, groups, wanted, caught = {g for own in listings for g in own.ending.crowded}, set[str](), [], []
     for key, (first, *others) in seen.items():
         is_handled = all(s.error and s.error not in (own.ending.error for own in listings) for s in (first, *others))
         if effects[key] == "encloses":
             notes.append(f"The clock at {first.line} encloses other timings, and only those are measured.")
+            dropped.append(first.line)
         elif kind == "script" and is_handled and len(others) + 1 == len(listings):
             caught.append(f"A timing raises in every build, and the script goes on without it: {first.error}.")
+            dropped.append(first.line)
         elif first.group not in groups:
             wanted.append(first)
             if first.group in crowded:
                 groups.add(first.group)
                 notes.append(f"{first.line} is timed again and again on inputs of one form. The first stands for all.")
     notes += _first_few(list(dict.fromkeys(caught)))
-    return wanted
+    return wanted, dropped
 
 
 def _timing(row: Row, listings: Sequence[Listing]) -> Timing:

@@ -50,13 +50,15 @@ def _load_one(typed: str, surroundings: Surroundings) -> Grid:
     if any(_is_a_benchmark_test(node) for node in ast.walk(main.tree)):
         raise InputError(f"{typed} is a pytest-benchmark suite.", f"Use --pytest {typed}.")
     bundle.add_named_data()
+    outlines = _outlines(list(bundle.sources.values()))
     program = Program(
         kind="script",
         entries=(path.name,),
         modules=tuple(bundle.sources),
         arguments=tuple(_argument(word, bundle) for word in surroundings.arguments),
         device=surroundings.options.device,
-        notes=tuple(_notes(list(bundle.sources.values()), surroundings.options.device)),
+        notes=tuple(_notes(outlines, surroundings.options.device)),
+        dropped=tuple(f"{outline.source.name}:{line}" for outline in outlines for line in sorted(outline.lost)),
     )
     return unlisted("--script", typed, bundle, program, env=dict(_early_variables(main)))
 
@@ -79,9 +81,9 @@ def _outlines(sources: list[Source]) -> list[Outline]:
         raise InputError(f"{sources[0].name} has an expression that is nested too deeply.", "Split it up.") from None
 
 
-def _notes(sources: list[Source], device: str) -> Iterator[str]:
-    is_for_a_gpu = device == "cuda" or any("cuda" in line for source in sources for line in source.lines)
-    for outline in _outlines(sources):
+def _notes(outlines: list[Outline], device: str) -> Iterator[str]:
+    is_for_a_gpu = device == "cuda" or any("cuda" in line for outline in outlines for line in outline.source.lines)
+    for outline in outlines:
         name = outline.source.name
         yield from (f"The clock at {name}:{line} gives no row: {why}." for line, why in sorted(outline.lost.items()))
         if is_for_a_gpu and (lines := outline.unsynchronized_lines()):
