@@ -8,7 +8,7 @@ from typing import Any, Literal, get_type_hints
 import click
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from runner.analysis.compare import exit_code
+from runner.analysis.gate import exit_code
 from runner.analysis.repeat import option_words
 from runner.cli.measuring import ab
 from runner.errors import ExitCode, InputError
@@ -63,6 +63,12 @@ class Row(BaseModel, frozen=True, extra="allow"):
     base_float64_error: float | None = None
     head_float64_error: float | None = None
     less_accurate: bool
+    outputs_exact: bool
+    memory_verdict: Literal["more", "less", "same"] | None
+    base_memory_peak_bytes: int | None
+    head_memory_peak_bytes: int | None
+    base_memory_growth_bytes: int | None
+    head_memory_growth_bytes: int | None
 
 
 class Result(BaseModel, frozen=True):
@@ -150,7 +156,7 @@ def compare(
 def load_run(path: _Path) -> Result:
     """Opens a run folder of any release, and changes nothing in it."""
     comparison = comparison_of(folder := RunFolder.open(Path(os.path.expanduser(path))))
-    code = ExitCode.INTERRUPTED if comparison.is_partial else exit_code(comparison, folder.experiment.options)
+    code = ExitCode.INTERRUPTED if comparison.is_partial else exit_code(comparison)
     return _result(run.Outcome(folder, comparison, code))
 
 

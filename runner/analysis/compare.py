@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from runner.analysis import description, reach, timing_notes
-from runner.analysis.comparison import Comparison, Row, RowVerdict, Time
+from runner.analysis.comparison import Comparison, Row, RowGroup, RowVerdict, Time
+from runner.analysis.groups import find_groups, unspent_level
 from runner.analysis.rates import RATE_METRICS, rates
 from runner.analysis.repeat import repeat_command, search_command
 from runner.analysis.rounds import is_uneven
 from runner.analysis.samples import CaseSamples, Samples
 from runner.analysis.timed_code import timed_code
-from runner.analysis.verdict import Judgement, standard_deviation
+from runner.analysis.verdict import CHANGED, Judgement, standard_deviation
 from runner.analysis.warnings import package_differences, warnings_for
-from runner.errors import ExitCode
-from runner.model.experiment import Experiment, Metric, Options, Pair, shard_of, worker_log_name
+from runner.model.experiment import Experiment, Metric, Pair, shard_of, worker_log_name
 from runner.model.facts import BuildFacts
 from runner.model.matrix import Case, Variant
-from runner.model.records import Cell
+from runner.model.records import Cell, MemoryVerdict, OutputCheck
 
 # Of two sides together, so a time by itself has none.
 FLOAT64_ERROR = Metric(name="float64_error", title="Error against float64", unit="count")
@@ -35,6 +35,13 @@ def compare(experiment: Experiment, samples: Samples) -> Comparison:
         rows += [reader.row(*pair) for pair in experiment.pairs_across_builds(case, references=True)]
         variant_rows += [reader.row(*pair) for pair in experiment.pairs_within_builds(case)]
         times += reader.times.values()
+    groups = []
+    if not experiment.search:  # its rows were picked for how they looked
+        main_rows = rows if len(experiment.builds) > 1 else variant_rows
+        level = unspent_level([*rows, *variant_rows], in_doubt)
+        groups = find_groups(main_rows, experiment.options.threshold_percent, level)
+    changed_files = reach.changed_files(samples.traces, [build.name for build in experiment.builds])
+    programs = [matrix.program for matrix in experiment.matrices if matrix.program]
     return Comparison(
         builds=[
             description.summarize_build(build, role, facts, experiment.builds[0])
@@ -56,28 +63,28 @@ def compare(experiment: Experiment, samples: Samples) -> Comparison:
         method=description.describe_method(experiment, samples),
         command=repeat_command(experiment) if experiment.all_cases or not experiment.search else "",
         search=experiment.search and experiment.search.replace(command=search_command(experiment)),
-        changed_files=reach.changed_files(samples.traces, [build.name for build in experiment.builds]),
+        changed_files=reach.doubted(changed_files, _differing_heads(rows, times, groups)),
         choice=[line for matrix in experiment.matrices for line in matrix.choice],
         code=timed_code(experiment),
+        groups=groups,
+        dropped_timings=[place for program in programs for place in program.dropped],
+        fail_on_regression=experiment.options.fail_on_regression,
+        allow_output_changes=experiment.options.allow_output_changes,
     )
 
 
-def exit_code(comparison: Comparison, options: Options) -> ExitCode:
-    has_wrong_output = any(row.outputs == "differ" for row in (*comparison.rows, *comparison.variant_rows))
-    if (has_wrong_output or any(time.check_failure for time in comparison.times)) and not options.allow_output_changes:
-        return ExitCode.OUTPUTS_DIFFER
-    base = None if comparison.is_one_build else comparison.builds[0].name
-    if any(time.error and time.build != base for time in comparison.times):
-        return ExitCode.CASE_FAILED
-    if options.fail_on_regression and any(r.verdict == "slower" or r.less_accurate for r in comparison.main_rows):
-        return ExitCode.REGRESSION
-    has_gap = any(time.is_unmeasured and not time.is_reference for time in comparison.times)
-    if comparison.search:
-        has_gap = bool(comparison.search.undecided) or not comparison.search.is_complete
-    # A fixed matrix that gates every PR cannot be expected to run each one's code.
-    if comparison.search or comparison.choice:
-        has_gap |= reach.is_missed(comparison.changed_files, comparison.builds[-1].name)
-    return ExitCode.NOT_MEASURED if has_gap else ExitCode.DONE
+def _differing_heads(rows: list[Row], times: list[Time], groups: list[RowGroup]) -> set[str]:
+    """Those that have been seen to behave otherwise than the base."""
+    failing = {(time.case_key, time.variant, time.build) for time in times if time.error or time.check_failure}
+    heads = {group.head for group in groups}
+    for row in rows:
+        fails_on_head = (row.case_key, row.variant, row.head) in failing
+        fails_on_base = (row.case_key, row.variant, row.base) in failing
+        has_other_results = row.has_other_outputs or row.less_accurate or (fails_on_head and not fails_on_base)
+        has_other_costs = row.verdict in CHANGED or row.memory_verdict in ("more", "less")
+        if has_other_results or has_other_costs:
+            heads.add(row.head)
+    return heads
 
 
 def column_heading(variant: Variant, build_name: str, facts: BuildFacts | None) -> str:
@@ -181,6 +188,11 @@ class _CaseReader:
         metrics = {name: (value, head_metrics[name]) for name, value in sides[0].metrics.items()}
         own = check.accuracy if check else None
         metrics[FLOAT64_ERROR.name] = (_short(own.base_error), _short(own.head_error)) if own else (None, None)
+        outputs = "differ" if notes else check.result if check else "unchecked"
+        peak = check.peak if check else None
+        growth = check.growth if check else None
+        # Two variants have no record where the matrix says not to compare them.
+        is_to_be_compared = check is not None or not is_within_a_build
         return Row(
             *self._place(head),
             base=names[0],
@@ -191,7 +203,7 @@ class _CaseReader:
             low=judgement.low,
             high=judgement.high,
             verdict=verdict,
-            outputs="differ" if notes else check.result if check else "unchecked",
+            outputs=outputs,
             error="; ".join(errors) or None,
             build=sides[0].build if is_within_a_build else None,
             outputs_note="; ".join(filter(None, [*notes, reason])) or None,
@@ -206,7 +218,21 @@ class _CaseReader:
             check_failure="; ".join(notes) or None,
             timing_note="; ".join(remarks) or None,
             less_accurate=bool(own and own.is_much_worse and check and check.result == "match"),
+            outputs_exact=bool(outputs == "match" and check and check.is_exact),
+            memory_verdict=_memory_verdict(check) if check else None,
+            base_memory_peak_bytes=peak.base if peak else None,
+            head_memory_peak_bytes=peak.head if peak else None,
+            base_memory_growth_bytes=growth.base if growth else None,
+            head_memory_growth_bytes=growth.head if growth else None,
+            measured=rounds,
+            lacks_a_check=outputs == "unchecked" and is_to_be_compared and not self.case.variant(head.variant).check,
         )
+
+
+def _memory_verdict(check: OutputCheck) -> MemoryVerdict | None:
+    verdicts = {figure.verdict for figure in (check.peak, check.growth) if figure}
+    by_rank: tuple[MemoryVerdict, ...] = ("more", "less", "same")
+    return next((verdict for verdict in by_rank if verdict in verdicts), None)
 
 
 def _short(error: float) -> float:

@@ -7,14 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from runner.analysis.reach import ChangedFile
+from runner.analysis.rounds import Rounds
 from runner.model.build import LEFT_OUT_ON_REQUEST
 from runner.model.experiment import Metric
-from runner.model.records import OutputCheck, Outputs
+from runner.model.records import MemoryVerdict, OutputCheck, Outputs
 from runner.model.search import Search
 
 REPORT_FORMAT = 1
 NOT_MEASURED = "not measured"
 RowVerdict = Literal["faster", "slower", "same", "inconclusive", "failed", "reference"]
+# Who is compared with whom: base, head and, for variants, the build.
+Pairing = tuple[str, str, str | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,9 +189,37 @@ class Row(CaseVariant):
     timing_note: str | None = None
     # Much further from the same call in float64 than the base.
     less_accurate: bool = False
+    # The outputs match bit for bit.
+    outputs_exact: bool = False
+    # Of the next four together: a call's peak, and what each call keeps, inside and outside torch's allocator.
+    memory_verdict: MemoryVerdict | None = None
+    base_memory_peak_bytes: int | None = None
+    head_memory_peak_bytes: int | None = None
+    base_memory_growth_bytes: int | None = None
+    head_memory_growth_bytes: int | None = None
     # The rest is not in `report.json`.
     spread: float | None = None
     check: OutputCheck | None = None
+    measured: Rounds = field(default_factory=lambda: Rounds([]))
+    # Its outputs were to be compared but could not be, and its variant has no `check`.
+    lacks_a_check: bool = False
+
+    @property
+    def pairing(self) -> Pairing:
+        return self.base, self.head, self.build
+
+    @property
+    def key(self) -> tuple[str | None, str]:
+        """Tells it from the other rows of its pairing."""
+        return self.case_id, self.variant
+
+    @property
+    def axes(self) -> dict[str, Any]:
+        return {**self.case, "variant": self.variant, "threads": self.threads}
+
+    @property
+    def uses_more_memory(self) -> bool:
+        return self.memory_verdict == "more" and self.verdict != "reference"
 
     @property
     def shown_verdict(self) -> str | None:
@@ -199,7 +230,44 @@ class Row(CaseVariant):
         return self.check is not None and self.check.result == "differ"
 
 
-UNPUBLISHED_FIELDS = ("spread", "check", "is_reference", "column", "log", "public_spec")
+@dataclass(frozen=True, slots=True)
+class RowGroup:
+    """Rows that are faster or slower together, although none has that verdict by itself."""
+
+    matrix: str
+    # The axis and the value that they share. Empty for the whole matrix.
+    where: dict[str, Any]
+    base: str
+    head: str
+    build: str | None
+    verdict: Literal["faster", "slower"]
+    speedup: float
+    low: float
+    high: float
+    # How many it has, and how many of them lie on the verdict's side of 1.
+    rows: int
+    leaning: int
+    # Of its median row.
+    rounds: int
+    # The keys of its rows. They are not in `report.json`.
+    members: frozenset[tuple[str | None, str]]
+
+    @property
+    def pairing(self) -> Pairing:
+        return self.base, self.head, self.build
+
+
+UNPUBLISHED_FIELDS = (
+    "spread",
+    "check",
+    "measured",
+    "lacks_a_check",
+    "members",
+    "is_reference",
+    "column",
+    "log",
+    "public_spec",
+)
 
 
 @dataclass(frozen=True)
@@ -229,6 +297,11 @@ class Comparison:
     changed_files: list[ChangedFile] = field(default_factory=list)
     # Which operators the runner has chosen, and why.
     choice: list[str] = field(default_factory=list)
+    groups: list[RowGroup] = field(default_factory=list)
+    # The places in scripts whose timings gave no row.
+    dropped_timings: list[str] = field(default_factory=list)
+    fail_on_regression: bool = False
+    allow_output_changes: bool = False
 
     @property
     def is_one_build(self) -> bool:
@@ -238,6 +311,11 @@ class Comparison:
     def main_rows(self) -> list[Row]:
         """Those that the run was started for."""
         return self.variant_rows if self.is_one_build else self.rows
+
+    def rows_within(self, rows: list[Row]) -> list[Row]:
+        """The rows between variants, in the builds that these rows compare."""
+        builds = {name for row in rows if row.build is None for name in (row.base, row.head)}
+        return [row for row in self.variant_rows if row.build in builds]
 
 
 def geometric_mean(rows: list[Row]) -> tuple[float | None, float | None, float | None]:
@@ -254,11 +332,10 @@ def geometric_mean(rows: list[Row]) -> tuple[float | None, float | None, float |
     return mean([r.speedup for r in counted]), mean([r.low for r in counted]), mean([r.high for r in counted])
 
 
-def by_pairing(rows: list[Row]) -> dict[tuple[str, str, str | None], list[Row]]:
-    """Rows by who is compared with whom: base, head and, for variants, the build."""
-    groups: dict[tuple[str, str, str | None], list[Row]] = {}
+def by_pairing(rows: list[Row]) -> dict[Pairing, list[Row]]:
+    groups: dict[Pairing, list[Row]] = {}
     for row in rows:
-        groups.setdefault((row.base, row.head, row.build), []).append(row)
+        groups.setdefault(row.pairing, []).append(row)
     return groups
 
 

@@ -29,6 +29,8 @@ class Rounds(NamedTuple):
     counts_every_block: bool = False
     # What the slow blocks would add to each value, where they may be either.
     doubt: float = 0
+    # The run's round that gave each value.
+    numbers: tuple[int, ...] = ()
 
 
 def read_rounds(rounds: Sequence[Sequence[Turns]], is_random: bool) -> Rounds:

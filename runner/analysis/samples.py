@@ -67,7 +67,8 @@ class CaseSamples:
                 if base in blocks and head in blocks and len(blocks[base]) == len(blocks[head]):
                     base_went_first = next(cell for cell in blocks if cell in (base, head)) == base
                     rounds.setdefault(number, []).append(Turns(blocks[base], blocks[head], base_went_first))
-            self.known_rounds[base, head] = read_rounds(list(rounds.values()), self.is_random(base, head))
+            read = read_rounds(list(rounds.values()), self.is_random(base, head))
+            self.known_rounds[base, head] = read._replace(numbers=tuple(rounds))
         return self.known_rounds[base, head]
 
 

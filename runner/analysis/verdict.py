@@ -29,6 +29,8 @@ _LOOKS_TO_SPEND_HALF = 8
 # A change is measured at least this closely, or to a fifth of its own size, before its row stops.
 _PRECISION = math.log(1.08)
 _TRIMMED_SHARE = 0.25
+# A row without a verdict can still pass, if its interval rules out a slowdown of more than this.
+_TOLERATED_SLOWDOWN_PERCENT = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,9 +121,28 @@ def look_level(rounds: int, comparisons: int) -> float:
     return FALSE_ALARM_RATE / max(comparisons, 1) * _LOOKS_TO_SPEND_HALF / (position * (position + 1))
 
 
+def level_after(rounds: int, comparisons: int) -> float:
+    """The sum of a row's levels for all the looks that would come after this many rounds."""
+    looks = max(rounds + 1 - FIRST_LOOK, 0)
+    return FALSE_ALARM_RATE / max(comparisons, 1) * _LOOKS_TO_SPEND_HALF / (looks + _LOOKS_TO_SPEND_HALF)
+
+
+def rounds_needed(size: float) -> int:
+    """For a change of this size, as the absolute value of its logarithm."""
+    return next(count for factor, count in _ROUNDS_FOR_A_CHANGE_OF if size >= math.log(factor))
+
+
+def tolerated_slowdown_percent(threshold_percent: float) -> float:
+    return max(_TOLERATED_SLOWDOWN_PERCENT, threshold_percent)
+
+
+def leaves_slowdown_open(low: float | None, threshold_percent: float) -> bool:
+    """Whether an interval with this lower end allows for more than a pass tolerates. None stands for no interval."""
+    return low is None or low < 1 / (1 + tolerated_slowdown_percent(threshold_percent) / 100)
+
+
 def _is_established(size: float, error: float, rounds: int, comparisons: int) -> bool:
-    needed = next(count for factor, count in _ROUNDS_FOR_A_CHANGE_OF if size >= math.log(factor))
-    return rounds >= needed and size > error * t_quantile(look_level(rounds, comparisons), rounds)
+    return rounds >= rounds_needed(size) and size > error * t_quantile(look_level(rounds, comparisons), rounds)
 
 
 @functools.cache

@@ -205,8 +205,14 @@ repository = click.option(
     "--repo", metavar="OWNER/NAME", help="The PR's repository.  [default: $GITHUB_REPOSITORY, then torch's]"
 )
 outcome = stacked(
-    _setting("--fail-on", "fail_on_regression", type=FAIL_ON, metavar="regression", help="Exit 1 if a row got worse."),
-    click.option("--allow-output-changes", is_flag=True, help="Report outputs that differ, but do not exit 4."),
+    _setting(
+        "--fail-on",
+        "fail_on_regression",
+        type=FAIL_ON,
+        metavar="regression",
+        help="Exit 1 if a row got worse, and 6 if that is not ruled out.",
+    ),
+    click.option("--allow-output-changes", is_flag=True, help="Let outputs pass that differ or are unchecked."),
     click.option("--collect-code", is_flag=True, help="Save the code that torch.compile generates."),
     click.option("--publish-sources", is_flag=True, help="Put the script, its modules and the matrix in the reports."),
     click.option("--comment", type=click.IntRange(min=1), metavar="N", help="Post the report to this PR."),

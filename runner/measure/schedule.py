@@ -14,7 +14,7 @@ from runner.measure import budget, jobs
 from runner.measure.attempts import NeedsTheMachine, despite_failures
 from runner.measure.executor import Executor, Upcoming
 from runner.measure.launcher import Group
-from runner.measure.stopping import OpenCases, open_cases, undecided_rows
+from runner.measure.stopping import OpenCases, may_hide_a_slowdown, open_cases, undecided_rows
 from runner.measure.visit import Visitor
 from runner.model.experiment import Experiment
 from runner.model.matrix import Case
@@ -73,10 +73,14 @@ class Scheduler:
             self._samples.spent_seconds >= budget.LEAST_SHARE_TO_SPEND * self._budget
             and min(itertools.starmap(self._rounds_of, left)) >= budget.LEAST_ROUNDS_TO_GIVE_UP
             and budget.is_decided_enough_to_end(*undecided_rows(self._experiment, self._samples), self._is_long())
+            and not may_hide_a_slowdown(self._experiment, self._samples)
         )
 
     def _may_extend(self) -> bool:
-        return not self._is_long() and budget.is_worth_extending(*undecided_rows(self._experiment, self._samples))
+        if self._is_long():
+            return False
+        has_many_undecided = budget.is_worth_extending(*undecided_rows(self._experiment, self._samples))
+        return has_many_undecided or may_hide_a_slowdown(self._experiment, self._samples)
 
     def _is_long(self) -> bool:
         return self._elapsed() >= budget.LONG_RUN_SECONDS

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from runner.analysis.comparison import REPORT_FORMAT, UNPUBLISHED_FIELDS, BuildSummary, Comparison, Row, Time
+from runner.analysis.comparison import REPORT_FORMAT, UNPUBLISHED_FIELDS, BuildSummary, Comparison, Row, RowGroup, Time
 from runner.model.experiment import Metric
 from runner.model.values import strict_json
 from runner.text import printable
@@ -15,7 +15,7 @@ from runner.text import printable
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def json_fields(item: Row | Time | BuildSummary, metrics: Sequence[Metric] = ()) -> dict[str, Any]:
+def json_fields(item: Row | RowGroup | Time | BuildSummary, metrics: Sequence[Metric] = ()) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for name in item.__dataclass_fields__:
         if name == "metrics" and isinstance(item, Time):
@@ -28,7 +28,7 @@ def json_fields(item: Row | Time | BuildSummary, metrics: Sequence[Metric] = ())
         elif name == "diff" and isinstance(item, BuildSummary):
             fields[name] = item.diff and {key: value for key, value in asdict(item.diff).items() if key != "name"}
         elif name not in UNPUBLISHED_FIELDS:
-            fields[name] = strict_json(getattr(item, name)) if name == "case" else getattr(item, name)
+            fields[name] = strict_json(getattr(item, name)) if name in ("case", "where") else getattr(item, name)
     return fields
 
 
@@ -47,10 +47,11 @@ def render_json(comparison: Comparison) -> str:
     }
     head |= {"search": comparison.search.model_dump()} if comparison.search else {}
     head |= {"changed_files": list(map(asdict, comparison.changed_files)), "choice": comparison.choice}
-    lists: dict[str, Sequence[Row | Time | BuildSummary]] = {
+    lists: dict[str, Sequence[Row | RowGroup | Time | BuildSummary]] = {
         "builds": comparison.builds,
         "rows": comparison.rows,
         "variant_rows": comparison.variant_rows,
+        "groups": comparison.groups,
         "times": [] if comparison.rows else comparison.times,
     }
     # A row to a line: it greps and diffs well, and is ten times faster to write than an indented tree.

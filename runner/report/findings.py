@@ -6,17 +6,29 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, get_args
 
 from runner.analysis import reach
-from runner.analysis.comparison import NOT_MEASURED, Comparison, Row, Time, by_pairing, change_size, geometric_mean
+from runner.analysis.comparison import (
+    NOT_MEASURED,
+    Comparison,
+    Pairing,
+    Row,
+    Time,
+    by_pairing,
+    change_size,
+    geometric_mean,
+)
+from runner.analysis.evidence import gaps_of
 from runner.analysis.patterns import find_rules
-from runner.analysis.verdict import CHANGED, Verdict
+from runner.analysis.verdict import CHANGED, Verdict, tolerated_slowdown_percent
 from runner.errors import listing
 from runner.model.experiment import Metric
 from runner.model.values import show
+from runner.report.memory import LESS_MEMORY, MORE_MEMORY, memory_text
 from runner.text import call_time, count, figure
 
 # In place of the conditions of a rule that has none.
 EVERYWHERE = "across the matrix"
 LESS_ACCURATE = "less accurate"
+NO_EVIDENCE = "no evidence"
 _ROWS_NAMED_FOR_A_CAUSE = 3
 
 
@@ -39,11 +51,22 @@ class Pattern(NamedTuple):
     conditions: tuple[str, ...]
     hits: int
     total: int
+    # Its rows have the verdict only together, and the hits are those that lean that way.
+    is_group: bool = False
+
+    @property
+    def size(self) -> str:
+        return f"as a group, {self.speedups}" if self.is_group else self.speedups
+
+    @property
+    def share(self) -> str:
+        remark = " lean that way" if self.is_group else ""
+        return f"{self.hits} of {self.total}{remark}"
 
     def __str__(self) -> str:
         scope = f"{self.scope}: " if self.scope else ""
         where = ", ".join(self.conditions) or EVERYWHERE
-        return f"{scope}{self.verdict} {self.speedups}: {where} ({self.hits} of {self.total})"
+        return f"{scope}{self.verdict} {self.size}: {where} ({self.share})"
 
 
 class Namer:
@@ -139,6 +162,7 @@ def flaws(row: Row) -> list[str]:
         "outputs differ": row.has_other_outputs,
         "check failed": row.check_failure,
         LESS_ACCURATE: row.less_accurate,
+        MORE_MEMORY: row.uses_more_memory,
     }
     return [flaw for flaw, holds in found.items() if holds]
 
@@ -153,14 +177,26 @@ def outputs_summary(comparison: Comparison) -> str:
     if comparison.search:  # its rows are no sample of the outputs
         return ""
     rows = comparison.rows or [row for row in comparison.variant_rows if row.check]
-    results = [row.check.result if row.check else "unchecked" for row in rows if row.verdict not in (None, "reference")]
+    rows = [row for row in rows if row.verdict not in (None, "reference")]
+    sentences = [_outputs_sentence(rows)] if rows else []
     failed = len({(time.case_key, time.variant) for time in comparison.times if time.check_failure})
-    checks = [f"The check failed in {count(failed, 'row')}."] if failed else []
-    if set(results) == {"match"}:
-        which = "the one row" if len(results) == 1 else f"all {len(results):,} rows"
-        return " ".join([f"Outputs match in {which} (values, shape, dtype, memory format).", *checks])
-    tallies = ", ".join(f"{results.count(kind):,} {kind}" for kind in ("match", "differ", "unchecked"))
-    return " ".join([f"Outputs: {tallies}."] * bool(results) + checks)
+    if failed:
+        sentences.append(f"The check failed in {count(failed, 'row')}.")
+    return " ".join(sentences)
+
+
+def _outputs_sentence(rows: list[Row]) -> str:
+    results = Counter(row.check.result if row.check else "unchecked" for row in rows)
+    exact = sum(row.check.is_exact for row in rows if row.check and row.check.result == "match")
+    which = "the one row" if len(rows) == 1 else f"all {len(rows):,} rows"
+    if exact == len(rows):
+        return f"Outputs match bit for bit in {which}."
+    if results["match"] == len(rows):
+        remark = f", and bit for bit in {exact:,}" if exact else ""
+        return f"Outputs match in {which} (values, shape, dtype, memory format){remark}."
+    remark = f" ({exact:,} bit for bit)" if exact else ""
+    others = f"{results['differ']:,} differ, {results['unchecked']:,} unchecked"
+    return f"Outputs: {results['match']:,} match{remark}, {others}."
 
 
 def problems(comparison: Comparison, shown: Callable[[str], str] = str) -> list[Problem]:
@@ -181,17 +217,36 @@ def problems(comparison: Comparison, shown: Callable[[str], str] = str) -> list[
     alone = [time for time in times if comparison.is_one_build and (time.case_key, time.variant) not in in_rows]
     timing = [*((where(r), r.timing_note) for r in comparison.main_rows), *((name(t), t.timing_note) for t in alone)]
     unmeasured = dict.fromkeys(name(time) for time in times if time.is_unmeasured and not time.is_reference)
+    more_memory = [row for row in comparison.main_rows if row.uses_more_memory]
+    less_memory = [row for row in comparison.main_rows if row.memory_verdict == "less"]
     return [
         *(Problem("outputs differ", where(row), row.check.note) for row in differing if row.check),
         *(Problem("check failed", name(t), f"{t.build}: {t.check_failure}") for t in times if t.check_failure),
         *(Problem("failed", name(time), f"{time.build}: {time.error}", time.log) for time in times if time.error),
         *(Problem(LESS_ACCURATE, where(row), accuracy_text(row)) for row in rows if row.less_accurate),
+        *(Problem(MORE_MEMORY, where(row), memory_text(row)) for row in more_memory),
         *_by_cause(
             NOT_MEASURED,
             [(place, "it did not fit into the budget") for place in unmeasured if not comparison.is_partial],
         ),
         *_by_cause("unchecked", [(where(row), note) for row, note in unchecked]),
+        *_by_cause(NO_EVIDENCE, _missing_evidence(comparison, where)),
+        *_by_cause(LESS_MEMORY, [(where(row), memory_text(row)) for row in less_memory]),
         *_by_cause("note", [*timing, *remarks]),
+    ]
+
+
+def _missing_evidence(comparison: Comparison, where: Callable[[Row], str]) -> list[tuple[str, str]]:
+    """Each place that stands in the way of a pass, with its remedy."""
+    gaps = gaps_of(comparison)
+    percent = tolerated_slowdown_percent(comparison.threshold_percent or 0)
+    undecided = f"a slowdown of over {percent:g}% is not ruled out; measure on with runner resume RUN --budget DURATION"
+    unchecked = "nothing answers for the outputs; give the variant a check, or pass --allow-output-changes"
+    dropped = "this timing gave no row, as a warning explains; rewrite it or take it out"
+    return [
+        *((where(row), undecided) for row in gaps.undecided),
+        *((where(row), unchecked) for row in gaps.unchecked),
+        *((place, dropped) for place in gaps.dropped),
     ]
 
 
@@ -204,16 +259,46 @@ def _by_cause(kind: str, entries: Iterable[tuple[str, str | None]]) -> list[Prob
     return [Problem(kind, listing(found, _ROWS_NAMED_FOR_A_CAUSE), cause) for cause, found in places.items()]
 
 
-def patterns(comparison: Comparison, rows: list[Row]) -> list[Pattern]:
-    groups: dict[str, list[Row]] = {}
-    pairings = {} if comparison.search else by_pairing(rows)  # a search's rows are no grid
-    has_matrices = len({row.matrix for row in rows}) > 1
-    for pairing, members in pairings.items():
-        title = pairing_title(*pairing, comparison) if len(pairings) > 1 or pairing[2] else ""
+def patterns(comparison: Comparison) -> list[Pattern]:
+    """The groups come first, since no row of a table shows them."""
+    if comparison.search:  # its rows are no grid
+        return []
+    scope = _scopes(comparison)
+    by_scope: dict[str, list[Row]] = {}
+    for pairing, members in by_pairing(comparison.main_rows).items():
         for row in members:
             if row.verdict not in (None, "reference", "failed"):
-                groups.setdefault(", ".join(filter(None, (row.matrix * has_matrices, title))), []).append(row)
-    return [pattern for scope, members in groups.items() for pattern in _patterns_of(scope, members)]
+                by_scope.setdefault(scope(row.matrix, pairing), []).append(row)
+    rules = [pattern for name, members in by_scope.items() for pattern in _patterns_of(name, members)]
+    return [*group_patterns(comparison), *rules]
+
+
+def group_patterns(comparison: Comparison) -> list[Pattern]:
+    scope = _scopes(comparison)
+    return [
+        Pattern(
+            verdict=group.verdict,
+            scope=scope(group.matrix, group.pairing),
+            speedups=f"{ratio(group.speedup)}× ({ratio(group.low)}–{ratio(group.high)})",
+            conditions=tuple(f"{axis}={show(value)}" for axis, value in group.where.items()),
+            hits=group.leaning,
+            total=group.rows,
+            is_group=True,
+        )
+        for group in comparison.groups
+    ]
+
+
+def _scopes(comparison: Comparison) -> Callable[[str, Pairing], str]:
+    """Names the matrix and the pairing, each only where the report has several."""
+    has_matrices = len({row.matrix for row in comparison.main_rows}) > 1
+    has_pairings = len(by_pairing(comparison.main_rows)) > 1 or comparison.is_one_build
+
+    def scope(matrix: str, pairing: Pairing) -> str:
+        names = [matrix if has_matrices else "", pairing_title(*pairing, comparison) if has_pairings else ""]
+        return ", ".join(filter(None, names))
+
+    return scope
 
 
 def _patterns_of(scope: str, rows: list[Row]) -> Iterable[Pattern]:
@@ -244,7 +329,7 @@ def table_rows(comparison: Comparison) -> list[Row]:
 
 
 def axis_values(row: Row) -> dict[str, str]:
-    return {name: show(value) for name, value in {**row.case, "variant": row.variant, "threads": row.threads}.items()}
+    return {name: show(value) for name, value in row.axes.items()}
 
 
 def about_the_change(comparison: Comparison) -> list[str]:

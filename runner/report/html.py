@@ -11,6 +11,7 @@ from runner.model.experiment import Metric
 from runner.report import findings, search, subject
 from runner.report.conclusion import conclude
 from runner.report.grid import most_telling_pair
+from runner.report.memory import memory_text
 from runner.text import call_time
 
 
@@ -46,7 +47,7 @@ def render(comparison: Comparison) -> str:
         proof=patches.recompiled_summary(comparison),
         outputs=findings.outputs_summary(comparison),
         problems=findings.problems(comparison),
-        patterns=findings.patterns(comparison, comparison.main_rows),
+        patterns=findings.patterns(comparison),
         times=[] if pairings else findings.times_table(comparison, comparison.times),
         data={"threshold": threshold, "metrics": [metric.title for metric in metrics], "pairings": tables},
     )
@@ -65,6 +66,7 @@ def _table(comparison: Comparison, rows: list[Row], name: findings.Namer, metric
 def _row(row: Row, name: findings.Namer, metrics: list[Metric]) -> dict[str, Any]:
     times, machine = (row.base_seconds, row.head_seconds), {"machine": row.machine} if row.machine else {}
     ratios = findings.speedup_text(row), findings.interval_text(row)
+    memory = memory_text(row) if row.memory_verdict else ""
     return {
         "label": name(row),
         "axes": {"matrix": row.matrix, **findings.axis_values(row), **machine},
@@ -74,5 +76,5 @@ def _row(row: Row, name: findings.Namer, metrics: list[Metric]) -> dict[str, Any
         "texts": [*map(call_time, times), *ratios, *(findings.metric_text(metric, row) for metric in metrics)],
         "interval": [row.low, row.high],
         "samples": row.samples,
-        "notes": [note for note in (row.error, row.outputs_note, row.timing_note) if note],
+        "notes": [note for note in (row.error, row.outputs_note, memory, row.timing_note) if note],
     }

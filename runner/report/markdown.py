@@ -155,11 +155,10 @@ class _Page:
     def _where(self) -> list[str]:
         comparison = self._comparison
         lines = []
-        for pattern in findings.patterns(comparison, comparison.main_rows)[:_MOST_PATTERNS]:
+        for pattern in findings.patterns(comparison)[:_MOST_PATTERNS]:
             scope = f"{prose(pattern.scope, 200)}: " if pattern.scope else ""
             where = code(self._shown.within(", ".join(pattern.conditions))) or findings.EVERYWHERE
-            share = f"{pattern.hits} of {pattern.total}"
-            lines.append(f"- {scope}{_SIGNS[pattern.verdict]} {pattern.speedups}: {where} ({share})")
+            lines.append(f"- {scope}{_SIGNS[pattern.verdict]} {pattern.size}: {where} ({pattern.share})")
         parts = [*filter(None, ["\n".join(lines)]), *([] if comparison.search else self._grids())]
         return ["### Where it changed", *parts] if parts else []
 

@@ -24,6 +24,7 @@ def masked(comparison: Comparison) -> Comparison:
         rows=[_item(row, labels, scan) for row in comparison.rows],
         variant_rows=[_item(row, labels, scan) for row in comparison.variant_rows],
         times=[_item(time, labels, scan) for time in comparison.times],
+        groups=[replace(group, where=_value(group.where, scan)) for group in comparison.groups],
         warnings=list(map(scan, comparison.warnings)),
         search=comparison.search and _search(comparison.search, labels, scan),
     )

@@ -12,6 +12,7 @@ from runner.model.values import python_literal
 from runner.redaction import without_secrets
 from runner.report import findings
 from runner.report.escape import anonymous
+from runner.report.memory import MORE_MEMORY, memory_text
 from runner.report.program_repro import needed_files, replay_code
 from runner.text import call_time, one_line
 
@@ -59,6 +60,8 @@ def _header(experiment: Experiment, case: Case, variant: Variant, rows: list[Row
             lines.append(f"{', '.join(findings.flaws(row))}: {row.outputs_note}")
         if row.less_accurate:
             lines.append(f"{findings.LESS_ACCURATE}: {findings.accuracy_text(row)}")
+        if row.uses_more_memory:
+            lines.append(f"{MORE_MEMORY}: {memory_text(row)}")
     for build in experiment.builds:
         env = " ".join(f"{name}={value}" for name, value in shown_env(build.env).items())
         advice = f". Set each {HIDDEN} yourself." if HIDDEN in env else ""

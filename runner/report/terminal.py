@@ -6,7 +6,10 @@ from collections.abc import Sequence
 
 from runner.analysis import patches
 from runner.analysis.comparison import Comparison, Row, by_pairing
+from runner.analysis.evidence import gaps_of
+from runner.analysis.gate import exit_code
 from runner.analysis.verdict import CHANGED
+from runner.errors import ExitCode
 from runner.report import findings, search, subject
 from runner.report.conclusion import conclude
 from runner.text import aligned, call_time, one_line
@@ -37,10 +40,11 @@ def render(comparison: Comparison) -> str:
         remarks_on_rows += [*_wrapped(listed[:_MOST_PROBLEMS]), *_more(len(listed) - _MOST_PROBLEMS)]
     blocks += [remarks_on_rows, _wrapped(_about_the_change(comparison))]
     blocks.append(_wrapped(_warnings(comparison)))
-    blocks.append(_wrapped([str(pattern) for pattern in findings.patterns(comparison, comparison.main_rows)]))
+    blocks.append(_wrapped([str(pattern) for pattern in findings.patterns(comparison)]))
     pairings = by_pairing([*comparison.variant_rows, *comparison.rows]).items()
     headlines = [f"{findings.pairing_title(*key, comparison)}: {findings.tally(rows)}" for key, rows in pairings]
     blocks.append(_wrapped([findings.outputs_summary(comparison), *headlines]))
+    blocks.append(_wrapped(_about_the_gate(comparison)))
     # Last, where the eye rests in a terminal.
     main = by_pairing(comparison.main_rows)
     for pairing, rows in main.items():
@@ -52,6 +56,14 @@ def render(comparison: Comparison) -> str:
 
 def _about_the_change(comparison: Comparison) -> list[str]:
     return [*subject.sentences(comparison), *findings.about_the_change(comparison)]
+
+
+def _about_the_gate(comparison: Comparison) -> list[str]:
+    if not comparison.fail_on_regression or comparison.is_partial:
+        return []
+    if exit_code(comparison) != ExitCode.NOT_MEASURED or not gaps_of(comparison).are_open:
+        return []
+    return [f'--fail-on regression exits 6, since a pass needs evidence. See "{findings.NO_EVIDENCE}" above.']
 
 
 def _warnings(comparison: Comparison) -> list[str]:

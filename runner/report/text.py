@@ -20,6 +20,7 @@ def render(comparison: Comparison) -> str:
         rows = [row for row in (*comparison.rows, *comparison.variant_rows) if row.matrix == matrix]
         lines += _table(comparison, matrix, [time for time in comparison.times if time.matrix == matrix], rows)
     lines += [f"{p.kind}: {one_line(p.where)}: {p.cause}{p.pointer}" for p in findings.problems(comparison)]
+    lines += [one_line(str(pattern)) for pattern in findings.group_patterns(comparison)]
     lines += [*subject.left_out_on_request(comparison), *subject.sentences(comparison)]
     lines += [*search.coverage(comparison), *findings.about_the_change(comparison), *comparison.warnings]
     for own in comparison.code:

@@ -130,7 +130,7 @@ def _repro_scripts(stored: Experiment, public: Experiment, comparison: Compariso
     wanted: dict[tuple[str, str, int, str], list[Row]] = {}
     for row in (*comparison.rows, *comparison.variant_rows):
         is_main = comparison.is_one_build or row.build is None
-        is_worse = row.verdict == "slower" or row.less_accurate
+        is_worse = row.verdict == "slower" or row.less_accurate or row.uses_more_memory
         if (is_main and is_worse) or row.outputs == "differ" or (row.build is None and row.error):
             wanted.setdefault((*row.case_key, row.variant), []).append(row)
     for time in comparison.times:

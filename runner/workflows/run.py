@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.analysis.compare import exit_code
 from runner.analysis.comparison import Comparison
+from runner.analysis.gate import exit_code
 from runner.analysis.samples import Samples
 from runner.console import Show, notice
 from runner.environments.backends import Backends
@@ -133,7 +133,7 @@ def conclude(folder: RunFolder, comparison: Comparison, show: Show) -> Outcome:
             again = ["runner", "comment", str(folder.path), "--pr", str(target.number), "--repo", target.repository]
             notice(f"The run is saved, but the comment was not posted. To try again: {shlex.join(again)}")
             raise
-    return Outcome(folder, comparison, exit_code(comparison, folder.experiment.options))
+    return Outcome(folder, comparison, exit_code(comparison))
 
 
 def _summarize(folder: RunFolder, comparison: Comparison, show: Show) -> None:

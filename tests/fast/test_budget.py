@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from runner.analysis.compare import compare, exit_code
+from runner.analysis.compare import compare
+from runner.analysis.gate import exit_code
 from runner.model.experiment import Options
 from runner.model.records import ResumeRecord
 from runner.report import html, markdown, terminal, text
@@ -14,7 +15,7 @@ from support.simulation import Failure, Noise, Work, experiment_of, numbered_cas
 def outcome(experiment, truth, **more):
     samples, _ = simulate(experiment, truth, **more)
     comparison = compare(experiment, samples)
-    return samples, comparison, exit_code(comparison, experiment.options)
+    return samples, comparison, exit_code(comparison)
 
 
 def slower(cell, **more):

@@ -1,4 +1,4 @@
-"""A report's first line says whether the change is good or bad, and never says less than the exit code."""
+"""A report's first line says whether the change is good or bad. See also test_evidence.py."""
 
 import re
 

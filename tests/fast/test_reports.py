@@ -130,7 +130,7 @@ def failing_on(build):
         (resize_truth, False, {}, 0),
         (resize_truth, False, {"fail_on_regression": True}, 1),
         (steady, False, {"fail_on_regression": True}, 0),
-        (resize_truth, False, {"fail_on_regression": True, "budget_seconds": 0.4}, 0),
+        (resize_truth, False, {"fail_on_regression": True, "budget_seconds": 0.4}, 6),
         (failing_on(0), False, {}, 0),
         (failing_on(1), False, {"fail_on_regression": True}, 5),
         (failing_on(1), True, {"fail_on_regression": True}, 4),

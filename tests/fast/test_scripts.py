@@ -55,6 +55,22 @@ for kind in ("a", "b"):
 """
 
 
+@pytest.mark.parametrize(
+    "dropped",
+    [
+        "began = time.perf_counter()\nprint(time.perf_counter() - began)",
+        "try:\n    timeit.timeit(lambda: 1 / 0)\nexcept ZeroDivisionError: pass",
+    ],
+)
+def test_a_dropped_timing_keeps_the_gate_from_passing(ab, dropped):
+    code = f"{dropped}\ntimeit.timeit(lambda: sum(range(1000)))\n"
+    (row,) = ab(code, "--threshold=900", "--fail-on=regression", code_is=6, budget="20").values()
+    assert (row["verdict"], row["outputs"]) == ("same", "match")
+    markdown = api.load_run("run").markdown
+    assert markdown.startswith("**Incomplete: no row for 1 timing of the script")
+    assert "**no evidence**: `bench.py:4`" in markdown
+
+
 def test_each_row_times_its_own_pass_of_the_loops(ab, tmp_path):
     rows = ab(SWEEP, "--threads=1", "--threshold=30", "--fail-on=regression", code_is=1, budget="20").values()
     assert [row["case"] for row in rows] == [{"kind": kind, "n": n} for kind in "ab" for n in (1, 2)]

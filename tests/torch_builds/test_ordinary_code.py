@@ -104,6 +104,12 @@ def test_a_hang_leaves_the_gate_its_budget(ab):
     assert [row["verdict"] for row in rows] == ["slower", "failed"]
 
 
+def test_a_gate_that_could_not_decide_does_not_pass(ab):
+    rows, summary = ab("undecided-gate", "--fail-on=regression", "--budget=5s", code=6)
+    assert [row["verdict"] for row in rows] == ["inconclusive"]
+    assert "a slowdown of over 10% is not ruled out" in summary
+
+
 def test_every_output_is_checked_whatever_the_budget(ab):
     rows, summary = ab("never-ran", "--budget=3", code=4)
     assert [(row["outputs"], row["rounds"] > 0) for row in rows] == [("match", False), ("differ", True)]
