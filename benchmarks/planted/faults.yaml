@@ -1,0 +1,68 @@
+name: Planted faults
+axes:
+  fault:
+    - small_matmul_drops_last_column
+    - small_softmax_flushes_tail
+    - small_expm1_cancels
+    - small_mse_averages_rows_only
+    - formula_layer_norm_eps
+    - formula_biased_variance
+    - formula_avg_pool_counts_padding
+    - formula_cumsum_vector_tail
+    - precision_matmul_bfloat16_weight
+    - precision_attention_half_keys
+    - precision_double_logsumexp_in_float
+    - precision_sort_half_keys
+    - lost_conv_requires_grad
+    - lost_attention_weights_graph
+    - lost_interpolate_subclass
+    - object_dataclass_unsorted_topk
+    - object_normal_scale_is_variance
+    - object_fused_conv_drops_mean
+    - object_slots_loss_counts_ignored
+    - random_dropout_mask_shared_by_batch
+    - random_trunc_normal_clamps
+    - random_multinomial_uniform_race
+    - random_dropout_rate_in_sixteenths
+    - gradient_gelu_tanh_backward
+    - gradient_embedding_trains_padding
+    - gradient_gather_overwrites_duplicates
+    - gradient_rms_norm_constant_scale
+    - optimizer_adamw_skips_decay
+    - optimizer_sgd_drops_nesterov
+    - optimizer_adam_no_bias_correction
+    - optimizer_clips_each_tensor_alone
+    - state_sgd_dampens_momentum
+    - state_batch_norm_updates_once
+    - state_average_skips_odd_updates
+    - stale_normalized_weight
+    - stale_mask_keyed_by_shape
+    - stale_sort_keyed_by_address
+    - dirty_scatter_add_output
+    - dirty_conv_padding
+    - dirty_bias_gradients
+    - late_step_lr_one_step_late
+    - late_position_table_wraps
+    - late_adam_step_saturates
+    - late_softmax_specializes_when_hot
+    - alias_relu_overwrites_input
+    - alias_empty_pad_returns_input
+    - alias_matmul_reuses_output
+    - alias_cross_entropy_shifts_logits
+    - mode_grad_left_off
+    - mode_default_dtype_left_double
+    - mode_denormals_left_flushed
+    - mode_mkldnn_left_off
+    - peak_matmul_broadcasts
+    - peak_embedding_bag_materializes
+    - peak_activation_extra_copy
+    - peak_numpy_one_hot_counts
+    - leak_running_loss_keeps_graph
+    - leak_layer_norm_statistics
+    - leak_numpy_sort_scratch
+    - leak_malloc_staging
+files: [faults.py, fault_registry.py, fault_values.py, fault_training.py, fault_effects.py]
+setup: |
+  import faults
+  run = faults.make(fault)
+stmt: run()
