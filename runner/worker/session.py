@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import gc
 import os
+import re
 import sys
 import time
 from typing import TYPE_CHECKING, Any, Generator
@@ -118,12 +119,14 @@ class Session:
         if request.timing:
             setup.compile_seconds = None  # it may have gone into earlier timings
         draws = state.draws_since(generators) if generators else {}
-        # Not in every statement, since a compiler would trace the filling too.
-        fills_empty = request.fills_empty and "empty" in statement.stmt
+        # Not where a compiler would trace the filling too.
+        sources = " ".join([*request.setups, statement.stmt])
+        is_plain_code = "empty" in sources and not re.search(r"compile|jit|dynamo|export", sources)
+        fills_empty = request.fills_empty and (is_plain_code or "empty" in statement.stmt)
         observer = Observer(statement, request.variant, self._held)
         self._selected = self._variants[request.variant] = _Prepared(statement, observer, {}, setup, draws, fills_empty)
         # Quantized weights are packed, and then no longer show whether they were ever written.
-        self._selected.may_read_unwritten = fills_empty or any("quantized" in name for name in makers or ())
+        self._selected.may_read_unwritten = any("quantized" in name for name in makers or ())
         calls, warm_up = 0, Spent()
         if request.warm_up_calls:
             mark = self._clock.heap.mark()
@@ -160,7 +163,7 @@ class Session:
             observer.write_other_values(request.other_values == "seen")
         state.seed_generators(_FIRST_CALL_SEED + request.draw)
         try:
-            with filling, in_float64() if request.in_float64 else contextlib.nullcontext():
+            with filling as makers, in_float64() if request.in_float64 else contextlib.nullcontext():
                 if request.calls_before:
                     with self._clock.undisturbed(collects=True):
                         statement.repeater(request.calls_before)()
@@ -180,6 +183,7 @@ class Session:
         found.update(observer.observe(value, request.copy_stride))
         if is_first:
             prepared.first_call = spent
+            prepared.may_read_unwritten |= bool(makers)
             found.update(self._about_the_first_call(prepared, request, value, settings))
         return found
 

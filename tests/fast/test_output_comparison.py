@@ -1,44 +1,55 @@
 """The host's comparison of two outputs, on arrays that are cut into pieces as a worker cuts them."""
 
-import base64
 import hashlib
+from types import SimpleNamespace
 
 import numpy
 import pytest
 
-from runner.environments.replies import FirstOutput, Leaf, Piece
-from runner.measure.outputs import compare_outputs
+from runner.environments.replies import CallResult, Leaf
+from runner.measure.checks.comparing import compare
+from runner.measure.checks.outcome import Outcome
+from runner.measure.checks.results import FIRST, Result
+from runner.model.records import Cell
 
 NAN, INF = float("nan"), float("inf")
 
 
 def side(*arrays, **changes):
-    pieces = [numpy.array_split(array.reshape(-1), max(1, array.size // 4)) for array in arrays]
-    leaves = [
-        Leaf(
-            **{
-                "path": f"output[{position}]",
-                "kind": "tensor",
-                "shape": array.shape,
-                "dtype": array.dtype.name,
-                "layout": "contiguous",
-                "text": "",
-                "pieces": len(pieces[position]),
-                "digest": hashlib.sha256(array.tobytes()).hexdigest(),
-                **changes,
-            }
-        )
-        for position, array in enumerate(arrays)
-    ]
-
-    def read(leaf, piece):
-        return Piece(dtype=arrays[leaf].dtype.name, data=base64.b64encode(pieces[leaf][piece].tobytes()).decode())
-
-    return FirstOutput(inputs={}, changed_inputs=[], leaves=leaves, unreadable="", check_failure=""), read
+    pieces, leaves = {}, []
+    for position, array in enumerate(arrays):
+        digest = hashlib.sha256(array.tobytes() + array.dtype.name.encode()).hexdigest()
+        pieces[digest] = numpy.array_split(array.reshape(-1), max(1, array.size // 4))
+        form = {"kind": "tensor", "shape": array.shape, "dtype": array.dtype.name, "layout": "contiguous", **changes}
+        leaves.append(Leaf(path=f"output[{position}]", text="", pieces=len(pieces[digest]), digest=digest, **form))
+    return CallResult(leaves=leaves), pieces
 
 
 def compared(base, head, tolerance=None):
-    return compare_outputs(base[0], head[0], (base[1], head[1]), tolerance or {})
+    case = SimpleNamespace(matrix=SimpleNamespace(tolerance=tolerance or {}))
+    reader = SimpleNamespace(
+        case=case, pieces=lambda cell, leaf, stride: iter((base, head)[cell.build][1][leaf.digest])
+    )
+    found = compare(reader, *(Result(Cell(build, "torch"), FIRST, own[0]) for build, own in enumerate((base, head))))
+    return Outcome(found.mismatches, found.obstacle, max_error=found.max_error)
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1e-6, 1, 1e12])
+@pytest.mark.parametrize(("error", "result"), [(5e-6, "match"), (5e-4, "differ")])
+def test_the_verdict_does_not_depend_on_the_scale(scale, error, result):
+    base = numpy.array([1, -2, 0, 3], "float32") * numpy.float32(scale)
+    assert compared(side(base), side(base + numpy.float32(error * scale))).result == result
+
+
+def test_one_huge_value_hides_no_error_in_the_others():
+    base = numpy.array([1e9, 1e-3, 2e-3, 3e-3], "float32")
+    assert compared(side(base), side(base * numpy.array([1, 0, 0, 0], "float32"))).result == "differ"
+
+
+def test_a_given_atol_is_absolute():
+    tiny = numpy.full(4, 1e-7, "float32")
+    assert compared(side(tiny), side(-tiny), {"*": {"atol": 1e-6}}).result == "match"
+    assert compared(side(tiny), side(-tiny), {"*": {"rtol": 1e-3}}).result == "differ"
 
 
 @pytest.mark.parametrize(

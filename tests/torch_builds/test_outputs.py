@@ -109,7 +109,7 @@ def test_a_head_that_is_much_less_accurate_is_flagged_although_the_outputs_match
     flagged = [name for name, row in rows_by("name", run).items() if row["less_accurate"]]
     assert flagged == ["rounding", "cancelling", "nan_on_both"]  # the last has the first one's error beside its NaN
     lines = [line for line in (run / "speedup.md").read_text().splitlines() if line.startswith("- **less accurate**")]
-    assert ["differ in float64 too" in line for line in lines] == [True, False, True]
+    assert ["against float64 grew" in line for line in lines] == [True] * 3
     assert "less accurate: the error against float64 grew" in min(run.glob("repro/*-name-cancelling-*")).read_text()
 
 

@@ -1,6 +1,5 @@
 """Whether two random results could come from one distribution."""
 
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy
@@ -8,28 +7,43 @@ import numpy
 DRAWS = 8
 # In standard errors. With Welch's test on eight draws a side, chance gets there less than once in 10,000.
 _MOST_ERRORS = 10
+# Of the values' size: less is rounding.
 _LEAST_SHARE = 1e-4
+# A coin that falls eight times one way on the base, and the other way on the head, is far rarer than this.
+_SHARE_OF_PLACES = 1e-3
 
 
-def figures_of(pieces: Iterable[tuple[Any, Any]]) -> Any:
-    """From the pieces of one draw and of the base's first: its mean, its size, its power and their distance."""
-    sums, count = numpy.zeros(4), 0
-    with numpy.errstate(all="ignore"):
-        for own, first in pieces:
-            is_finite = numpy.isfinite(own) & numpy.isfinite(first)
-            own, first = (side[is_finite].astype(numpy.result_type(side, numpy.float64)) for side in (own, first))
-            sums += own.real.sum(), numpy.abs(own).sum(), (numpy.abs(own) ** 2).sum(), numpy.abs(own - first).sum()
-            count += own.size
-    sums /= max(count, 1)
-    sums[2] **= 0.5
-    return sums
+class Draws:
+    """Of one part of one side's result."""
 
+    def __init__(self) -> None:
+        # For each draw: its mean, its size, its power, and its distance from the base's first.
+        self._figures: list[Any] = []
+        # For each place, over all draws.
+        self._lowest: Any = numpy.inf
+        self._highest: Any = -numpy.inf
 
-def are_apart(base: Sequence[Any], head: Sequence[Any]) -> bool:
-    """Given the figures of each draw."""
-    if min(len(base), len(head)) < DRAWS:  # its shape is random too
-        return False
-    sides = numpy.array(base), numpy.array(head)
-    error = numpy.sqrt(sum(side.var(axis=0, ddof=1) / len(side) for side in sides))
-    distance = numpy.abs(sides[0].mean(axis=0) - sides[1].mean(axis=0))
-    return bool((distance > numpy.maximum(_MOST_ERRORS * error, _LEAST_SHARE * sides[0][:, 1].mean())).any())
+    def add(self, elements: Any, first: Any) -> None:
+        with numpy.errstate(all="ignore"):
+            is_finite = numpy.isfinite(elements) & numpy.isfinite(first)
+            wide = numpy.result_type(elements, numpy.float64)
+            own, first = (numpy.where(is_finite, side, 0).astype(wide) for side in (elements, first))
+            sizes = numpy.abs(own)
+            self._figures.append([own.real.mean(), sizes.mean(), (sizes**2).mean() ** 0.5, abs(own - first).mean()])
+        self._lowest, self._highest = numpy.minimum(self._lowest, own.real), numpy.maximum(self._highest, own.real)
+
+    def are_apart_from(self, other: "Draws") -> bool:
+        """As a whole, or in places that chance hardly moves."""
+        if min(len(self._figures), len(other._figures)) < DRAWS:  # its shape is random too
+            return False
+        sides = numpy.array(self._figures), numpy.array(other._figures)
+        if sorted(len(numpy.unique(side, axis=0)) for side in sides) == [1, DRAWS]:  # only one is random
+            return True
+        error = numpy.sqrt(sum(side.var(axis=0, ddof=1) / len(side) for side in sides))
+        distance, least = abs(sides[0].mean(axis=0) - sides[1].mean(axis=0)), _LEAST_SHARE * sides[0][:, 1].mean()
+        if (distance > numpy.maximum(_MOST_ERRORS * error, least)).any():
+            return True
+        widths = numpy.maximum(self._highest - self._lowest, other._highest - other._lowest)
+        gaps = numpy.maximum(self._lowest - other._highest, other._lowest - self._highest)
+        places = numpy.count_nonzero(gaps > _MOST_ERRORS * widths + least + _LEAST_SHARE * abs(self._highest))
+        return bool(places > 2 + _SHARE_OF_PLACES * gaps.size)

@@ -17,7 +17,7 @@ from runner.measure.checks.reruns import Reruns
 from runner.measure.checks.results import FIRST, Result, ResultReader, Step
 from runner.measure.checks.values import precision_of, tolerance_for
 from runner.measure.workers import CellFailure
-from runner.model.records import Accuracy
+from runner.model.records import Accuracy, Cell
 
 # By how many steps of their dtype the inputs are moved. The large ones show where a result can jump.
 _JITTERS = (1, -64, -1, 16, 4)
@@ -156,7 +156,7 @@ class Inquiry:
                 if not steps:
                     self._restless.add(key)
                 gap = gap_of(self._reader, reference, result, leaf.path, None, self._reruns.stride)
-                if not steps and (not gap or gap.odd or gap.share > NARROW):
+                if not steps and (not gap or gap.odd or gap.share > NARROW or not precision_of(leaf).rtol):
                     self._random.add(key)
                 elif gap:
                     self._envelope(result.step, leaf).scatter.append((steps or 1, gap))
@@ -217,7 +217,7 @@ class Inquiry:
         """Those of the earliest call in which many draws of each side are not alike."""
         if in_form := [own for own in suspects if not own.gap]:
             return in_form
-        step, figures = suspects[0].step, defaultdict(list)
+        step, draws = suspects[0].step, defaultdict[tuple[Cell, str], chance.Draws](chance.Draws)
         suspects, reference = [own for own in suspects if own.step == step], self._reruns.reference[step]
         try:
             for number, cell in ((n, cell) for n in range(1, chance.DRAWS + 1) for cell in (self._base, self._head)):
@@ -226,11 +226,11 @@ class Inquiry:
                 for leaf in (own.leaf for own in suspects if own.leaf):
                     if (own := leaves.get(leaf.path)) and own.shape == leaf.shape:
                         sides = ((cell, own), (reference.cell, leaf))
-                        pieces = (self._reader.pieces(*side, self._reruns.stride) for side in sides)
-                        figures[cell, leaf.path].append(chance.figures_of(zip(*pieces, strict=False)))
+                        elements = (self._reader.elements(*side, self._reruns.stride) for side in sides)
+                        draws[cell, leaf.path].add(*elements)
         except CellFailure:
             return suspects
-        return [own for own in suspects if chance.are_apart(*(figures[c, own.path] for c in (self._base, self._head)))]
+        return [own for own in suspects if draws[self._base, own.path].are_apart_from(draws[self._head, own.path])]
 
 
 def _is_incidental(mismatch: Mismatch) -> bool:

@@ -99,6 +99,9 @@ class ResultReader:
                 break
             yield piece
 
+    def elements(self, cell: Cell, leaf: Leaf, stride: int) -> Any:
+        return numpy.concatenate(list(self.pieces(cell, leaf, stride)))
+
     def _read_piece(self, cell: Cell, digest: str, stride: int, number: int) -> Any:
         piece = self.workers.ask(cell, requests.ReadPiece(cell.variant, digest, stride, number), Piece)
         data, dtype = base64.b64decode(piece.data), numpy.dtype(piece.dtype)

@@ -20,7 +20,7 @@ class Precision(NamedTuple):
 
 
 _PRECISIONS = {
-    **dict.fromkeys(("float64", "complex128"), Precision(1e-7, 1e-9, 2**-52)),
+    **dict.fromkeys(("float64", "complex128"), Precision(1e-9, 1e-11, 2**-52)),
     **dict.fromkeys(("float32", "complex64"), Precision(1e-4, 1e-5, 2**-23)),
     **dict.fromkeys(("float16", "complex32"), Precision(4e-3, 1e-4, 2**-10)),
     "bfloat16": Precision(3e-2, 1e-3, 2**-7),

@@ -19,6 +19,11 @@ PLAIN = (bool, int, float, complex, str, bytes, type(None))
 SEQUENCES = (list, tuple, collections.deque)
 
 
+def is_an_address(value: Any) -> bool:
+    """As from `id` or `data_ptr`, which no two processes share."""
+    return type(value) is int and value >= 1 << 22 and value % 16 == 0
+
+
 class Parts:
     def __init__(self, follows_names: bool) -> None:
         """With `follows_names` a function leads only to the globals that it reads, and not to its whole module."""
@@ -33,7 +38,11 @@ class Parts:
                 yield from ((f".leaves[{at}]", leaf, True) for at, leaf in enumerate(_leaves_of(value.grad_fn)))
         elif isinstance(value, dict):
             for position, (key, item) in enumerate(value.items()):
-                yield f"[{key!r}]" if isinstance(key, PLAIN) else f"[key {position}]", item, True
+                yield (
+                    f"[{key!r}]" if isinstance(key, PLAIN) and not is_an_address(key) else f"[key {position}]",
+                    item,
+                    True,
+                )
         elif isinstance(value, SEQUENCES):
             yield from ((f"[{position}]", item, True) for position, item in enumerate(value))
         elif isinstance(value, types.FunctionType):

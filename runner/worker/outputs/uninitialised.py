@@ -19,7 +19,9 @@ _MAKERS = (
     "empty",
     "empty_like",
     "empty_strided",
+    "empty_permuted",
     "new_empty",
+    "new_empty_strided",
     "_empty_affine_quantized",
     "_empty_per_channel_affine_quantized",
 )

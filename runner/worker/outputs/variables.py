@@ -15,7 +15,7 @@ import torch
 
 from ..statement import Statement
 from .leaves import MAX_LEAVES, Leaf, is_array, leaves, short_path
-from .parts import PLAIN, SEQUENCES, Parts
+from .parts import PLAIN, SEQUENCES, Parts, is_an_address
 
 _MOST_OBJECTS_PER_NAME = 50_000
 _MOST_ELEMENTS = 1 << 30
@@ -71,7 +71,7 @@ class Variables:
             try:
                 if isinstance(value, PLAIN):
                     digest.update(repr(value).encode())
-                    if is_result and not path.rpartition(".")[2].startswith("_"):
+                    if is_result and not (path.rpartition(".")[2].startswith("_") or is_an_address(value)):
                         self.plain[path] = value
                 elif id(value) not in self._seen:
                     self._seen[id(value)] = value

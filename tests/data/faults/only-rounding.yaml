@@ -1,4 +1,4 @@
-# Right: every row matches and none is less accurate, although the head rounds otherwise.
+# Right: although the head rounds otherwise, no row differs or is less accurate. `all_noise` has nothing to check.
 setup: |
   import os, time, torch.nn as nn, torch.nn.functional as F
   HEAD = "HEAD" in os.environ
@@ -22,7 +22,7 @@ setup: |
   if case == "bfloat16": a, b = a.bfloat16(), b.bfloat16()
   if case == "float64": a, b = a.double(), b.double()
   if case in ("large", "tiny", "bfloat16", "float64"): f = lambda: product(a, b)
-  if case == "cancelling_sum": f = lambda: ((a - a.mean()).flip(1) if HEAD else a - a.mean()).sum().item() + 1e-3
+  if case == "all_noise": f = lambda: ((a - a.mean()).flip(1) if HEAD else a - a.mean()).sum().item() + 1e-3
   if case == "argmax": f = lambda: product(a, b).argmax(1)
   if case == "solve": f = lambda: torch.linalg.solve(product(a, b), b[:64])
   if case == "atomics": f = lambda: a[:, torch.randperm(2048, generator=torch.Generator().manual_seed(time.time_ns()))].sum(1)
@@ -56,6 +56,6 @@ setup: |
           if key not in _cache: _cache.clear(); _cache[key] = a.sin()
           return _cache[key].clone()
 axes:
-  case: [large, tiny, bfloat16, float64, cancelling_sum, argmax, solve, atomics, adam, sgd, small_steps, adam_bfloat16, autocast,
+  case: [large, tiny, bfloat16, float64, all_noise, argmax, solve, atomics, adam, sgd, small_steps, adam_bfloat16, autocast,
          attention, saved_graph, offsets, cholesky, clock, distribution, versioned_cache]
 stmt: f()
