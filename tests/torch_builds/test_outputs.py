@@ -100,9 +100,8 @@ def test_outputs_that_are_not_equal_bit_for_bit_get_their_errors_against_float64
     assert (errors["cancelling"], errors["cancelling_no_more"]) == ((near, far), (far, near))
     assert errors["cancelling_badly"] == (near, pytest.approx(2**-11, rel=0.15))
     assert 0 < max(errors["other_order"]) < 1e-6
-    assert {errors[name] for name in ("equal", "integer_off_by_one", "drawn_alike_and_wrong", "buffer")} == {
-        (None,) * 2
-    }
+    assert errors["buffer"] == (pytest.approx(0, abs=1e-6), pytest.approx(0.1))
+    assert {errors[name] for name in ("equal", "integer_off_by_one", "drawn_alike_and_wrong")} == {(None, None)}
 
 
 def test_a_head_that_is_much_less_accurate_is_flagged_although_the_outputs_match(run):
