@@ -144,6 +144,10 @@ class Lines(Frozen):
 
 class TracedCall(Lines):
     setup_lines: dict[Short, list[Count]]
+    # Those that may have run unseen, as in a branch of TorchScript that it has called.
+    possible_lines: dict[Short, list[Count]]
+    # Whether some of its code ran where it could not be followed.
+    has_gaps: bool
 
 
 class Watched(Frozen):

@@ -13,7 +13,12 @@ from typing import Any
 
 import numpy
 
+from .tracers.seen import address_of
+
 _TRAP, _WITH_CONTEXT = 0xCC, 4
+# Not every Python has these.
+_MEMFD_CREATE, _CLOSE_ON_EXEC, _MAP_FIXED = 319, 1, 0x10
+_LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 def _handler(distance: int) -> bytes:
@@ -31,20 +36,26 @@ def _handler(distance: int) -> bytes:
 
 
 class Breakpoints:
+    """The code with the traps is shared memory, so a hit in any process shows here, and is set again for all."""
+
     def __init__(self, library: str, offsets: Any) -> None:
-        base = ctypes.c_size_t.from_address(ctypes.CDLL(library)._handle).value  # a handle starts with that
         first = int(offsets.min()) // mmap.PAGESIZE * mmap.PAGESIZE
-        size, everything = int(offsets.max()) + 1 - first, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
-        libc = ctypes.CDLL(None, use_errno=True)
-        if libc.mprotect(ctypes.c_size_t(base + first), ctypes.c_size_t(size), everything):
-            raise OSError(ctypes.get_errno(), "the patch's code cannot be made writable")
-        self._code = numpy.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(base + first))
-        self._untouched, self._places = self._code.copy(), offsets - first
-        self._page = mmap.mmap(-1, mmap.PAGESIZE, prot=everything)
-        self._page.write(_handler(self._untouched.ctypes.data - self._code.ctypes.data))
-        action = struct.pack("<Q128xi12x", ctypes.addressof(ctypes.c_char.from_buffer(self._page)), _WITH_CONTEXT)
-        if libc.sigaction(signal.SIGTRAP, action, None):
-            raise OSError(ctypes.get_errno(), "breakpoints cannot be caught")
+        size = (int(offsets.max()) // mmap.PAGESIZE + 1) * mmap.PAGESIZE - first
+        address = _address_of(library) + first
+        # Unlike a temporary file, this one cannot lie on a file system that forbids running code.
+        descriptor = _checked(_LIBC.syscall(_MEMFD_CREATE, b"breakpoints", _CLOSE_ON_EXEC))
+        with open(descriptor, "wb", closefd=False) as file:
+            file.write(ctypes.string_at(address, size))
+        # The arguments of `share_code`, with which a new interpreter joins.
+        self.settings: dict[str, Any] = {
+            "library": library,
+            "first": first,
+            "size": size,
+            "file": address_of(descriptor),
+        }
+        share_code(**self.settings)
+        self._code = numpy.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
+        self._places = offsets - first
         self._code[self._places] = _TRAP
 
     def take_hits(self) -> Any:
@@ -52,3 +63,34 @@ class Breakpoints:
         hits = self._code[self._places] != _TRAP
         self._code[self._places[hits]] = _TRAP
         return hits
+
+
+def share_code(library: str, first: int, size: int, file: str) -> None:
+    """Catches the traps in this process, and maps the file in place of that part of the library."""
+    address = _address_of(library) + first
+    # The handler and the untouched code stay for as long as the process does, and through its shutdown.
+    handler = _map(0, mmap.PAGESIZE + size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+    untouched = handler + mmap.PAGESIZE
+    ctypes.memmove(untouched, address, size)
+    instructions = _handler(untouched - address)
+    ctypes.memmove(handler, instructions, len(instructions))
+    _checked(_LIBC.sigaction(signal.SIGTRAP, struct.pack("<Q128xi12x", handler, _WITH_CONTEXT), None))
+    with open(file, "r+b") as shared:
+        _map(address, size, mmap.MAP_SHARED | _MAP_FIXED, shared.fileno())
+
+
+def _address_of(library: str) -> int:
+    return ctypes.c_size_t.from_address(ctypes.CDLL(library)._handle).value  # a handle starts with that
+
+
+def _map(address: int, size: int, flags: int, descriptor: int) -> int:
+    everything = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
+    _LIBC.mmap.restype = ctypes.c_ssize_t
+    place = ctypes.c_size_t(address), ctypes.c_size_t(size)
+    return _checked(_LIBC.mmap(*place, everything, flags, descriptor, ctypes.c_size_t(0)))
+
+
+def _checked(result: int) -> int:
+    if result == -1:
+        raise OSError(ctypes.get_errno(), "breakpoints cannot be set in the patch's code")
+    return result

@@ -57,7 +57,7 @@ def lines_run_by(name: str, trace: Trace) -> dict[str, list[int]]:
             if has_backward:
                 out = out[0] if isinstance(out, (list, tuple)) else out
                 out.backward(out.detach())
-    return trace.take()
+    return trace.take().ran
 
 
 def _samples(info: Any, most: int, requires_grad: bool = False) -> Iterator[Any]:

@@ -244,7 +244,9 @@ class Session:
         return {"text": file.read_text(encoding="utf-8", errors="replace") if file else ""}
 
     def start_trace(self, request: requests.StartTrace) -> dict[str, Any]:
-        (trace := tracing.of(*request.paths)).take()
+        with self._footprint.importing():  # the variables that carry the trace to new interpreters must stay
+            trace = tracing.of(*request.paths)
+        trace.take()
         return {"lines": trace.lines_with_code() if request.lists_lines else {}}
 
     def trace_call(self, request: requests.TraceCall) -> dict[str, Any]:

@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-import dis
 import functools
 import importlib.util
-import inspect
 import json
 import os
-import sys
-import threading
 import time
-import types
-from collections import defaultdict
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any
 
 import numpy
 import torch
 
 from .breakpoints import Breakpoints
+from .company import has_children
 from .statement import Statement
+from .tracers import interpreters
+from .tracers.python import PythonTracer, lines_in_functions
+from .tracers.seen import SeenLines, Taken
+from .tracers.torchscript import TorchScriptTracer
 
 # Later calls may take another way than the first, and find a cache filled or a step due.
 _MOST_CALLS, _SECONDS_FOR_CALLS = 20, 0.01
+# A DataLoader's workers make a batch after the statement has asked for it, and has got one that was ready.
+_SECONDS_FOR_CHILDREN = 0.2
 _PATCH = Path(torch.__file__).parent / "lib/libtorch_patch"
 
 
@@ -44,23 +45,27 @@ def of(*paths: str) -> Trace:
 class Trace:
     def __init__(self, paths: list[str]) -> None:
         self._python = {os.fspath(file): path for path in paths if (file := installed(path))}
-        self._seen: set[tuple[str, int]] = set()
         lines = _PATCH.with_suffix(".lines")
         table = json.loads(lines.read_bytes()) if lines.exists() else {}
         native = {path: numpy.array(table[path], int) for path in paths if path in table}
         self._lines = {path: own[0] for path, own in native.items()}
         offsets = numpy.concatenate([numpy.zeros(0, int), *(own[1] for own in native.values())])
         self._breakpoints = Breakpoints(str(_PATCH.with_suffix(".so")), offsets) if offsets.size else None
+        settings = {"torch": torch.__file__, "breakpoints": self._breakpoints and self._breakpoints.settings}
+        self._seen = SeenLines.create(self._python, settings)
+        if self._python or self._breakpoints:
+            interpreters.pass_on(self._seen)
         if self._python:
-            threading.settrace(self._on_call)
-            sys.settrace(self._on_call)
+            TorchScriptTracer(self._seen).start(torch)
+            PythonTracer(self._seen).start()
 
     def lines_with_code(self) -> dict[str, list[int]]:
         """Only for the files that can be followed. What an import runs does not count."""
         found = {path: numpy.unique(lines).tolist() for path, lines in self._lines.items()}
         for file, path in self._python.items():
             with contextlib.suppress(SyntaxError):
-                found[path] = sorted(set(_lines_in(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True))))
+                code = compile(Path(file).read_bytes(), file, "exec", dont_inherit=True)
+                found[path] = sorted(set(lines_in_functions(code)))
         return found
 
     def follow(self, statement: Statement) -> dict[str, Any]:
@@ -73,38 +78,36 @@ class Trace:
             for _ in range(0 if statement.has_work_between else _MOST_CALLS):
                 if time.monotonic() < deadline:
                     statement.call()
-        return {"lines": self.take(), "setup_lines": before}
+        if has_children():
+            time.sleep(_SECONDS_FOR_CHILDREN)
+        during = self.take()
+        # A process that the setup has started can do the statement's work.
+        has_gaps = during.has_gaps or (before.has_gaps and has_children())
+        possible = {**during.possible, **self._lines_of_copied_headers()}
+        return {"lines": during.ran, "setup_lines": before.ran, "possible_lines": possible, "has_gaps": has_gaps}
 
-    def take(self) -> dict[str, list[int]]:
-        """Those that have run since this was last asked."""
-        found, seen = defaultdict(list), self._seen
-        self._seen = set()
-        for path, line in sorted(seen):
-            found[path].append(line)
+    def take(self) -> Taken:
+        """What has run since this was last asked, by the paths of the files."""
+        taken = self._seen.take()
+        ran = {self._python[file]: lines for file, lines in taken.ran.items()}
+        possible = {self._python[file]: lines for file, lines in taken.possible.items()}
         if self._breakpoints:
             hits, start = self._breakpoints.take_hits(), 0
             for path, lines in self._lines.items():
-                found[path] = numpy.unique(lines[hits[start : start + lines.size]]).tolist()
+                if own := numpy.unique(lines[hits[start : start + lines.size]]).tolist():
+                    ran[path] = own
                 start += lines.size
-        return {path: lines for path, lines in found.items() if lines}
+        return Taken(ran, possible, taken.has_gaps)
 
-    def _on_call(self, frame: Any, event: str, value: Any) -> Any:
-        if frame.f_code.co_filename in self._python and _is_a_function(frame.f_code):
-            return self._on_line(frame, event, value)
-        return None
-
-    def _on_line(self, frame: Any, event: str, value: Any) -> Any:
-        self._seen.add((self._python[frame.f_code.co_filename], frame.f_lineno or 0))
-        return self._on_line
+    def _lines_of_copied_headers(self) -> dict[str, list[int]]:
+        """An extension or a kernel of Inductor has its own copy of a header's code, which has no breakpoints."""
+        headers = [path for path in self._lines if not path.endswith(".cpp")]
+        if not (headers and _has_compiled_cpp()):
+            return {}
+        return {path: numpy.unique(self._lines[path]).tolist() for path in headers}
 
 
-def _is_a_function(code: types.CodeType) -> bool:
-    return bool(code.co_flags & inspect.CO_OPTIMIZED)
-
-
-def _lines_in(code: types.CodeType) -> Iterator[int]:
-    if _is_a_function(code):
-        yield from (line for _, line in dis.findlinestarts(code) if line)
-    for inner in code.co_consts:
-        if isinstance(inner, types.CodeType):
-            yield from _lines_in(inner)
+def _has_compiled_cpp() -> bool:
+    loaded = Path("/proc/self/maps").read_text(errors="replace")
+    folders = (os.environ.get(name) for name in ("TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR"))
+    return any(os.path.realpath(folder) in loaded for folder in folders if folder)
