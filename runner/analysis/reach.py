@@ -13,6 +13,13 @@ State = Literal["ran", "setup", "not run", "unknown"]
 
 
 @dataclass(frozen=True)
+class NamedLine:
+    line: int
+    # What it defines or lies in. It may be empty.
+    name: str
+
+
+@dataclass(frozen=True)
 class ChangedFile:
     """An entry of `changed_files` in `report.json`."""
 
@@ -24,6 +31,10 @@ class ChangedFile:
     lines_not_run: tuple[int, ...] | None
     # Why the state is unknown.
     reason: str | None
+    # The changed lines that were not seen to run, and may have had their effect all the same.
+    lines_unknown: tuple[NamedLine, ...] = ()
+    # The changed values, macros and decorators that the cases have used.
+    definitions_used: tuple[NamedLine, ...] = ()
 
 
 def changed_files(records: Sequence[TraceRecord], names: Sequence[str]) -> list[ChangedFile]:
@@ -35,13 +46,30 @@ def changed_files(records: Sequence[TraceRecord], names: Sequence[str]) -> list[
     found = []
     for (build, path), parts in traced.items():
         left = sum(record.cases_left for record in records if record.build == build)
-        ran, in_setup = ({line for part in parts for line in getattr(part, name)} for name in ("ran", "ran_in_setup"))
-        lines = max((part.lines for part in parts), key=len)
-        reason = parts[0].obstacle if not lines else f"{count(left, 'case')} could not be followed" * bool(left)
-        state: State = "ran" if ran else "unknown" if reason else "setup" if in_setup else "not run"
-        not_run = None if left or not lines else tuple(line for line in lines if line not in ran | in_setup)
-        found.append(ChangedFile(names[build], path, state, lines, not_run, reason if state == "unknown" else None))
+        found.append(_merged(names[build], path, parts, left))
     return found
+
+
+def _merged(head: str, path: str, parts: Sequence[TracedFile], cases_left: int) -> ChangedFile:
+    ran = {line for part in parts for line in part.ran}
+    in_setup = {line for part in parts for line in part.ran_in_setup}
+    uncertain = {line for part in parts for line in part.uncertain} - ran
+    names = dict(entry for part in parts for entry in part.names)
+    lines = max((part.lines for part in parts), key=len)
+    unknown = tuple(NamedLine(line, names.get(line, "")) for line in sorted(uncertain))
+    used = tuple(NamedLine(line, names[line]) for line in sorted(ran) if line in names)
+    if ran:
+        reason = ""
+    elif lines and cases_left:
+        reason = f"{count(cases_left, 'case')} could not be followed"
+    elif unknown:
+        reason = f"{_named(unknown)} can take effect where that is not seen"
+    else:
+        reason = "" if lines else parts[0].obstacle
+    state: State = "ran" if ran else "unknown" if reason else "setup" if in_setup else "not run"
+    not_run = tuple(line for line in lines if line not in ran | in_setup | uncertain)
+    is_certain = bool(lines) and not cases_left
+    return ChangedFile(head, path, state, lines, not_run if is_certain else None, reason or None, unknown, used)
 
 
 def doubted(files: Iterable[ChangedFile], differing_heads: Collection[str]) -> list[ChangedFile]:
@@ -67,8 +95,14 @@ def sentences(files: Sequence[ChangedFile], has_several_heads: bool) -> Iterator
 def _of_those_that_ran(files: Sequence[ChangedFile]) -> Iterator[str]:
     if files:
         yield f"The cases ran the changed code of {_names(files)}."
+    if used := [file for file in files if file.definitions_used]:
+        places = (f"{_named(file.definitions_used)} of {_names([file])}" for file in used)
+        yield f"That includes {_first_few(places)}."
     if gaps := [f"{_spans(file)} of {_names([file])}" for file in files if file.lines_not_run]:
-        yield f"None ran {'; '.join(gaps[:6])}{', among others' * (len(gaps) > 6)}."
+        yield f"None ran {_first_few(gaps)}."
+    if unknown := [file for file in files if file.lines_unknown]:
+        places = (f"{_named(file.lines_unknown)} of {_names([file])}" for file in unknown)
+        yield f"It is not known whether they used {_first_few(places)}."
 
 
 def _of_the_others(files: Sequence[ChangedFile]) -> Iterator[str]:
@@ -79,6 +113,20 @@ def _of_the_others(files: Sequence[ChangedFile]) -> Iterator[str]:
     for reason in dict.fromkeys(filter(None, (file.reason for file in files))):
         unknown = _names([file for file in files if file.reason == reason])
         yield f"It is not known whether the cases ran the changed code of {unknown}: {reason}."
+
+
+def _first_few(places: Iterable[str]) -> str:
+    texts = list(places)
+    shown = "; ".join(texts[:6])
+    return f"{shown}, among others" if len(texts) > 6 else shown
+
+
+def _named(lines: Iterable[NamedLine]) -> str:
+    """Each name once, at its first line."""
+    texts: dict[str | int, str] = {}
+    for own in lines:
+        texts.setdefault(own.name or own.line, f"{own.name} (line {own.line})" if own.name else f"line {own.line}")
+    return listing(texts.values(), 6)
 
 
 def _names(files: Sequence[ChangedFile]) -> str:

@@ -146,6 +146,10 @@ class TracedFile(Frozen):
     lines: tuple[int, ...] = ()
     ran: tuple[int, ...] = ()
     ran_in_setup: tuple[int, ...] = ()
+    # The changed lines that may have had their effect unseen, such as a constant that other files can use.
+    uncertain: tuple[int, ...] = ()
+    # What a changed line defines or lies in, where it is uncertain or is followed through the code that uses it.
+    names: tuple[tuple[int, str], ...] = ()
     # Why none can be followed.
     obstacle: str = ""
 

@@ -4,6 +4,7 @@ import pytest
 
 from runner.analysis import reach
 from runner.analysis.edits import Edit
+from runner.analysis.probes import probes_of
 from runner.model.records import TracedFile, TraceRecord
 from runner.workflows.change.choosing import choose
 
@@ -36,20 +37,22 @@ def edit(old, new, path="native/Kernels.cpp"):
 @pytest.mark.parametrize(
     ("old", "new", "with_code", "probes"),
     [
-        ("second(x)", "other(x)", WITH_CODE, {7: 7}),
-        ("loop(x)", "other(x)", WITH_CODE, {10: 9}),
-        ("    first(x);\n", "", {3, 4, 5, 6, 8, 11}, {6: 6}),
-        ("    second(x);\n", "", {3, 4, 5, 6, 8, 11}, {7: 6}),
-        ("grain = 4", "grain = 8", WITH_CODE, {}),
-        ("  flip(x);", "#ifdef ARM\n  neon(x);\n#endif\n  flip(x);", {15, 19, 20}, {}),
+        ("second(x)", "other(x)", WITH_CODE, {7: {7}}),
+        ("loop(x)", "other(x)", WITH_CODE, {10: {9}}),
+        ("    first(x);\n", "", {3, 4, 5, 6, 8, 11}, {6: {6}}),
+        ("    second(x);\n", "", {3, 4, 5, 6, 8, 11}, {7: {6}}),
+        ("grain = 4", "grain = 8", WITH_CODE, {1: set()}),
+        ("  flip(x);", "#ifdef ARM\n  neon(x);\n#endif\n  flip(x);", {15, 19, 20}, {16: set()}),
     ],
 )
 def test_a_changed_line_without_code_has_a_neighbour_that_runs_with_it(old, new, with_code, probes):
-    assert edit(old, new).probes(with_code) == probes
+    assert {line: probe.lines for line, probe in probes_of(edit(old, new), with_code).items()} == probes
 
 
 def test_comments_are_no_change_but_their_look_alikes_are():
     assert edit("  check(x);", "  // Why.\n\n  check(x);").hunks == []
+    assert edit("constexpr", "/* Why,\n   and how. */\nconstexpr").hunks == []
+    assert Edit("f.cpp", 'f("/* a */");\n', 'f("/* b */");\n').hunks
     assert edit("  check(x);", "# define FAST\n  check(x);").hunks
     assert Edit("f.py", "x = (a\n  // 2)\n", "x = (a\n  // 3)\n").hunks
     assert Edit("f.py", "x = 1\n", "# Why.\nx = 1\n").hunks == []
@@ -100,3 +103,27 @@ def test_only_a_run_whose_cases_were_all_followed_says_that_none_ran_a_line():
 
 def test_shards_count_together():
     assert told(trace(), trace(ran=(3, 4)), trace(ran=(40,))).endswith("None ran line 5 of a.cpp.")
+
+
+def test_a_value_that_other_files_can_use_is_named_and_is_never_called_not_run():
+    value = {"uncertain": (3,), "names": ((3, "EPSILON"),)}
+    assert told(trace(**value)) == (
+        "It is not known whether the cases ran the changed code of a.cpp: "
+        "EPSILON (line 3) can take effect where that is not seen."
+    )
+    assert told(trace(ran=(4, 5), **value)).endswith(
+        "None ran line 40 of a.cpp. It is not known whether they used EPSILON (line 3) of a.cpp."
+    )
+    used = trace(ran=(3, 4, 5, 40), names=value["names"])
+    assert told(trace(**value), used).endswith("a.cpp. That includes EPSILON (line 3) of a.cpp.")
+
+
+def test_each_use_of_a_constant_gets_an_operator_beside_those_of_a_changed_function():
+    old = KERNEL.replace("first(x)", "first(x, grain)").replace("loop(x)", "loop(x, grain)")
+    change = Edit("native/Kernels.cpp", old, old.replace("grain = 4", "grain = 8").replace("flip(x)", "other(x)"))
+    lines = {"flip": [16], "fliplr": [16], "flipud": [16], "early": [4, 5, 6], "late": [4, 5, 9], "neither": [4]}
+    assert chosen(change, lines).reasons == {
+        "flip": "it runs 1 changed line of native/Kernels.cpp",
+        "early": "it uses grain of native/Kernels.cpp",
+        "late": "it uses grain of native/Kernels.cpp",
+    }

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from support.command import report_of, runner_here
+from support.command import report_of, runner_for_one_round, runner_here
 from support.library import LibraryRepo, write_all
-from support.miniature_aten import NATIVE, edited
+from support.miniature_aten import DATE, NATIVE, edited, library
 
 QUICKLY = ("--budget=2", "--threshold=300")
 
@@ -33,6 +33,84 @@ def test_each_changed_file_is_told_apart_by_what_ran(nightly):
     }
     for report in (Path("run/speedup.md").read_text(), runner_here("report", "run", "--format=text").out):
         assert "No case ran the changed code of native/Plain.cpp" in report
+
+
+def test_a_constant_beside_a_changed_function_is_followed_to_its_uses(aten, tmp_path):
+    unused = "API int unused() { return 1; }\n"
+    used = "constexpr int EPSILON = 4;\n" + unused + "API int plain_op() { return EPSILON; }"
+    idle = "constexpr int STEP = 20;\nint hidden_helper() { return STEP; }"
+    aten.commit(edited(aten, "Plain.cpp", "API int plain_op() { return 4; }", used))
+    aten.commit(edited(aten, "Hidden.cpp", "int hidden_helper() { return 20; }", idle))
+    aten.nightly(DATE, more=library(aten, tmp_path / "objects"))
+    files = {
+        **edited(aten, "Plain.cpp", "4;\n" + unused, "5;\n" + unused.replace("1", "2")),
+        **edited(aten, "Hidden.cpp", "STEP = 20", "STEP = 21"),
+        **edited(aten, "Shape.h", "rows = 2", "rows = 4"),
+    }
+    sides = ("--base=nightly", "--head", aten.commit(files))
+    runner_for_one_round("ab", *sides, "--stmt=torch._C.answer('plain')", "--out=run", code=4)
+    assert states("run") == {"Plain.cpp": "ran", "Hidden.cpp": "not run", "Shape.h": "unknown"}
+    report = Path("run/speedup.md").read_text()
+    assert "That includes EPSILON (line 3) of native/Plain.cpp. None ran line 4 of native/Plain.cpp." in report
+    assert "native/Shape.h: Shape, rows (line 3) can take effect where that is not seen." in report
+
+
+EXTENSION = """
+import ctypes, numpy, os, pathlib, subprocess
+folder = pathlib.Path(os.environ["TORCH_EXTENSIONS_DIR"], str(os.getpid()))
+if not folder.exists():
+    folder.mkdir(parents=True)
+    code = '#include <ATen/native/Shape.h>\\nextern "C" int area() { return at::native::area({}); }'
+    command = ["g++", "-shared", "-fPIC", f"-I{torch.__path__[0]}/include", "-xc++", "-", "-o", folder / "area.so"]
+    subprocess.run(command, input=code, text=True, check=True)
+extension = ctypes.CDLL(str(folder / "area.so"))
+"""
+
+
+def test_an_extension_gets_the_changed_header_and_is_not_said_to_miss_it(aten, tmp_path):
+    header = {"torch/include/ATen/native/Shape.h": (aten.path / NATIVE / "Shape.h").read_text()}
+    aten.nightly(DATE, more={**library(aten, tmp_path / "objects"), **header})
+    commit = aten.commit(edited(aten, "Shape.h", "shape.rows * shape.columns", "shape.rows + shape.columns"))
+    cases = (f"--setup={EXTENSION}", "--stmt=numpy.array([extension.area()])")
+    runner_for_one_round("ab", "--base=nightly", "--head", commit, *cases, "--out=run", code=4)
+    (file,) = report_of("run")["changed_files"]
+    assert (file["state"], [own["line"] for own in file["lines_unknown"]]) == ("unknown", [4])
+
+
+OTHER_PROCESSES = """
+import multiprocessing, subprocess, sys, torch._C, torch.forked, torch.idle, torch.served, torch.spawned
+pools = {way: multiprocessing.get_context(way).Pool(1) for way in ("fork", "spawn", "forkserver")}
+def work():
+    pools["fork"].apply(torch._C.answer, ["plain"])
+    pools["spawn"].apply(torch._C.answer, ["calling"])
+    for way, module in zip(pools, (torch.forked, torch.spawned, torch.served)):
+        pools[way].apply(module.f)
+work()
+"""
+
+
+def test_what_other_processes_run_has_run(aten, tmp_path):
+    modules = [f"torch/{name}.py" for name in ("forked", "spawned", "served", "started", "idle")]
+    aten.commit(dict.fromkeys(modules, "def f():\n    return 2\n"))
+    aten.nightly(DATE, more=library(aten, tmp_path / "objects"))
+    files = {
+        **dict.fromkeys(modules, "def f():\n    return 1 + 1\n"),
+        **edited(aten, "Plain.cpp", "return 4;", "return 2 + 2;"),
+        **edited(aten, "Hidden.cpp", "return 20;", "return 10 + 10;"),
+        **edited(aten, "Perimeter.cpp", "2 * (", "(1 + 1) * ("),
+    }
+    sides = ("--base=nightly", "--head", aten.commit(files))
+    start = "subprocess.check_call([sys.executable, {}'-c', 'import torch.started; torch.started.f()'])"
+    cases = (f"--setup={OTHER_PROCESSES}", f"--stmt=work(), {start.format('')}")
+    runner_for_one_round("ab", *sides, *cases, "--out=run")
+    idle = ("torch/idle.py", "Perimeter.cpp")
+    assert states("run") == {
+        **dict.fromkeys([*modules, "Plain.cpp", "Hidden.cpp"], "ran"),
+        **dict.fromkeys(idle, "not run"),
+    }
+    isolated = start.format("'-I', ")
+    runner_for_one_round("ab", *sides, "--setup=import subprocess, sys", f"--stmt={isolated}", "--out=isolated")
+    assert set(states("isolated").values()) == {"unknown"}
 
 
 def test_a_run_that_misses_a_python_change_is_not_called_unchanged(upstream):

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from runner.analysis.edits import Edit
+from runner.analysis.probes import Probe, probes_of
 from runner.console import Progress
 from runner.environments.replies import Lines, OperatorSamples
 from runner.environments.worker import WorkerFailure
@@ -50,8 +51,15 @@ def choose(
     edits: Sequence[Edit], with_code: dict[str, list[int]], lines: dict[str, dict[str, list[int]]], crashed: list[str]
 ) -> Choice:
     """`lines` has what each operator's samples ran."""
-    probes = {(edit.path, line) for edit in edits for line in edit.probes(with_code.get(edit.path, ())).values()}
+    changes = {
+        (edit.path, line): probe
+        for edit in edits
+        if edit.path in with_code
+        for line, probe in probes_of(edit, with_code[edit.path]).items()
+    }
+    probes = {(path, line) for (path, _), probe in changes.items() for line in probe.lines}
     hits = {name: own for name, ran in lines.items() if (own := places_in(ran) & probes)}
+    shown = {name: _changes_run(changes, lines[name]) for name in hits}
     likeness = {name: max(_likeness(name, edit) for edit in edits) for name in lines}
 
     def rank(name: str) -> tuple[int, ...]:
@@ -60,11 +68,12 @@ def choose(
 
     reasons, covered = dict.fromkeys(crashed, "its samples crash or hang the head"), set[Place]()
     while left := [name for name in hits if name not in reasons]:
-        best = min(left, key=lambda name: (-len(hits[name] - covered), *rank(name)))
+        # First a changed line that none runs yet, and then a further use of a changed value.
+        done = set[Place]().union(*(shown.get(name, ()) for name in reasons))
+        best = min(left, key=lambda name: (-len(shown[name] - done), -len(hits[name] - covered), *rank(name)))
         if len(reasons) >= (_MOST_OPERATORS if hits[best] - covered else _USUAL_NUMBER):
             break
-        files = listing((short_path(path) for path in sorted({path for path, _ in hits[best]})), 3)
-        reasons[best] = f"it runs {count(len(hits[best]), 'changed line')} of {files}"
+        reasons[best] = _reason({place: changes[place] for place in sorted(shown[best])})
         covered |= hits[best]
     for edit in (edit for edit in edits if edit.path not in {path for path, _ in covered}):
         distances = {name: edit.distance_to(ran[edit.path]) for name, ran in lines.items() if ran.get(edit.path)}
@@ -77,6 +86,23 @@ def choose(
     return Choice(
         reasons, [f"These run the change too, and --op adds them: {listing(others, 8)}."] * bool(others), probes
     )
+
+
+def _changes_run(changes: dict[Place, Probe], lines: dict[str, list[int]]) -> set[Place]:
+    ran = {path: set(own) for path, own in lines.items()}
+    return {(path, line) for (path, line), probe in changes.items() if not probe.lines.isdisjoint(ran.get(path, ()))}
+
+
+def _reason(changes: dict[Place, Probe]) -> str:
+    names = list(dict.fromkeys(probe.name for probe in changes.values() if probe.name))
+    plain = sum(not probe.name for probe in changes.values())
+    deeds = []
+    if names:
+        deeds.append(f"uses {listing(names, 3)}")
+    if plain:
+        deeds.append(f"runs {count(plain, 'changed line')}")
+    files = dict.fromkeys(short_path(path) for path, _ in changes)
+    return f"it {' and '.join(deeds)} of {listing(files, 3)}"
 
 
 def _likeness(operator: str, edit: Edit) -> int:

@@ -3,13 +3,15 @@
 import contextlib
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from runner.analysis.edits import Edit
+from runner.analysis.probes import Probe, probes_of
 from runner.console import Progress
 from runner.environments.backends import Backends
 from runner.environments.base import Environment
+from runner.environments.replies import TracedCall
 from runner.measure.launcher import Group, WorkerLauncher, open_launcher
 from runner.measure.tracer import Tracer
 from runner.model.build import ONLY_COMMENTS, Build
@@ -42,40 +44,69 @@ def traces_of(
 
 
 def follow(launcher: WorkerLauncher, head: int, edits: Sequence[Edit], cases: Sequence[Case]) -> TraceRecord:
-    probes: dict[str, dict[int, int]] = {}
-    ran, in_setup = ({edit.path: set[int]() for edit in edits} for _ in range(2))
-    followed, started = 0, time.monotonic()
+    files = [_FileTrace(edit) for edit in edits]
+    followed = 0
+    started = time.monotonic()
     with (
-        contextlib.closing(Tracer(launcher, head, list(ran))) as tracer,
+        contextlib.closing(Tracer(launcher, head, [edit.path for edit in edits])) as tracer,
         Progress("Checking that the cases run the changed code") as progress,
     ):
         for position, case in enumerate(cases, 1):
             progress.update(f"case {position:,} of {len(cases):,}")
             calls = [tracer.follow(case, variant.name) for variant in case.variants if not variant.reference]
-            followed += all(calls)
-            if (with_code := tracer.lines_with_code) is None:
+            if all(call and not call.has_gaps for call in calls):
+                followed += 1
+            if tracer.lines_with_code is None:
                 continue
-            probes = probes or {edit.path: edit.probes(with_code.get(edit.path, ())) for edit in edits}
-            for call, (path, own) in ((call, entry) for call in filter(None, calls) for entry in probes.items()):
-                for seen, lines in ((ran, call.lines), (in_setup, call.setup_lines)):
-                    executed = set(lines.get(path, ()))
-                    seen[path] |= {line for line, probe in own.items() if probe in executed}
-            if all(ran[path] == own.keys() for path, own in probes.items()):
+            for file in files:
+                file.add(filter(None, calls), tracer.lines_with_code)
+            if all(file.ran == file.visible for file in files):
                 followed = len(cases)
                 break
-            if time.monotonic() - started > _SECONDS_FOR_LINES and all(ran[path] for path in probes if probes[path]):
+            if time.monotonic() - started > _SECONDS_FOR_LINES and all(file.ran for file in files if file.visible):
                 break
-    files = (
-        TracedFile(
-            path=path,
-            lines=tuple(sorted(probes.get(path, ()))),
-            ran=tuple(sorted(ran[path])),
-            ran_in_setup=tuple(sorted(in_setup[path])),
-            obstacle="" if probes.get(path) else _obstacle(path, tracer.lines_with_code),
+    records = tuple(file.record(tracer.lines_with_code) for file in files)
+    return TraceRecord(build=head, files=records, cases_left=len(cases) - followed)
+
+
+class _FileTrace:
+    """Which of one file's changed lines the calls have run so far."""
+
+    def __init__(self, edit: Edit) -> None:
+        self._edit = edit
+        self._probes: dict[int, Probe] = {}
+        self.ran: set[int] = set()
+        self._in_setup: set[int] = set()
+        self._possible: set[int] = set()
+
+    @property
+    def visible(self) -> set[int]:
+        """The changed lines that can be seen to run."""
+        return {line for line, probe in self._probes.items() if probe.lines}
+
+    def add(self, calls: Iterable[TracedCall], with_code: dict[str, list[int]]) -> None:
+        if not self._probes and self._edit.path in with_code:
+            self._probes = probes_of(self._edit, with_code[self._edit.path])
+        for call in calls:
+            self.ran |= self._shown_by(call.lines)
+            self._in_setup |= self._shown_by(call.setup_lines)
+            self._possible |= self._shown_by(call.possible_lines)
+
+    def record(self, with_code: dict[str, list[int]] | None) -> TracedFile:
+        incomplete = {line for line, probe in self._probes.items() if not probe.is_complete}
+        return TracedFile(
+            path=self._edit.path,
+            lines=tuple(sorted(self.visible)),
+            ran=tuple(sorted(self.ran)),
+            ran_in_setup=tuple(sorted(self._in_setup)),
+            uncertain=tuple(sorted((incomplete | self._possible) - self.ran)),
+            names=tuple((line, probe.name) for line, probe in sorted(self._probes.items()) if probe.name),
+            obstacle="" if self._probes else _obstacle(with_code),
         )
-        for path in ran
-    )
-    return TraceRecord(build=head, files=tuple(files), cases_left=len(cases) - followed)
+
+    def _shown_by(self, lines: dict[str, list[int]]) -> set[int]:
+        executed = set(lines.get(self._edit.path, ()))
+        return {line for line, probe in self._probes.items() if probe.lines & executed}
 
 
 def _unbuilt_change(head: Build) -> tuple[TracedFile, ...]:
@@ -86,11 +117,9 @@ def _unbuilt_change(head: Build) -> tuple[TracedFile, ...]:
     return tuple(TracedFile(path=path) for path in paths[:MOST_FILES])
 
 
-def _obstacle(path: str, with_code: dict[str, list[int]] | None) -> str:
+def _obstacle(with_code: dict[str, list[int]] | None) -> str:
     if with_code is None:
         return "no case could be followed"
-    if path in with_code:
-        return "the changed lines lie in no function that this build has"
     return "only Python, and C++ that is patched in, can be followed"
 
 

@@ -1,0 +1,150 @@
+"""A change that lies in no function leads to the code that uses it, or is named as unknown."""
+
+import pytest
+
+from runner.analysis.edits import Edit
+from runner.analysis.probes import Probe, probes_of
+from runner.worker.tracers.python import lines_in_functions
+
+CPP = """#include <cmath>
+#define SQUARE(x) \\
+  ((x) * (x))
+constexpr float EPSILON = 1e-12;  // not { a brace
+static const float TWICE = 2 * EPSILON;
+namespace at::native {
+int limit = 7;
+enum class Mode { Fast = 1, Exact = 2 };
+DEFINE_DISPATCH(loss_stub)
+struct Options {
+  int rows = 2;
+  int area() const { return rows * 3; }
+};
+
+TORCH_IMPL_FUNC(loss)
+(Tensor& x, int steps = 1) {
+  check(x, "EPSILON }");
+  DISPATCH(x.dtype(), [&] {
+    clamp(x, EPSILON);
+  });
+}
+
+template <class T = float>
+T other(T x) {
+  x += TWICE;
+  x += limit;
+  use(Mode::Exact);
+  return SQUARE(x);
+}
+}
+"""
+CPP_WITH_CODE = {12, 16, 17, 18, 24, 25, 26, 27, 28}
+PYTHON = """import functools
+import math
+
+SCALE = 2
+TABLE = {
+    "a": SCALE,
+    "b": 3,
+}
+
+
+class Options:
+    threshold = 1000
+
+    def shown(self):
+        return self.threshold
+
+
+@functools.lru_cache(8)
+def looked_up(key):
+    return TABLE[key]
+
+
+def scaled(
+    x,
+    by=1,
+):
+    return math.floor(x * by * SCALE)
+
+
+def shadowed(SCALE, threshold):
+    return SCALE + threshold
+
+
+def made():
+    return 5
+
+
+MADE = made()
+"""
+
+
+def probe(lines, is_complete, name=""):
+    return Probe(frozenset(lines), is_complete, name)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "probes"),
+    [
+        ("1e-12", "1e-6", {4: probe({18, 25}, True, "EPSILON")}),
+        ("(x) * (x)", "(x) * (x) * 1", {3: probe({28}, True, "SQUARE")}),
+        ("limit = 7", "limit = 8", {7: probe({26}, False, "limit")}),
+        ("Exact = 2", "Exact = 3", {8: probe({27}, True, "Mode")}),
+        ("rows = 2", "rows = 4", {11: probe({12}, False, "rows")}),
+        ("steps = 1", "steps = 2", {16: probe({16, 17, 18}, True)}),
+        ("T = float", "T = double", {23: probe({24, 25, 26, 27, 28}, True)}),
+        ("(loss_stub)", "(other_stub)", {9: probe((), False, "DEFINE_DISPATCH")}),
+        ("<cmath>", "<cstdlib>", {1: probe((), False, "#include")}),
+    ],
+)
+def test_a_cpp_definition_is_followed_to_its_uses(old, new, probes):
+    assert probes_of(Edit("Loss.cpp", CPP, CPP.replace(old, new)), CPP_WITH_CODE) == probes
+
+
+def test_other_files_can_use_the_constant_of_a_header():
+    probes = probes_of(Edit("Loss.h", CPP, CPP.replace("1e-12", "1e-6")), CPP_WITH_CODE)
+    assert probes == {4: probe({18, 25}, False, "EPSILON")}
+
+
+def test_an_include_goes_with_the_other_changes_of_its_file():
+    new = CPP.replace("<cmath>", "<cstdlib>").replace("x += limit", "x -= limit")
+    assert probes_of(Edit("Loss.cpp", CPP, new), CPP_WITH_CODE) == dict.fromkeys((1, 26), probe({26}, True))
+
+
+def test_a_hunk_that_reaches_from_a_constant_into_a_function_has_both():
+    code = "constexpr int a = {0};\nint f() {{ return {0}; }}\nint g() {{ return a; }}\n"
+    probes = probes_of(Edit("a.cpp", code.format(1), code.format(2)), {2, 3})
+    assert probes == {1: probe({3}, True, "a"), 2: probe({2}, True)}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "uses", "is_complete", "name"),
+    [
+        ("SCALE = 2", "SCALE = 3", ["TABLE[key]", "math.floor"], False, "SCALE"),
+        ('    "b": 3,\n', "", ["TABLE[key]"], False, "TABLE"),
+        ("threshold = 1000", "threshold = 10", ["self.threshold"], False, "threshold"),
+        ("by=1", "by=2", ["math.floor"], True, ""),
+        ("    by=1,\n", "", ["math.floor"], True, ""),
+        ("lru_cache(8)", "lru_cache(9)", ["TABLE[key]"], False, "looked_up"),
+        ("@functools.lru_cache(8)\n", "", ["TABLE[key]"], False, "looked_up"),
+        ("import math", "import cmath as math", ["math.floor"], True, "math"),
+        ("return 5", "return 6", ["return 6"], False, "made"),
+        ("    def shown(self):\n        return self.threshold\n", "", [], False, "shown"),
+        ("MADE = made()", "MADE = made() + 1", [], False, "MADE"),
+    ],
+)
+def test_a_python_definition_is_followed_to_its_uses(old, new, uses, is_complete, name):
+    text = PYTHON.replace(old, new)
+    with_code = set(lines_in_functions(compile(text, "a.py", "exec")))
+    (found,) = probes_of(Edit("a.py", PYTHON, text), with_code).values()
+    lines = (text.splitlines()[line - 1] for line in sorted(found.lines))
+    bodies = [line for line in lines if not line.startswith(("def", "@"))]
+    assert len(bodies) == len(uses)
+    assert all(use in line for use, line in zip(uses, bodies, strict=True))
+    assert (found.is_complete, found.name) == (is_complete, name)
+
+
+def test_python_that_cannot_be_parsed_keeps_its_hunks():
+    code = "A = {0}\n\ndef f(:\n    pass\n    return {0}\n"
+    probes = probes_of(Edit("a.py", code.format(1), code.format(2)), {4, 5})
+    assert probes == {1: probe((), False), 5: probe({5}, True)}
