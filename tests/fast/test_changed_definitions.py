@@ -28,7 +28,7 @@ TORCH_IMPL_FUNC(loss)
   });
 }
 
-template <class T = float>
+template <class T = float, std::enable_if_t<std::is_same_v<T, A<B<C>>>, int> = 1>
 T other(T x) {
   x += TWICE;
   x += limit;

@@ -16,9 +16,7 @@ _BRACKET = re.compile(r"[{}();]")
 _NAMESPACE = re.compile(r"\s*((inline\s+)?namespace\b[^=]*|extern\s*)")
 _CLASS = re.compile(r"\b(?:class|struct|union)\s+(?:[A-Z0-9_]+\s+(?=\w)(?!final))?(\w*)[^()=]*$")
 # These have brackets, and say nothing about what is defined.
-_NOISE = re.compile(
-    r"\btemplate\s*<(?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*>|\b(?:__attribute__|alignas|decltype)\s*\((?:[^()]|\([^()]*\))*\)"
-)
+_NOISE = re.compile(r"(?<!operator)<[^<>;]*>|\b(?:__attribute__|alignas|decltype)\s*\((?:[^()]|\([^()]*\))*\)")
 _AFTER_A_MACRO = re.compile(r"[ \t]*\n\s*[\w}]|\s*\Z")
 _SOURCE_FILE = re.compile(r".*\.(cpp|cc|c|cu)")
 _HEADER = re.compile(r".*\.(h|hpp|cuh)")
@@ -38,6 +36,13 @@ def without_comments(path: str, code: str) -> str:
 def _blank(match: re.Match[str]) -> str:
     """Every character stays in its place."""
     return re.sub(r"[^\n]", " ", match[0])
+
+
+def _without_noise(text: str) -> str:
+    """The arguments of templates go from the inside out."""
+    while _NOISE.search(text):
+        text = _NOISE.sub(" ", text)
+    return text
 
 
 class _Scanner:
@@ -72,7 +77,7 @@ class _Scanner:
         is_in_a_class = [False]
         while bracket := _BRACKET.search(self._text, position):
             position = bracket.end()
-            head = _NOISE.sub(" ", self._text[start : bracket.start()])
+            head = _without_noise(self._text[start : bracket.start()])
             if bracket[0] == "(":
                 position = self._end_of_brackets(bracket.start())
                 # The call of a macro needs no semicolon.
@@ -107,7 +112,7 @@ class _Scanner:
         return len(self._text)
 
     def _value(self, start: int, end: int, is_a_member: bool) -> Definition:
-        text = _NOISE.sub(" ", self._text[start:end])
+        text = _without_noise(self._text[start:end])
         head = re.split(r"[={(\[;]", text, maxsplit=1)[0]
         names = _WORD.findall(head)[-1:]
         if re.search(r"\benum\b", head):
@@ -154,5 +159,5 @@ def _is_a_signature(head: str) -> bool:
 
 def _called(signature: str) -> list[str]:
     """The name of a function, also from `TORCH_IMPL_FUNC(name)(...)`."""
-    match = re.search(r"[A-Z_]+\((\w+)\)\s*\(|(\w+)\s*(?:<[^()]*>\s*)?\(", signature)
+    match = re.search(r"[A-Z_]+\((\w+)\)\s*\(|(\w+)\s*\(", signature)
     return [match[1] or match[2]] if match else []
