@@ -19,8 +19,9 @@ class Hunk(NamedTuple):
 
 
 class Edit:
-    def __init__(self, path: str, old: str, new: str) -> None:
-        self.path = path
+    def __init__(self, path: str, old: str, new: str, is_private: bool = False) -> None:
+        """Of a private file, such as a library's, no report may quote a name."""
+        self.path, self.is_private = path, is_private
         self.is_python = path.endswith(".py")
         self._old, self._new = old, new
         if self.is_python:

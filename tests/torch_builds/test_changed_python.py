@@ -57,6 +57,15 @@ def test_a_default_beside_a_changed_function_has_run(tmp_path, torch_python):
     assert "That includes threshold (line " in Path("run/speedup.md").read_text()
 
 
+def test_no_name_from_a_librarys_change_is_published(tmp_path, torch_python):
+    sides = ({"mylib/__init__.py": f"ACME_PRICE = {n}\n\ndef f():\n    return ACME_PRICE * 0\n"} for n in (1, 2))
+    (found,) = changed_files(tmp_path, torch_python, *sides, "--setup=import mylib", "--stmt=mylib.f()").values()
+    assert (found["state"], found["definitions_used"]) == ("ran", [{"line": 1, "name": ""}])
+    assert not [
+        name for name in ("speedup.md", "report.html", "samples.jsonl") if "ACME" in Path("run", name).read_text()
+    ]
+
+
 SETUP = """
 from torch.utils.data import DataLoader
 from mylib import branching, compiled, forked, idle, never_loaded, method, only_compiled, only_scripted, scripted

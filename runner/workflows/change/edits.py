@@ -77,4 +77,5 @@ def _installed_edits(launcher: WorkerLauncher, head: int) -> list[Edit]:
     finally:
         close_all(workers)
     # A compiled file has no text, and counts as changed as a whole.
-    return [Edit(path, *own) if path.endswith(".py") else Edit(path, "", path) for path, own in texts.items()]
+    sides = {path: own if path.endswith(".py") else ["", path] for path, own in texts.items()}
+    return [Edit(path, old, new, is_private=not path.startswith("torch/")) for path, (old, new) in sides.items()]
