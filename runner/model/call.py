@@ -16,6 +16,10 @@ _FUNCTION = r"^torch\.((Tensor|nn\.functional|linalg|fft|special|masked|ops\.ate
 _Bound = Annotated[float, Field(allow_inf_nan=False)]
 # `sliced` has every second element of its rows, and `cropped` leaves a gap after each row.
 View = Literal["", "sliced", "cropped", "offset", "expanded"]
+# Where the result goes: into an `out=` of that layout, into `out=` that is the first tensor, or into that by itself.
+Output = Literal["", "contiguous", "transposed", "sliced", "resized", "input", "in place"]
+# Which view of the first tensor takes the place of the second.
+Overlap = Literal["", "same", "transposed", "expanded", "row"]
 
 
 class Value(Frozen):
@@ -51,6 +55,9 @@ class Tensor(Frozen):
     # The dimensions from the outermost in memory to the innermost. Empty if that is their own order.
     order: tuple[Count, ...] = ()
     view: View = ""
+    # Those of a given tensor, in elements. They hold where `order` and `view` would give others.
+    strides: Annotated[tuple[Count, ...], Field(max_length=16)] = ()
+    offset: Count = 0
     special: Literal["", "nan", "infinite"] = ""
     requires_grad: bool = False
 
@@ -69,6 +76,10 @@ class Call(Frozen):
     tensors: Annotated[tuple[Tensor, ...], Field(min_length=1, max_length=64)]
     returns_several: bool = False
     threads: int = 1
+    output: Output = ""
+    overlap: Overlap = ""
+    # It then gives nothing, and raises if its result is not that of the plain form on separate inputs.
+    asserts_its_form: bool = False
 
     @model_validator(mode="after")
     def _fits_together(self) -> "Call":
@@ -77,6 +88,8 @@ class Call(Frozen):
             raise ValueError("an argument is a tensor that the call lacks")
         if any(own.order and sorted(own.order) != list(range(len(own.shape))) for own in self.tensors):
             raise ValueError("an order does not name each dimension once")
+        if any(own.strides and len(own.strides) != len(own.shape) for own in self.tensors):
+            raise ValueError("a tensor does not have one stride for each dimension")
         return self
 
     @property

@@ -131,7 +131,8 @@ def _is_plain(tensor: Any) -> bool:
 
 
 def _without_values(call: dict[str, Any]) -> str:
-    return repr({**call, "tensors": [{**form, "low": 0, "high": 0} for form in call["tensors"]]})
+    """A loop over a tensor's rows makes one call, and not one for each offset."""
+    return repr({**call, "tensors": [{**form, "low": 0, "high": 0, "offset": 0} for form in call["tensors"]]})
 
 
 def _value(value: Any, tensors: list[Any]) -> dict[str, Any]:

@@ -31,6 +31,8 @@ def form_of(tensor: Any, holds_data: bool) -> dict[str, Any]:
         "dtype": str(tensor.dtype).replace("torch.", ""),
         "order": order,
         "view": view,
+        "strides": list(strides),
+        "offset": tensor.storage_offset(),
         "requires_grad": tensor.requires_grad and torch.is_grad_enabled(),
         **_range(tensor, holds_data),
     }

@@ -6,6 +6,7 @@ from functools import partial
 
 from runner.cases.calls.code import channels_last, layout_words, tensor_name, value_code, whole_code
 from runner.cases.calls.sizes import Tie, size_changes
+from runner.cases.calls.strides import with_shape
 from runner.cases.calls.variation import Change
 from runner.model.call import Argument, Call, Tensor, Value, View
 
@@ -58,13 +59,17 @@ def _layouts(call: Call) -> Iterator[Change]:
             continue
         transposed = (*range(dimensions - 2), dimensions - 1, dimensions - 2) if dimensions > 1 else ()
         for order in dict.fromkeys(((), channels_last(dimensions), transposed)):
-            words = f"{names} {layout_words(tensor.replace(order=order, view=''))}"
+            words = f"{names} {layout_words(tensor.replace(order=order, view='', strides=()))}"
             words += " (channels_first)" * (not order and tensor.order == channels_last(dimensions) != ())
-            yield Change(
-                "layout", f"order of {names}", words, partial(_setting, positions, {"order": order, "view": ""})
-            )
+            ordering = partial(_with_layout, positions, {"order": order, "view": ""})
+            yield Change("layout", f"order of {names}", words, ordering)
         for view in _VIEWS:
-            yield Change("layout", f"view of {names}", f"{names} {view}", partial(_setting, positions, {"view": view}))
+            viewing = partial(_with_layout, positions, {"view": view})
+            yield Change("layout", f"view of {names}", f"{names} {view}", viewing)
+
+
+def _with_layout(positions: Sequence[int], fields: dict[str, object], call: Call) -> Call:
+    return _setting(positions, {**fields, "strides": (), "offset": 0}, call)
 
 
 def _with_dtype(dtype: str, call: Call) -> Call:
@@ -115,7 +120,7 @@ def _broadcast(at: int, axis: int | None, call: Call) -> Call:
     shape = [*call.tensors[at].shape]
     for own in range(len(shape)) if axis is None else [axis]:
         shape[own] = 1
-    return _setting([at], {"shape": tuple(shape)}, call)
+    return call.with_tensors({at: with_shape(call.tensors[at], tuple(shape))})
 
 
 def _flags(call: Call, at: int, argument: Argument) -> Iterator[Change]:

@@ -24,7 +24,9 @@ def case_for(call: Call, matrix: Matrix, device: str) -> Case:
 
 def matrix_of(calls: Mapping[str, Call], like: Matrix, options: Options) -> Matrix:
     """`calls` are by their labels. `like` gives the names, the setup, the tolerance and the environment."""
-    names = [*map(tensor_name, range(max(len(call.tensors) for call in calls.values()))), "call"]
+    names = [*map(tensor_name, range(max(len(call.tensors) for call in calls.values())))]
+    has_out = any("out" in input_code(call, options.device) for call in calls.values())
+    names += ["out", "call"] if has_out else ["call"]
     threads = sorted({call.threads for call in calls.values()})
     lines = [f"name: {like.name}", 'label: "{name}"', f"objects: [{', '.join(names)}]", "axes:", "  case:"]
     for label, call in calls.items():

@@ -6,6 +6,7 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from runner.cases.calls.code import tensor_name
+from runner.cases.calls.strides import with_shape
 from runner.cases.calls.variation import Aspect, Change
 from runner.model.call import Call, Value
 
@@ -34,7 +35,7 @@ class Tie(NamedTuple):
                 tensor.dtype in ("int64", "int32") and len(call.tensors) > 1 and length <= tensor.high < self.length
             )
             high = max(length - 1, 0) if is_an_index else tensor.high
-            changed[at] = tensor.model_copy(update={"shape": shape, "high": high, "low": min(tensor.low, high)})
+            changed[at] = with_shape(tensor, shape).model_copy(update={"high": high, "low": min(tensor.low, high)})
         call = call.with_tensors(changed)
         if not self.is_in_arguments:
             return call

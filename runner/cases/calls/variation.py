@@ -8,7 +8,20 @@ from typing import Literal, get_args
 from runner.model.call import Call
 
 # In the order in which they are applied.
-Aspect = Literal["dtype", "scale", "size", "broadcast", "layout", "values", "flag", "backward", "threads"]
+Aspect = Literal[
+    "dtype",
+    "scale",
+    "size",
+    "broadcast",
+    "layout",
+    "values",
+    "flag",
+    "backward",
+    "out",
+    "in place",
+    "overlap",
+    "threads",
+]
 
 
 @dataclass(frozen=True)

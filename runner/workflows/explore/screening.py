@@ -9,7 +9,9 @@ from typing import Protocol, TypeVar
 
 from runner.cases.calls.changes import changes_of
 from runner.cases.calls.code import whole_code
+from runner.cases.calls.forms import form_changes, form_pairs, may_be_undefined
 from runner.cases.calls.sizes import ties_of
+from runner.cases.calls.strides import has_own_strides, stored_elements
 from runner.cases.calls.variation import Change, Variation
 from runner.measure.screen import Look
 from runner.model.call import Call
@@ -19,6 +21,8 @@ _Item = TypeVar("_Item")
 _COMBINATIONS, _MOST_CHANGES = 400, 4
 # A given call may be larger or slower, and is then the bound for its own variations.
 _MOST_ELEMENTS, _LONGEST_CALL_SECONDS = 2**22, 0.1
+# Gaps in several dimensions multiply, however narrow each is.
+_MOST_STORED_ELEMENTS, _STORED_FOR_AN_ELEMENT = 2**25, 4
 
 
 class Looker(Protocol):
@@ -67,14 +71,21 @@ class Screening:
     def changes_for(self, given: Call) -> list[Change]:
         if given not in self._changes:
             ties = ties_of(given, self._screen.accepts)
-            self._changes[given] = changes_of(given, ties, self._threads, self._most_elements(given))
+            changes = changes_of(given, ties, self._threads, self._most_elements(given))
+            self._changes[given] = [*changes, *form_changes(given)]
         return self._changes[given]
 
     def look_within_bounds(self, variation: Variation) -> Look:
         # With room for a length that is rounded up.
         if variation.changes and variation.call.elements > 1.1 * self._most_elements(variation.given):
             return Look("too large")
-        return self._screen.look(variation.call)
+        call = variation.call
+        stored = max(map(stored_elements, filter(has_own_strides, call.tensors)), default=0)
+        if variation.changes and stored > max(_MOST_STORED_ELEMENTS, _STORED_FOR_AN_ELEMENT * call.elements):
+            return Look("too large")
+        if may_be_undefined(call) and not self._screen.accepts(call.replace(asserts_its_form=True)):
+            return Look("rejected")
+        return self._screen.look(call)
 
     def coverage(self) -> tuple[Coverage, ...]:
         fates, aspects = defaultdict[str, Counter[Fate]](Counter), defaultdict[str, Counter[str]](Counter)
@@ -110,8 +121,9 @@ class Screening:
                 if not has_time():
                     self._unreached[given.operator] += 1
                     break
-                singles = (Variation(given, (change,)) for change in self.changes_for(given))
-                yield from _in_turns([singles, map(Variation, waiting)])
+                singles = [Variation(given, (change,)) for change in self.changes_for(given)]
+                pairs = [Variation(given).with_change(one).with_change(other) for one, other in form_pairs(given)]
+                yield from _in_turns([iter([*singles, *pairs]), map(Variation, waiting)])
         yield from map(Variation, waiting)
 
     def _combination(self, calls: Sequence[Call], chance: random.Random) -> Variation:
