@@ -10,9 +10,9 @@ from runner.analysis import description, reach, timing_notes
 from runner.analysis.comparison import Comparison, Row, RowGroup, RowVerdict, Time
 from runner.analysis.groups import find_groups, unspent_level
 from runner.analysis.rates import RATE_METRICS, rates
-from runner.analysis.repeat import repeat_command, search_command
 from runner.analysis.rounds import is_uneven
 from runner.analysis.samples import CaseSamples, Samples
+from runner.analysis.search import command_for_the_rows, reported_search
 from runner.analysis.timed_code import timed_code
 from runner.analysis.verdict import CHANGED, Judgement, standard_deviation
 from runner.analysis.warnings import package_differences, warnings_for
@@ -61,8 +61,8 @@ def compare(experiment: Experiment, samples: Samples) -> Comparison:
         machines=description.describe_machines(experiment, samples),
         package_differences=package_differences(experiment.builds, all_facts),
         method=description.describe_method(experiment, samples),
-        command=repeat_command(experiment) if experiment.all_cases or not experiment.search else "",
-        search=experiment.search and experiment.search.replace(command=search_command(experiment)),
+        command=command_for_the_rows(experiment),
+        search=reported_search(experiment),
         changed_files=reach.doubted(changed_files, _differing_heads(rows, times, groups)),
         choice=[line for matrix in experiment.matrices for line in matrix.choice],
         code=timed_code(experiment),

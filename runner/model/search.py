@@ -12,14 +12,28 @@ RAN: tuple[Fate, ...] = ("compared", "unchecked")
 FINDINGS = "Findings"
 
 
+class WorstSize(Frozen):
+    """Where the screen saw a slowdown at its worst."""
+
+    # Of the call's tensors.
+    shapes: tuple[tuple[int, ...], ...]
+    base_seconds: float
+    speedup: float
+
+
 class Finding(Frozen):
     symptom: Symptom
-    label: str
-    code: str
+    # Both are stored empty for a given case, whose texts may be private.
+    label: str = ""
+    code: str = ""
+    # Its position among the run's rows. An older search has only the label.
+    row: int | None = None
+    is_given: bool = False
     # Other changes that have the same effect, and how many variations showed it in all.
     alike: tuple[str, ...] = ()
     variations: int = 1
     boundary: str = ""
+    worst: WorstSize | None = None
 
 
 class Coverage(Frozen):
@@ -39,6 +53,8 @@ class Search(Frozen):
     # The command that repeats it.
     command: str
     coverage: tuple[Coverage, ...]
+    # What became of the given cases themselves.
+    given: dict[Fate, int] = {}
     findings: tuple[Finding, ...] = ()
     # Suspects that were measured in fresh processes and are no rows. They still share the chance of a false alarm.
     dropped: int = 0
@@ -54,5 +70,6 @@ class Search(Frozen):
 
     @property
     def is_complete(self) -> bool:
-        """Whether every single change was tried, and every given call has run."""
-        return all(own.has_run for own in self.coverage) and not (self.total("not reached") or self.has_passed_over)
+        """Whether every single change was tried, and every given case and call has run."""
+        is_cut_short = self.total("not reached") or self.given.get("not reached")
+        return all(own.has_run for own in self.coverage) and not (is_cut_short or self.has_passed_over)

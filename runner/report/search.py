@@ -6,8 +6,10 @@ from typing import NamedTuple, get_args
 
 from runner.analysis import reach
 from runner.analysis.comparison import Comparison, Row
+from runner.cases.calls.code import tensor_name
 from runner.errors import listing
-from runner.model.search import RAN, Fate, Finding, Symptom
+from runner.model.matrix import SOLE_VARIANT
+from runner.model.search import RAN, Fate, Finding, Search, Symptom, WorstSize
 from runner.report import findings
 from runner.report.conclusion import NOT_RUN, NOT_RUN_TITLE, Conclusion
 from runner.report.escape import anonymous, code, code_block, prose
@@ -38,9 +40,10 @@ def conclusion(comparison: Comparison) -> Conclusion:
     search = comparison.search
     assert search
     tried, symptoms = count(search.total(*RAN), "variation"), [f.symptom for f in search.findings]
-    slower = {finding.label for finding in search.findings if finding.symptom == "slower"}
-    slowest = min((row.speedup or 1 for row in comparison.rows if row.label in slower), default=1)
+    slowest = min((row.speedup or 1 for own, row in _with_rows(comparison) if own.symptom == "slower"), default=1)
     extremes = {"slower": f" ({'down to ' * (symptoms.count('slower') > 1)}{findings.ratio(slowest)}×)"}
+    if any(finding.is_given for finding in search.findings):
+        tried = f"{count(_given_that_ran(search), 'given case')} and {tried}"
     if found := [symptom for symptom in _TITLES if symptom in symptoms]:
         words = (
             f"{_TITLES[own][1]} in {count(symptoms.count(own), 'finding')}{extremes.get(own, '')}" for own in found
@@ -61,11 +64,22 @@ def conclusion(comparison: Comparison) -> Conclusion:
 
 
 def entries(comparison: Comparison) -> list[Entry]:
-    rows = {row.label: row for row in comparison.rows}
+    return [Entry(_title(own, row), _label(own, row), own.code, _remarks(own)) for own, row in _with_rows(comparison)]
+
+
+def _with_rows(comparison: Comparison) -> list[tuple[Finding, Row]]:
     found = comparison.search.findings if comparison.search else ()
-    return [
-        Entry(_title(own, rows[own.label]), own.label, own.code, _remarks(own)) for own in found if own.label in rows
-    ]
+    return [(own, comparison.rows[own.row]) for own in found if own.row is not None]
+
+
+def _label(finding: Finding, row: Row) -> str:
+    """Given cases can share a label."""
+    label = row.label
+    if finding.is_given and row.variant != SOLE_VARIANT:
+        label += f" [{row.variant}]"
+    if finding.is_given and row.threads > 1:
+        label += f", threads={row.threads}"
+    return label
 
 
 def _title(finding: Finding, row: Row) -> str:
@@ -82,9 +96,36 @@ def _title(finding: Finding, row: Row) -> str:
 
 
 def _remarks(finding: Finding) -> list[str]:
+    if finding.is_given:
+        return ["This is a given case, on its own inputs."]
     alike = f" It is alike with: {listing(finding.alike, 6)}." if finding.alike else ""
     seen = [f"The screen saw it in {finding.variations:,} variations.{alike}"] * (finding.variations > 1)
-    return [*filter(None, [finding.boundary]), *seen]
+    worst = [_worst_in_words(finding.worst)] if finding.worst else []
+    return [*worst, *filter(None, [finding.boundary]), *seen]
+
+
+def _worst_in_words(worst: WorstSize) -> str:
+    sizes = {tensor_name(at): "×".join(map(str, shape)) for at, shape in enumerate(worst.shapes) if shape}
+    shapes = listing((f"{name} of {size}" for name, size in sizes.items()), 4)
+    factor = 1 / worst.speedup
+    figure = f"{factor:,.0f}" if factor >= 10 else f"{factor:.1f}"
+    times = f"{call_time(worst.base_seconds)} → {call_time(worst.base_seconds * factor)}"
+    return f"At its worst size, with {shapes}, the screen saw it take {figure} times as long ({times})."
+
+
+def _given_that_ran(search: Search) -> int:
+    return sum(search.given.get(fate, 0) for fate in RAN)
+
+
+def _given_coverage(search: Search) -> list[str]:
+    lines = []
+    if ran := _given_that_ran(search):
+        lines.append(f"{count(ran, 'given case')} ran unchanged in both builds.")
+    if unchecked := search.given.get("unchecked"):
+        lines.append(f"The outputs of {count(unchecked, 'given case')} are unchecked.")
+    if unreached := search.given.get("not reached"):
+        lines.append(f"The budget ended before {unreached:,} of the given cases. Raise --budget.")
+    return lines
 
 
 def coverage(comparison: Comparison) -> list[str]:
@@ -97,6 +138,8 @@ def coverage(comparison: Comparison) -> list[str]:
         f"{duration(search.seconds)} with the seed {search.seed}. They changed: "
         f"{', '.join(f'{aspect} ({number:,})' for aspect, number in aspects.most_common()) or 'nothing'}."
     ]
+    if not search.coverage:
+        lines = ["No call was varied."]
     if left_out := [f"{number:,} {words}" for fate, words in _LEFT_OUT.items() if (number := search.total(fate))]:
         lines.append(f"Left out: {', '.join(left_out)}.")
     if number := search.total("unchecked"):
@@ -105,7 +148,7 @@ def coverage(comparison: Comparison) -> list[str]:
         lines.append(f"The budget ended before {number:,} of the given calls and single changes. Raise --budget.")
     if search.undecided:
         lines.append(f"Neither confirmed nor ruled out: {'; '.join(search.undecided[:12])}.")
-    return [*lines, *search.gaps]
+    return [*_given_coverage(search), *lines, *search.gaps]
 
 
 def markdown_parts(comparison: Comparison, with_available_specs: Callable[[str], str]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import get_args
 from runner.cases.calls.code import whole_code
 from runner.cases.calls.variation import Change, Variation
 from runner.measure.screen import CRASH, Look
-from runner.model.search import Symptom
+from runner.model.search import Symptom, WorstSize
 from runner.workflows.explore.screening import Looker, Screening
 
 # A simpler case stands for another if it keeps this share of how bad that is.
@@ -23,6 +23,7 @@ class Suspect:
     members: dict[Variation, float] = field(default_factory=dict)
     variations: int = 0
     boundary: str = ""
+    worst: WorstSize | None = None
 
     @property
     def severity(self) -> float:

@@ -29,8 +29,10 @@ from runner.workflows.change.following import follow
 from runner.workflows.explore.boundary import settle_size
 from runner.workflows.explore.causes import Causes, Suspect
 from runner.workflows.explore.confirming import Confirmed, chosen, confirm, label_of
+from runner.workflows.explore.given import look_at_given
 from runner.workflows.explore.recording import record
 from runner.workflows.explore.screening import Screening
+from runner.workflows.explore.worst_size import find_worst_size
 from runner.workflows.pinning import pinned_builds
 from runner.workflows.programs import listed
 from runner.workflows.public.view import PublicView
@@ -49,25 +51,34 @@ def start(request: RunRequest, seed: int, show: Show) -> run.Outcome:
     environments, logs = provision_all(builds, backends, out / "logs"), out / "logs"
     given = listed(request.experiment(list(map(as_made, builds, environments))), environments, backends, out)
     started, machine = time.monotonic(), timing_runtime(backends, builds).machine()
+    seconds = given.options.budget_seconds or _SECONDS_TO_SCREEN
     with open_launcher(given, environments, backends, logs) as launcher:
-        recorded, gaps, is_whole = record(launcher)
+        given_looks = look_at_given(launcher, seconds, out / "code")
+        recording = record(launcher)
         edits = edits_of(launcher, 1) if has_a_change(*given.builds) else []
-    calls = [[own.call for own in function] for function in recorded]
+    if not (recording.calls or given_looks.suspects):
+        raise recording.refusal()
+    calls = [[own.call for own in function] for function in recording.calls]
     cores = min(len(request.cpus or cores_of(machine)), _MOST_THREADS) if request.device == "cpu" else 1
     threads = request.threads or sorted({1, cores, *(case.threads for case in given.cases)})
-    slowest = max(own.seconds for function in recorded for own in function)
+    slowest = max((own.seconds for function in recording.calls for own in function), default=0)
     experiment = for_screening(given, threads, slowest).replace(machine=machine)
     with open_launcher(experiment, environments, backends, logs) as launcher:
-        screening, suspects, undecided = _search(launcher, calls, threads, seed)
-        traces = [_trace(launcher, screening, edits)] if edits else []
-        confirmed = Confirmed([], [], experiment.matrices[0].replace(cases=()), [*launcher.records.values()], 0)
-    if worst := chosen(suspects):
-        confirmed = confirm(experiment, worst, backends, out / _SUSPECTS)
+        screening, suspects, undecided = _search(launcher, calls, threads, seed, seconds)
+        traces = [_trace(launcher, screening, edits)] if edits and calls else []
+        confirmed = Confirmed([], [], [experiment.matrices[0].replace(cases=())], [*launcher.records.values()], 0)
+    worst, worst_given = chosen(suspects), chosen(given_looks.suspects)
+    if worst_given:  # their setups can take far longer than a variation may
+        experiment = experiment.replace(options=experiment.options.replace(timeout_seconds=request.timeout_seconds))
+    if worst or worst_given:
+        confirmed = confirm(experiment, worst, backends, out / _SUSPECTS, worst_given)
+    lesser = [(label_of(own), own.symptom) for own in suspects if own not in worst]
+    lesser += [(own.name, own.symptom) for own in given_looks.suspects if own not in worst_given]
     # Beside a finding of its kind, a lesser suspect changes nothing for the reader.
     shown = {finding.symptom for finding in confirmed.findings}
-    lesser = [suspect for suspect in suspects if suspect not in worst]
-    undecided += [f"{label_of(own)} ({own.symptom})" for own in lesser if own.symptom not in shown]
-    if number := sum(own.symptom in shown for own in lesser):
+    undecided += [f"{name} ({symptom})" for name, symptom in lesser if symptom not in shown]
+    gaps = [*recording.gaps]
+    if number := sum(symptom in shown for _, symptom in lesser):
         gaps.append(f"Left for after a fix: {count(number, 'lesser suspect')}.")
     if rejected := [f"{own.operator} of {[*own.tensors[0].shape]}" for own in screening.rejected_calls()]:
         gaps.append(f"Not searched: {listing(dict.fromkeys(rejected))}. The base does not run that on random values.")
@@ -76,15 +87,16 @@ def start(request: RunRequest, seed: int, show: Show) -> run.Outcome:
         seconds=round(time.monotonic() - started, 1),
         command=_command(given, seed),
         coverage=screening.coverage(),
+        given=given_looks.fates,
         findings=tuple(confirmed.findings),
         dropped=confirmed.dropped,
         undecided=(*confirmed.undecided, *undecided),
         gaps=tuple(gaps),
-        has_passed_over=bool(rejected) or not is_whole,
+        has_passed_over=bool(rejected) or not recording.is_whole,
     )
     options = experiment.options.replace(budget_seconds=None, timeout_seconds=request.timeout_seconds)
-    matrix = confirmed.matrix.replace(choice=given.matrices[0].choice)
-    experiment = experiment.replace(matrices=[matrix], options=options, search=search, comment=target)
+    matrices = [confirmed.matrices[0].replace(choice=given.matrices[0].choice), *confirmed.matrices[1:]]
+    experiment = experiment.replace(matrices=matrices, options=options, search=search, comment=target)
     confirmed.records.extend(traces)
     return run.conclude(folder := _write(out, experiment, confirmed), publish(folder), show)
 
@@ -102,10 +114,9 @@ def _check(request: RunRequest) -> None:
 
 
 def _search(
-    launcher: WorkerLauncher, calls: Sequence[Sequence[Call]], threads: Sequence[int], seed: int
+    launcher: WorkerLauncher, calls: Sequence[Sequence[Call]], threads: Sequence[int], seed: int, seconds: float
 ) -> tuple[Screening, list[Suspect], list[str]]:
     """Also gives those that looked wrong only once, in words."""
-    seconds = launcher.options.budget_seconds or _SECONDS_TO_SCREEN
     with contextlib.closing(Screen(launcher)) as screen:
         screening = Screening(screen, calls, threads, seed)
         with Progress(f"Screening variations of {count(len(calls), 'operator')}") as progress:
@@ -113,6 +124,8 @@ def _search(
         with Progress("Shrinking the suspects"):
             suspects = (causes := Causes(screen, screening, _SHARE_TO_SHRINK * seconds)).find()
             for suspect in chosen(suspects):
+                if suspect.symptom == "slower":
+                    suspect.worst = find_worst_size(causes, suspect)
                 settle_size(causes, suspect)
     once = [f"{own.given.operator}, {own.words} ({symptom}, but only once)" for symptom, own in causes.unrepeated]
     return screening, suspects, once
@@ -137,6 +150,6 @@ def _write(out: Path, experiment: Experiment, confirmed: Confirmed) -> RunFolder
     with folder.appending() as store:
         for own in (*confirmed.records, EndRecord(reason="settled", budget_seconds=0)):
             store(own)
-    if confirmed.findings:
-        write_atomically(out / FILE, confirmed.matrix.text.encode())
+    if (varied := confirmed.matrices[0]).cases:
+        write_atomically(out / FILE, varied.text.encode())
     return folder

@@ -1,9 +1,8 @@
 """The suspects get an ordinary run, with fresh processes and samples of its own. What holds there is a finding."""
 
-import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, get_args
 
 from runner.analysis.comparison import Comparison
 from runner.analysis.samples import Samples
@@ -13,17 +12,25 @@ from runner.environments.backends import Backends
 from runner.measure.screen import PAST_A_BOUND, is_the_heads_failure
 from runner.model.call import Call
 from runner.model.experiment import Experiment
-from runner.model.matrix import Matrix
+from runner.model.matrix import SOLE_VARIANT, Case, Matrix
 from runner.model.records import CaseRecord, Record
-from runner.model.search import Finding
+from runner.model.search import Finding, Symptom
 from runner.store.folder import RunFolder
 from runner.workflows.explore.causes import Suspect
+from runner.workflows.explore.given import GivenSuspect
 from runner.workflows.measuring import measure
 from runner.workflows.publish import publish
 
+_AnySuspect = TypeVar("_AnySuspect", Suspect, GivenSuspect)
+# A case's matrix, label and threads. The id of a variation's case depends on the others in its matrix.
+_CaseKey = tuple[str, str, int]
+# With a variant.
+_RowKey = tuple[_CaseKey, str]
 _MOST_OF_A_SYMPTOM, _MOST_SLOWDOWNS = 4, 8
 # Each round also starts its processes, which takes several times as long.
 _SECONDS_FOR_A_CASE, _LEAST_SECONDS = 1.5, 8
+# A given case can be slow, and a verdict takes several rounds of it.
+_VISITS_FOR_A_GIVEN_CASE = 8
 # A wrong result needs no verdict on its time.
 _SECONDS_FOR_OUTPUTS = 2
 # How often the run goes on while an open timing is all that stands between the search and its verdict.
@@ -33,18 +40,28 @@ _MOST_EXTENSIONS = 4
 class Confirmed(NamedTuple):
     findings: list[Finding]
     undecided: list[str]
-    # With the findings as its cases, and their samples.
-    matrix: Matrix
+    # With the findings as their cases: that of the variations, which may have none, and then the given ones.
+    matrices: list[Matrix]
     records: list[Record]
     dropped: int
 
 
-def chosen(suspects: Sequence[Suspect]) -> list[Suspect]:
+class _Claim(NamedTuple):
+    """What is reported if the run bears it out."""
+
+    finding: Finding
+    row: _RowKey
+    # For when it stays open.
+    name: str
+
+
+def chosen(suspects: Sequence[_AnySuspect]) -> list[_AnySuspect]:
     """The worst few of each symptom."""
-    groups = itertools.groupby(suspects, lambda suspect: suspect.symptom)
-    return [
-        s for symptom, own in groups for s in [*own][: _MOST_SLOWDOWNS if symptom == "slower" else _MOST_OF_A_SYMPTOM]
-    ]
+    worst: list[_AnySuspect] = []
+    for symptom in get_args(Symptom):
+        most = _MOST_SLOWDOWNS if symptom == "slower" else _MOST_OF_A_SYMPTOM
+        worst += [own for own in suspects if own.symptom == symptom][:most]
+    return worst
 
 
 def label_of(suspect: Suspect) -> str:
@@ -55,40 +72,133 @@ def label_of(suspect: Suspect) -> str:
     return f"{call.operator} of {call.tensors[0].dtype} {list(call.tensors[0].shape)}: {words}{threads}"
 
 
-def confirm(experiment: Experiment, suspects: Sequence[Suspect], backends: Backends, path: Path) -> Confirmed:
-    """The experiment's one matrix gives the tolerance and the environment."""
-    device, (like,) = experiment.options.device, experiment.matrices
-    needs_limit = device == "cpu" and any(PAST_A_BOUND.search(suspect.look.cause) for suspect in suspects)
-    like = like.replace(setup=MEMORY_LIMIT * needs_limit)
+def confirm(
+    experiment: Experiment,
+    suspects: Sequence[Suspect],
+    backends: Backends,
+    path: Path,
+    given: Sequence[GivenSuspect] = (),
+) -> Confirmed:
+    """The experiment's one matrix gives the variations their tolerance and their environment.
+
+    All suspects are in one run, so that they share one chance of a false alarm.
+    """
+    device = experiment.options.device
     labels, calls = _labelled(suspects, device)
-    needs_times = any(suspect.symptom == "slower" for suspect in suspects)
-    seconds = max(_LEAST_SECONDS, _SECONDS_FOR_A_CASE * len(calls))
-    options = experiment.options.replace(budget_seconds=seconds if needs_times else _SECONDS_FOR_OUTPUTS)
-    folder = RunFolder.create(path, experiment.replace(matrices=[matrix_of(calls, like, options)], options=options))
-    measure(folder, backends, traces=False)
-    comparison, findings, undecided = publish(folder), list[Finding](), list[str]()
-    for _ in range(_MOST_EXTENSIONS):
-        states = [(own.symptom, _holds(own, label, comparison)) for own, label in zip(suspects, labels, strict=True)]
-        end = Samples(folder.records()).end
-        if ("slower", None) not in states or any(holds for _, holds in states) or not (end and end.reason == "budget"):
-            break
-        measure(folder, backends, _LEAST_SECONDS, traces=False)
-        comparison = publish(folder)
-    groups: dict[tuple[str, str], list[Suspect]] = {}
+    like = _template(experiment, suspects, given)
+    matrices = [matrix_of(calls, like, experiment.options)] if calls else []
+    options = experiment.options.replace(budget_seconds=_budget(suspects, len(calls), given))
+    folder = RunFolder.create(path, experiment.replace(matrices=[*matrices, *_matrices_of(given)], options=options))
+    claims = _claims_of(suspects, labels, like.name, device)
+    claims += [_Claim(Finding(symptom=own.symptom, is_given=True), _row_of(own), own.name) for own in given]
+    states = _measure(folder, backends, claims, traces=bool(given))
+    held = [claim for claim, holds in zip(claims, states, strict=True) if holds]
+    still_open = [claim for claim, holds in zip(claims, states, strict=True) if holds is None]
+    kept_calls = {own.finding.label: calls[own.finding.label] for own in held if not own.finding.is_given}
+    kept_cases = {claim.row[0] for claim in held}
+    kept_given = [own for own in given if _key_of(own.case) in kept_cases]
+    varied = matrix_of(kept_calls, like, experiment.options) if kept_calls else like
+    result = experiment.replace(matrices=[varied, *_matrices_of(kept_given)])
+    rows = _rows_of(result)
+    findings = [claim.finding.replace(row=rows.index(claim.row)) for claim in held]
+    return Confirmed(
+        findings=sorted(findings, key=lambda own: get_args(Symptom).index(own.symptom)),
+        undecided=[f"{claim.name} ({claim.finding.symptom})" for claim in still_open],
+        matrices=[*result.matrices],
+        records=[*_records_for(result.cases, folder, with_traces=bool(kept_given))],
+        dropped=folder.experiment.comparisons - result.comparisons,
+    )
+
+
+def _template(experiment: Experiment, suspects: Sequence[Suspect], given: Sequence[GivenSuspect]) -> Matrix:
+    """The variations' matrix, without cases."""
+    (like,) = experiment.matrices
+    is_past_a_bound = any(PAST_A_BOUND.search(suspect.look.cause) for suspect in suspects)
+    setup = MEMORY_LIMIT if is_past_a_bound and experiment.options.device == "cpu" else ""
+    # The given matrix can be the findings of an earlier search.
+    name = like.name
+    while any(own.case.matrix.name == name for own in given):
+        name = f"New {name.lower()}"
+    return like.replace(name=name, setup=setup, cases=())
+
+
+def _key_of(case: Case) -> _CaseKey:
+    return case.matrix.name, case.label, case.threads
+
+
+def _row_of(suspect: GivenSuspect) -> _RowKey:
+    return _key_of(suspect.case), suspect.variant
+
+
+def _rows_of(experiment: Experiment) -> list[_RowKey]:
+    """In the order of the report."""
+    return [(_key_of(case), variant.name) for case in experiment.cases for variant in case.variants]
+
+
+def _matrices_of(given: Sequence[GivenSuspect]) -> list[Matrix]:
+    """Each with only the cases and variants that are suspect."""
+    rows = set(map(_row_of, given))
+    matrices = {own.case.matrix.name: own.case.matrix for own in given}
+    return [_restricted(matrix, rows) for matrix in matrices.values()]
+
+
+def _restricted(matrix: Matrix, rows: Collection[_RowKey]) -> Matrix:
+    cases = []
+    for case in matrix.cases:
+        key = matrix.name, case.label, case.threads
+        if variants := [name for name in case.variants if (key, name) in rows]:
+            cases.append(case.replace(variants=variants))
+    return matrix.replace(cases=cases, pairs=(), choice=())
+
+
+def _budget(suspects: Sequence[Suspect], calls: int, given: Sequence[GivenSuspect]) -> float:
+    if not any(own.symptom == "slower" for own in suspects) and not any(own.symptom == "slower" for own in given):
+        return _SECONDS_FOR_OUTPUTS
+    for_the_given = sum(max(_SECONDS_FOR_A_CASE, _VISITS_FOR_A_GIVEN_CASE * own.visit_seconds) for own in given)
+    return max(_LEAST_SECONDS, _SECONDS_FOR_A_CASE * calls + for_the_given)
+
+
+def _claims_of(suspects: Sequence[Suspect], labels: Sequence[str], matrix: str, device: str) -> list[_Claim]:
+    """One for all the suspects that have one call and one symptom."""
+    groups: dict[tuple[Symptom, str], list[Suspect]] = {}
     for suspect, label in zip(suspects, labels, strict=True):
         groups.setdefault((suspect.symptom, label), []).append(suspect)
-    for (_, label), group in groups.items():
-        suspect, members = group[0], [member for own in group for member in own.members]
-        if (holds := _holds(suspect, label, comparison)) is None:
-            undecided.append(f"{label} ({suspect.symptom})")
-        elif holds:
-            alike = dict.fromkeys(own.words for own in members if own.changes and own.words not in label)
-            finding = Finding(symptom=suspect.symptom, label=label, code=whole_code(calls[label], device))
-            variations = sum(own.variations for own in group)
-            findings.append(finding.replace(alike=[*alike], variations=variations, boundary=suspect.boundary))
-    kept = {finding.label: calls[finding.label] for finding in findings}
-    matrix = matrix_of(kept, like, options) if kept else like.replace(cases=())
-    return Confirmed(findings, undecided, matrix, [*_records_for(matrix, folder)], len(calls) - len(kept))
+    claims = []
+    for (symptom, label), group in groups.items():
+        call = group[0].variation.call
+        members = [member for own in group for member in own.members]
+        finding = Finding(
+            symptom=symptom,
+            label=label,
+            code=whole_code(call, device),
+            alike=tuple(dict.fromkeys(own.words for own in members if own.changes and own.words not in label)),
+            variations=sum(own.variations for own in group),
+            boundary=group[0].boundary,
+            worst=group[0].worst,
+        )
+        claims.append(_Claim(finding, ((matrix, label, call.threads), SOLE_VARIANT), label))
+    return claims
+
+
+def _measure(folder: RunFolder, backends: Backends, claims: Sequence[_Claim], traces: bool) -> list[bool | None]:
+    """Gives whether each claim holds."""
+    measure(folder, backends, traces=traces)
+    states = _states(folder, claims)
+    for _ in range(_MOST_EXTENSIONS):
+        symptoms_open = [claim.finding.symptom for claim, holds in zip(claims, states, strict=True) if holds is None]
+        end = Samples(folder.records()).end
+        if "slower" not in symptoms_open or any(states) or not (end and end.reason == "budget"):
+            break
+        measure(folder, backends, _LEAST_SECONDS, traces=False)
+        states = _states(folder, claims)
+    return states
+
+
+def _states(folder: RunFolder, claims: Sequence[_Claim]) -> list[bool | None]:
+    comparison = publish(folder)
+    # By position, since the comparison may be of the public view, whose labels can be others.
+    rows = _rows_of(folder.experiment)
+    return [_holds(claim.finding.symptom, rows.index(claim.row), comparison) for claim in claims]
 
 
 def _labelled(suspects: Sequence[Suspect], device: str) -> tuple[list[str], dict[str, Call]]:
@@ -102,22 +212,23 @@ def _labelled(suspects: Sequence[Suspect], device: str) -> tuple[list[str], dict
     return [by_code[whole_code(suspect.variation.call, device)] for suspect in suspects], calls
 
 
-def _holds(suspect: Suspect, label: str, comparison: Comparison) -> bool | None:
+def _holds(symptom: Symptom, position: int, comparison: Comparison) -> bool | None:
     """None if it is neither confirmed nor ruled out. Only a timing can have been chance."""
-    row = next(row for row in comparison.rows if row.label == label)
-    if suspect.symptom == "slower":
+    row = comparison.rows[position]
+    if symptom == "slower":
         is_within = row.low is not None and row.low * (1 + (comparison.threshold_percent or 0) / 100) >= 1
         return True if row.verdict == "slower" else False if is_within else None
-    if suspect.symptom == "fails":
-        return is_the_heads_failure(*(time.error or "" for time in comparison.times if time.label == label)) or None
-    return row.has_other_outputs or (suspect.symptom == "less accurate" and row.less_accurate) or None
+    if symptom == "fails":
+        sides = [time for time in comparison.times if (time.case_key, time.variant) == (row.case_key, row.variant)]
+        return is_the_heads_failure(*(time.error or "" for time in sides)) or None
+    return row.outputs == "differ" or (symptom == "less accurate" and row.less_accurate) or None
 
 
-def _records_for(matrix: Matrix, folder: RunFolder) -> Iterable[Record]:
-    places = {case.label: {"case": at, "case_id": case.id} for at, case in enumerate(matrix.cases)}
-    labels = {case.id: case.label for case in folder.experiment.cases}
+def _records_for(cases: Sequence[Case], folder: RunFolder, with_traces: bool) -> Iterator[Record]:
+    by_key = {_key_of(case): case for case in cases}
+    kept = {case.id: by_key.get(_key_of(case)) for case in folder.experiment.cases}
     for record in folder.records():
-        if isinstance(record, CaseRecord) and labels[record.case_id] in places:
-            yield record.replace(**places[labels[record.case_id]])
-        elif record.type == "build":
+        if isinstance(record, CaseRecord) and (case := kept[record.case_id]):
+            yield record.replace(case=case.position, case_id=case.id)
+        elif record.type == "build" or (record.type == "trace" and with_traces):
             yield record

@@ -4,6 +4,7 @@ import contextlib
 from collections import defaultdict
 from typing import NamedTuple
 
+from runner.cases.calls.strides import with_shape
 from runner.console import Progress
 from runner.environments.replies import RecordedCall, RecordedCalls
 from runner.errors import InputError, listing
@@ -25,6 +26,12 @@ class Recording(NamedTuple):
     # Whether all work that the cases do is among the calls.
     is_whole: bool
 
+    def refusal(self) -> InputError:
+        """For one without calls."""
+        cause = " ".join(["The cases make no call to torch that can be varied.", *self.gaps[:2]])
+        remedy = "Give a statement that computes something from a tensor, and that runs on the base."
+        return InputError(cause, f"{remedy} A backward pass needs its forward pass in the statement too.")
+
 
 def record(launcher: WorkerLauncher) -> Recording:
     all_cases = launcher.experiment.cases
@@ -41,18 +48,16 @@ def record(launcher: WorkerLauncher) -> Recording:
                     found = _calls_of(workers, case, variant)
                     idle += [case.label] * (not (found.calls or found.left_out or variant.reference))
                     for own in found.calls:
-                        own = own.replace(call=own.call.replace(threads=case.threads))
+                        # This bounds the storage behind a view.
+                        tensors = [with_shape(tensor, tensor.shape) for tensor in own.call.tensors]
+                        own = own.replace(call=own.call.replace(threads=case.threads, tensors=tensors))
                         calls[own.call.function].setdefault(repr(own.call), own)
                     for name, cause in found.left_out.items():
                         obstacles[cause][name] = None
     gaps += [f"Not varied: {listing(names, 4)}, since {cause}." for cause, names in obstacles.items()][:10]
-    is_whole = not gaps
+    is_whole = bool(calls) and not gaps
     if calls and idle:
         gaps.append(f"No work to vary was seen in: {listing((label[:200] for label in dict.fromkeys(idle)), 4)}.")
-    if not calls:
-        cause = " ".join(["The cases make no call to torch that can be varied.", *gaps[:2]])
-        remedy = "Give a statement that computes something from a tensor, and that runs on the base."
-        raise InputError(cause, f"{remedy} A backward pass needs its forward pass in the statement too.")
     ordered = [list(own.values()) for own in calls.values()]
     return Recording(sorted(ordered, key=lambda own: -sum(call.total_seconds for call in own)), gaps, is_whole)
 
