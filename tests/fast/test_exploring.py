@@ -6,23 +6,32 @@ import pytest
 from pydantic import ValidationError
 
 from runner.analysis.samples import Samples
+from runner.cases.calls.changes import changes_of
 from runner.cases.calls.code import whole_code
+from runner.cases.calls.forms import form_changes
 from runner.cases.calls.matrix import matrix_of
 from runner.cases.calls.sizes import grown_to, ties_of
+from runner.cases.calls.strides import stored_elements, with_shape
 from runner.cases.calls.variation import Variation
+from runner.console import Progress
 from runner.measure.schedule import Scheduler
 from runner.measure.screen import Look, for_screening, is_the_heads_failure
 from runner.model.call import Argument, Call, Tensor, Value
 from runner.model.experiment import Options
 from runner.model.matrix import Matrix
-from runner.model.records import BuildRecord, ResumeRecord
+from runner.model.records import BuildRecord, EndRecord, ResumeRecord
+from runner.model.search import Search, WorstSize
 from runner.store import journal
+from runner.store.folder import RunFolder
 from runner.workflows.explore import confirming
 from runner.workflows.explore.boundary import settle_size
 from runner.workflows.explore.causes import Causes, Suspect
 from runner.workflows.explore.confirming import label_of
+from runner.workflows.explore.given import GivenScreen, GivenSuspect
 from runner.workflows.explore.screening import Screening
-from support.command import runner_here, write
+from runner.workflows.explore.worst_size import find_worst_size
+from runner.workflows.publish import publish
+from support.command import report_of, runner_here, write
 from support.simulation import Noise, SimulatedMachine, facts_of, numbered_cases
 
 
@@ -49,16 +58,35 @@ class KnownScreen:
     def look(self, call):
         self.seen.append(call)
         symptoms = self.symptoms(call, call.tensors[0], self.process) or {}
-        return Look("compared", symptoms, digest=self.digest(self.process), slowdown=symptoms.get("slower", 0))
+        return Look("compared", symptoms, "", self.digest(self.process), 1e-6, symptoms.get("slower", 0))
 
 
-def search(screen, seed=0, seconds=600):
-    screening = Screening(screen, [[IMAGE]], [1, 4], seed)
+def search(screen, seed=0, seconds=600, given=IMAGE):
+    screening = Screening(screen, [[given]], [1, 4], seed)
     screening.run(seconds, lambda *progress: None)
     suspects = (causes := Causes(screen, screening, 600)).find()
     for suspect in suspects:
         settle_size(causes, suspect)
     return suspects, causes
+
+
+def simulate_the_confirming_run(monkeypatch, truth, noise, differing=lambda case: ""):
+    """Gives the list that gets each sitting's budget."""
+    budgets = []
+
+    def measure(folder, backends, more_seconds=None, traces=True):
+        budgets.append(more_seconds)
+        with journal.appending(folder.journal) as store:
+            samples = Samples(folder.records(), store)
+            for number, build in enumerate(() if more_seconds else folder.experiment.builds):
+                samples.add(BuildRecord(build=number, threads=1, startup_seconds=2, facts=facts_of(build)))
+            if more_seconds:
+                samples.add(ResumeRecord(budget_seconds=samples.spent_seconds + more_seconds))
+            machine = SimulatedMachine(truth, Noise(offset=noise), len(budgets), differing)
+            Scheduler(folder.experiment, machine, samples, len(budgets)).run()
+
+    monkeypatch.setattr(confirming, "measure", measure)
+    return budgets
 
 
 def test_one_cause_gives_one_suspect_in_its_most_ordinary_form():
@@ -160,19 +188,8 @@ def test_the_confirming_run_goes_on_while_an_open_timing_withholds_the_verdict(
     def truth(case, cell):
         return 0.1 * slowdowns[case.position] ** cell.build
 
-    def measure(folder, backends, more_seconds=None, traces=True):
-        budgets.append(more_seconds)
-        with journal.appending(folder.journal) as store:
-            samples = Samples(folder.records(), store)
-            for number, build in enumerate(() if more_seconds else folder.experiment.builds):
-                samples.add(BuildRecord(build=number, threads=1, startup_seconds=2, facts=facts_of(build)))
-            if more_seconds:
-                samples.add(ResumeRecord(budget_seconds=samples.spent_seconds + more_seconds))
-            machine = SimulatedMachine(truth, Noise(offset=noise), len(budgets))
-            Scheduler(folder.experiment, machine, samples, len(budgets)).run()
-
-    budgets, calls = [], [call_of("torch.relu", (4 + at,)) for at in range(len(slowdowns))]
-    monkeypatch.setattr(confirming, "measure", measure)
+    budgets = simulate_the_confirming_run(monkeypatch, truth, noise)
+    calls = [call_of("torch.relu", (4 + at,)) for at in range(len(slowdowns))]
     experiment = for_screening(numbered_cases(1, threshold_percent=10), [1])
     suspects = [Suspect("slower", Variation(call), Look("compared")) for call in calls]
     confirmed = confirming.confirm(experiment, suspects, None, tmp_path / "suspects")
@@ -226,6 +243,8 @@ def test_whose_failure_it_is(base, head, is_one):
         {"arguments": [{"value": {"kind": "tensor", "plain": 1}}]},
         {"tensors": [{"shape": [2], "dtype": "x); print(1"}]},
         {"tensors": [{"shape": [2], "dtype": "bool", "order": [3]}]},
+        {"tensors": [{"shape": [2], "dtype": "bool", "strides": [1, 1]}]},
+        {"output": "print(1)"},
     ],
 )
 def test_a_worker_cannot_put_code_into_a_call(damage):
@@ -264,3 +283,129 @@ def test_a_sample_grows_in_all_its_dimensions():
 def test_a_finding_says_that_its_given_call_has_a_backward_pass(requires_grad, ending):
     variation = Variation(call_of("torch.relu", (4,), requires_grad=requires_grad))
     assert label_of(Suspect("slower", variation, look=None)).endswith(ending)
+
+
+def truth_of_the_given(case, cell):
+    """On the head, the second case is slow and the third fails."""
+    if cell.build and case.position == 2:
+        return "RuntimeError: planted"
+    if case.position == 4:
+        return "RuntimeError: on both sides"
+    return 2e-3 if cell.build and case.position == 1 else 1e-3
+
+
+def look_at_given(seconds):
+    machine = SimulatedMachine(truth_of_the_given, Noise(offset=0.005), 1, lambda case: "wrong" * (case.position == 3))
+    return GivenScreen(numbered_cases(5, threshold_percent=10), machine, Samples(), Progress("")).run(seconds)
+
+
+def test_a_given_case_that_is_slow_fails_or_differs_is_a_suspect():
+    suspects, fates = look_at_given(600)
+    assert [(own.symptom, own.case.position) for own in suspects] == [("fails", 2), ("wrong", 3), ("slower", 1)]
+    assert fates == {"compared": 4, "rejected": 1}
+
+
+def test_given_cases_that_the_budget_cuts_off_leave_the_search_incomplete():
+    _, fates = look_at_given(0)
+    assert fates == {"not reached": 5}
+    assert not Search(seed=0, seconds=1, command="", coverage=(), given=fates).is_complete
+
+
+def test_given_cases_and_variations_are_confirmed_and_reported_together(monkeypatch, tmp_path):
+    given = numbered_cases(3, threshold_percent=10)
+    _, slow, wrong = given.cases
+
+    def truth(case, cell):
+        return 2e-3 if cell.build and (case.id == slow.id or "relu" in case.label) else 1e-3
+
+    simulate_the_confirming_run(monkeypatch, truth, 0.005, lambda case: "wrong" * (case.id == wrong.id))
+    calls = call_of("torch.mm", (4, 4), (4, 4)), call_of("torch.relu", (4,))
+    worst = WorstSize(shapes=[(4096, 2)], base_seconds=1e-5, speedup=0.0008)
+    suspects = [Suspect("slower", Variation(call), Look("compared"), worst=worst) for call in calls]
+    symptoms = zip(("slower", "slower", "wrong"), given.cases, strict=True)
+    of_the_given = [GivenSuspect(symptom, case, case.variants[0].name) for symptom, case in symptoms]
+    experiment = for_screening(given, [1])
+    confirmed = confirming.confirm(experiment, suspects, None, tmp_path / "suspects", of_the_given)
+    assert (confirmed.dropped, confirmed.undecided) == (2, [])
+    assert {(own.label, own.code) for own in confirmed.findings if own.is_given} == {("", "")}
+
+    found = Search(seed=0, seconds=1, command="runner explore", coverage=(), findings=confirmed.findings)
+    folder = RunFolder.create(tmp_path / "run", experiment.replace(matrices=confirmed.matrices, search=found))
+    with folder.appending() as store:
+        for record in (*confirmed.records, EndRecord(reason="settled", budget_seconds=0)):
+            store(record)
+    publish(folder)
+    report = report_of(folder.path)
+    findings, rows = report["search"]["findings"], report["rows"]
+    assert [own["label"] for own in findings] == [wrong.label, "relu of float32 [4]: as given", slow.label]
+    assert [rows[own["row"]]["label"] for own in findings] == [own["label"] for own in findings]
+    assert [rows[own["row"]]["verdict"] for own in findings[1:]] == ["slower", "slower"]
+    assert findings[1]["worst"]["speedup"] == 0.0008
+    markdown = (folder.path / "speedup.md").read_text()
+    assert "with x of 4096×2, the screen saw it take 1,250 times as long" in markdown
+    assert "***" not in markdown
+
+
+@pytest.mark.parametrize(
+    ("shape", "strides", "new_shape", "new_strides"),
+    [
+        ((1, 64, 4), (1, 1, 0), (1, 9, 7), (1, 1, 0)),
+        ((4, 6), (10, 1), (5, 20), (24, 1)),
+        ((4, 6), (3, 24), (10, 2), (3, 60)),
+        ((2, 8, 3), (10, 1, 1), (2, 20, 5), (24, 1, 1)),
+        ((2, 3, 4), (4, 0, 1), (5, 6, 7), (7, 0, 1)),
+    ],
+    ids=["length 1", "gap", "steps", "window", "zero"],
+)
+def test_strides_keep_their_structure_at_another_size(shape, strides, new_shape, new_strides):
+    tensor = Tensor(shape=shape, dtype="float32", strides=strides, offset=5)
+    assert with_shape(tensor, shape) == tensor
+    assert with_shape(tensor, new_shape) == tensor.replace(shape=new_shape, strides=new_strides)
+
+
+def test_the_storage_behind_a_view_is_bounded():
+    column = Tensor(shape=(1000,), dtype="float32", strides=(10**6,), offset=10**8 + 3)
+    bounded = with_shape(column, column.shape)
+    assert (bounded.strides, bounded.offset % 64) == ((2,), 3)
+    assert stored_elements(bounded) < 3000
+
+
+def test_only_a_change_of_layout_replaces_the_given_strides():
+    call = call_of("torch.relu", (1, 64, 4), strides=(1, 1, 0), view="expanded")
+    for change in (*changes_of(call, ties_of(call, lambda call: True), [4], 2**20), *form_changes(call)):
+        first_and_last = change.apply(call).tensors[0].strides[::2]
+        assert first_and_last == (() if change.aspect == "layout" else (1, 0)), change.words
+
+
+@pytest.mark.parametrize("is_defined", [True, False])
+def test_an_overlap_counts_only_where_the_base_gives_the_plain_result(is_defined):
+    screen = KnownScreen(lambda call, x, _: call.output == "in place" and call.overlap == "same" and {"wrong": 1})
+    screen.accepts = lambda call: is_defined or not (call.asserts_its_form and call.overlap)
+    suspects, _ = search(screen, given=call_of("torch.Tensor.add", (8, 8), (8, 8)))
+    assert len(suspects) == is_defined
+    assert any(call.overlap for call in screen.seen) is is_defined
+    for suspect in suspects:
+        assert whole_code(suspect.variation.call, "cpu").endswith("\ny = x\nx.add_(y)")
+
+
+@pytest.mark.parametrize("function", ["torch.Tensor.add_", "torch.ops.aten.add_.Tensor", "torch.Tensor.__ior__"])
+def test_a_call_that_works_in_place_gets_no_other_output(function):
+    assert {change.target for change in form_changes(call_of(function, (4,), (4,)))} == {"overlap"}
+
+
+def test_a_slowdown_is_followed_to_its_worst_size():
+    def symptoms(call, x, process):
+        rows, columns = x.shape
+        return x.view == "offset" and columns > 0 and {"slower": math.log(7 + rows / columns)}
+
+    suspects, causes = search(KnownScreen(symptoms), given=call_of("torch.relu", (16, 64)))
+    (simplest,) = (own for own in suspects if own.variation.words == "x offset")
+    worst = find_worst_size(causes, simplest)
+    # With more rows, a call would take the head seconds.
+    assert worst.shapes == ((2**18, 1),)
+    assert worst.speedup < 1e-3
+
+
+def test_a_slowdown_that_is_alike_at_all_sizes_has_no_worst_one():
+    (suspect,), causes = search(KnownScreen(lambda call, x, _: x.view == "offset" and {"slower": 1}))
+    assert find_worst_size(causes, suspect) is None

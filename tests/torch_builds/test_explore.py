@@ -10,7 +10,8 @@ import pytest
 
 from runner import load_run
 from runner.cases.calls.changes import changes_of
-from runner.cases.calls.code import input_code
+from runner.cases.calls.code import call_code, input_code, whole_code
+from runner.cases.calls.forms import form_changes, form_pairs
 from runner.environments.backends import Backends
 from runner.environments.provision import provision_all
 from runner.measure.launcher import open_launcher
@@ -22,7 +23,7 @@ from runner.workflows.explore.recording import record
 from runner.workflows.pinning import pinned_builds
 from runner.workflows.publish import publish
 from runner.workflows.request import RunRequest
-from support.command import ROOT, report_of, runner, runner_for_one_round, write
+from support.command import DATA, ROOT, report_of, runner, runner_for_one_round, write
 from support.library import write_all
 
 PLANTED = """
@@ -31,18 +32,25 @@ import importlib.machinery, sys
 def plant(torch):
     cumsum, roll, log1p = torch.cumsum, torch.roll, torch.log1p
 
-    def slow_cumsum(x, *rest, **keywords):
-        return [cumsum(x, *rest, **keywords) for _ in range(12 if x.numel() > 30_000 else 1)][0]
+    def faulty_cumsum(x, *rest, out=None, **keywords):
+        result = [cumsum(x, *rest, **keywords) for _ in range(12 if x.numel() > 30_000 else 1)][0]
+        if out is None:
+            return result
+        if out is x or out.is_contiguous():
+            return cumsum(x, *rest, out=out, **keywords)
+        out.as_strided((out.numel(),), (1,)).copy_(result.flatten())  # as if it had no strides
+        return out
 
     def wrong_roll(x, *rest, **keywords):
         if not x.numel():
             raise RuntimeError("planted")
         return roll(x.as_strided(x.shape, x.stride(), 0) if x.storage_offset() else x, *rest, **keywords)
 
-    def careless_log1p(x):
-        return torch.log(1 + x) if x.dtype == torch.float32 and not x.requires_grad else log1p(x)
+    def careless_log1p(x, **keywords):
+        is_careless = x.dtype == torch.float32 and not (x.requires_grad or keywords)
+        return torch.log(1 + x) if is_careless else log1p(x, **keywords)
 
-    torch.cumsum, torch.roll, torch.log1p = slow_cumsum, wrong_roll, careless_log1p
+    torch.cumsum, torch.roll, torch.log1p = faulty_cumsum, wrong_roll, careless_log1p
 
 class Planting:
     def find_spec(name, path, target=None):
@@ -73,6 +81,32 @@ def plant(torch):
     torch.mul = lambda x, y, out=None: mul(x, y) if out is None else torch.add(x, y, out=out)
     torch.var_mean = var_mean_without_a_nan
 """
+SPECIAL = """
+def plant(torch):
+    neg = torch.neg
+    torch.neg = lambda x, **keywords: x if x.shape == (77,) and x[0].item() == 12.25 else neg(x, **keywords)
+"""
+SCRIPT = """
+import torch
+from torch.utils.benchmark import Timer
+
+for line in open("customers.txt"):
+    name, value = line.split()
+    x = torch.full((77,), float(value))
+    Timer("torch.neg(x)", globals={"x": x}, label=name).timeit(10)
+"""
+RUN_EACH = """
+import json, sys, torch
+
+def passes(code):
+    try:
+        exec(code, {"torch": torch})
+    except Exception:
+        return False
+    return True
+
+print(json.dumps(list(map(passes, json.loads(sys.argv[1])))))
+"""
 PROJECT = '[project]\nname = "mylib"\nversion = "1"\n'
 # The planted functions' own microsecond must not count.
 OPTIONS = ("--threshold=300", "--threads=1", "--budget=20m")
@@ -100,10 +134,19 @@ def found(run):
 
 def test_each_planted_fault_is_found_with_its_cause(found):
     assert {("cumsum", "slower"), ("roll", "wrong"), ("roll", "fails"), ("log1p", "less accurate")} <= set(found)
-    assert {symptom for name, symptom in found if name == "cumsum"} == {"slower"}
+    assert {symptom for name, symptom in found if name == "cumsum"} == {"slower", "wrong"}
     assert found["roll", "wrong"]["label"] == "roll of float32 [8, 8]: x.shape[0]=x.shape[1]=8, x offset"
     assert found["roll", "fails"]["label"].endswith("]=0")
     assert "values tiny" in found["log1p", "less accurate"]["label"]
+
+
+def test_a_kernel_that_ignores_the_strides_of_out_is_found(run):
+    findings = report_of(run)["search"]["findings"]
+    (finding,) = (own for own in findings if own["label"].startswith("cumsum") and own["symptom"] == "wrong")
+    assert finding["label"].endswith("out= transposed")
+    assert "out= sliced" in finding["alike"]
+    assert finding["code"].endswith("\ntorch.cumsum(x, 1, out=out)")
+    assert f"`{finding['label']}`" in (run / "speedup.md").read_text()
 
 
 def test_the_rows_are_the_findings_and_each_has_a_script_that_runs(run, torch_python):
@@ -128,6 +171,7 @@ def test_the_findings_matrix_is_a_regression_test(run, sides, found):
     runner_for_one_round("ab", *sides, "--matrix", run / "findings.yaml", "--out=again", code=4)
     rows = {row["label"]: row for row in report_of("again")["rows"]}
     assert rows[found["roll", "wrong"]["label"]]["outputs"] == "differ"
+    assert rows[found["cumsum", "wrong"]["label"]]["outputs"] == "differ"
     assert rows[found["log1p", "less accurate"]["label"]]["less_accurate"]
 
 
@@ -160,6 +204,52 @@ def test_faults_in_small_values_masks_defaults_and_later_arguments_are_seen(spec
         assert (screen.reads_unwritten(unwritten), screen.reads_unwritten(calls["relu"])) == (True, False)
         tall = [own.replace(shape=(9000, 1)) for own in calls["cdist"].tensors]
         assert screen.look(calls["cdist"].replace(tensors=tall)).fate == "too large"
+
+
+def test_a_real_fault_that_needs_the_given_strides_is_found():
+    sides = ("--base=stable", "--head=2.1.0", "--backend=local")
+    matrix = DATA / "faults/given-strides.yaml"
+    runner("explore", *sides, "--matrix", matrix, *OPTIONS[:2], "--budget=3", "--out=run", code=4)
+    wrong = [own for own in report_of("run")["search"]["findings"] if own["symptom"] == "wrong"]
+    assert [own["code"] for own in wrong if own["is_given"]] == ["table.gather(0, rows)"]
+    assert any("as_strided" in own["code"] and not own["is_given"] for own in wrong)
+
+
+def test_a_scripts_fault_on_one_value_is_a_finding_and_its_data_stays_private(spec, tmp_path):
+    start, end = PLANTED.index("def plant"), PLANTED.index("class Planting")
+    folder = write(tmp_path / "special/sitecustomize.py", PLANTED[:start] + SPECIAL + PLANTED[end:]).parent
+    write(Path("customers.txt"), "Zorblatt 12.25\nQuuxbert 3\n")
+    sides = ("--base", spec, "--head", spec, f"--head-env=PYTHONPATH={folder}")
+    script = write(Path("bench.py"), SCRIPT)
+    result = runner("explore", *sides, "--script", script, *OPTIONS[:2], "--budget=4", "--out=run", code=4)
+    report = report_of("run")
+    ((finding,), (row,)) = report["search"]["findings"], report["rows"]
+    assert (finding["is_given"], finding["label"], row["outputs"]) == (True, row["label"], "differ")
+    assert sum(report["search"]["given"].values()) == 2  # the budget may end before the second
+    assert "Zorblatt" in result.out
+    runner("export", "run", "--out=public")
+    for path in (*Path("public").iterdir(), *Path("run").glob("report.*"), Path("run/speedup.md")):
+        assert b"Zorblatt" not in path.read_bytes(), path
+
+
+def test_each_form_runs_and_only_a_defined_one_passes_for_the_plain_form(torch_python):
+    start = f"import json, sys, torch; sys.path.append({str(ROOT / 'runner')!r}); from worker.calls import record; "
+    statements = "x - y, x.sort(1), torch.nn.functional.relu(x), x.cumsum(1)"
+    recording = f"x, y = torch.randn(9, 9), torch.randn(9, 9); print(json.dumps(record(lambda: ({statements}))))"
+    recorded = json.loads(subprocess.check_output([torch_python, "-c", start + recording]))["calls"]
+    calls = [Call.model_validate(entry["call"]) for entry in recorded]
+    forms = [change.apply(call) for call in calls for change in form_changes(call)]
+    forms += [one.apply(other.apply(call)) for call in calls for one, other in form_pairs(call)]
+    codes = [whole_code(form.replace(asserts_its_form=True), "cpu") for form in forms]
+    passing = json.loads(subprocess.check_output([torch_python, "-c", RUN_EACH, json.dumps(codes)]))
+    passed = {(call_code(form), form.output, form.overlap) for form, ok in zip(forms, passing, strict=True) if ok}
+    outs = ("torch.sub(x, y, out=out)", "torch.sort(x, 1, out=out)", "torch.cumsum(x, 1, out=out)")
+    assert passed >= {(code, out, "") for code in outs for out in ("contiguous", "transposed", "sliced", "resized")}
+    assert passed >= {("x.sub(y)", "", overlap) for overlap in ("same", "transposed", "expanded")}
+    assert passed >= {("x.sub_(y)", "in place", "same"), ("torch.sub(x, y, out=x)", "input", "")}
+    assert ("torch.nn.functional.relu(x, inplace=True)", "in place", "") in passed
+    # This reads the first row after it has changed it, and torch does not object.
+    assert ("x.sub_(y)", "in place", "expanded") not in passed
 
 
 def test_a_given_call_that_cannot_be_searched_does_not_pass_for_another_of_its_operator(spec):
@@ -198,6 +288,13 @@ def test_a_statement_without_work_is_refused(spec):
 def test_the_code_of_a_recorded_tensor_makes_one_with_its_strides(torch_python):
     views = ["x", "x.contiguous(memory_format=torch.channels_last)", "x.transpose(2, 3)", "x.permute(3, 0, 2, 1)"]
     views += ["x[..., ::2]", "x[..., :3]", "x[:1].expand(2, 3, 4, 6)", "x.flatten()[1:]", "x[0, 0, 0, 0].clone()"]
+    views += ["x[1]", "x[:, :1]", "x[:, 1:, ::2]", "x[:, :1].expand(2, 3, 4, 6)", "x.flatten().unfold(0, 5, 2)"]
+    views += [
+        "x[0, 0, :, :1].clone().t()[..., None].expand(1, 4, 3)",
+        "x[0, 0, 0, 1].expand(3, 3)",
+        "x[0, 0].diagonal()",
+    ]
+    views += [f"torch.empty({shape}, memory_format=torch.channels_last)" for shape in ((2, 1, 4, 6), (1, 3, 1, 6))]
     start = f"import json, sys, torch; sys.path.append({str(ROOT / 'runner')!r}); x = torch.rand(2, 3, 4, 6); "
     recording = "from worker.calls import record; print(json.dumps([record(t.neg)['calls'][0]['call'] for t in [{}]]))"
     forms = "print([(t.shape, t.stride(), t.storage_offset()) for t in [{}]])"
