@@ -90,8 +90,9 @@ class CallResult(Leaves):
     has_state: bool = False
     # Names that could not be looked into in full.
     unwatched: list[Short] = []
-    # A digest of the tensors that a call on other values changes.
+    # Digests of the tensors that a call on other values changes, and of their names.
     variable_inputs: Short = ""
+    variable_names: Short = ""
     # Since the setup, with this one.
     calls: Count = 0
     # What a call on other values has raised.
@@ -110,6 +111,8 @@ class Memory(Frozen):
     """In bytes. None for what cannot be told."""
 
     resident_peak: Count | None = None
+    # Over all calls so far but the first.
+    grown: Annotated[int, Field(gt=-(2**62), lt=2**62)] = 0
     # For each call, in each of a few windows of calls, from the least up.
     growth: Annotated[list[Annotated[float, Field(gt=-1e18, lt=1e18)]], Field(min_length=1, max_length=9)] | None = None
 

@@ -52,9 +52,10 @@ class MemoryWatch:
     def measure(self, statement: Statement, request: MeasureMemory) -> dict[str, Any]:
         if not _allocator():
             return {}
-        has_grown = request.insists or self._held() - self._held_at_first > _HARMLESS_BYTES
+        grown = self._held() - self._held_at_first
+        has_grown = request.insists or grown > _HARMLESS_BYTES
         growth = sorted(self._growth(statement, request.calls) for _ in range(_WINDOWS)) if has_grown else [0]
-        return {"growth": growth, "resident_peak": None if self._on_gpu else _resident_peak(statement)}
+        return {"grown": grown, "growth": growth, "resident_peak": None if self._on_gpu else _resident_peak(statement)}
 
     def _growth(self, statement: Statement, most_calls: int) -> float:
         """For each call. The runs double in length, so that a large leak is stopped before it fills the machine."""

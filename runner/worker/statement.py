@@ -13,7 +13,7 @@ from typing import Any, Callable, Mapping
 
 import torch
 
-from .last_values import KEEP, LAST, assigned_names, keeping_values
+from .last_values import KEEP, LAST, Keeper, assigned_names, keeping_values
 from .lines import setup_file, stmt_file
 
 # Repeating the body keeps the loop's own cost near 1 ns a call.
@@ -122,13 +122,13 @@ class Statement:
 
     def call(self) -> Any:
         """Runs the statement once. Gives the value of the expression or the assignment that it ends in."""
-        values: dict[str, Any] = {}
         self.calls += 1
-        self.namespace[KEEP] = values.__setitem__
+        keeper = self.namespace[KEEP] = Keeper()
         try:
             exec(keeping_values(self.stmt, self._file), self.namespace)
         finally:
             del self.namespace[KEEP]
+        values = keeper.values
         value = values.pop(LAST, None)
         assigned = assigned_names(self.stmt, only_unread=value is not None)
         values.update({name: self.namespace.get(name) for name in assigned})

@@ -176,6 +176,8 @@ def test_a_file_comes_back_whole_and_is_then_gone(start, tmp_path):
         ("cache[id(x)] = x + 1; calls[:] = [id(x)]", "cache = {}", "match", ""),
         ("f()", "f = lambda: len(numpy.full(64, head + 0.5)) and numpy.empty(64)", "match", ""),
         ("(x / 3).astype('float32' if head else float).astype(float)", "", "differ", "largest error"),
+        ("for n in range(4): y = x * (n + head * (n == 1))", "", "differ", "pass 2 of the last line"),
+        ("f(x)", "y = numpy.arange(4.0)[[1, 0, 3, 2]]; f = y.__add__ if not head else lambda z: z + y", "match", ""),
         ("calls.append(0)", "", "unchecked", "has no value"),
         ("fractions.Fraction(1 + head, 7)", "import fractions", "differ", "largest error 1"),
         ("(y for y in x)", "", "unchecked", "cannot be compared"),

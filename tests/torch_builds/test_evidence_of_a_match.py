@@ -113,3 +113,39 @@ def test_another_order_of_rounding_is_no_difference(spec, tmp_path):
     }
     assert not [case for case, row in rows.items() if row["less_accurate"]]
     assert rows["sgd"]["head_float64_error"] > 0
+
+
+FORMS = {
+    "cache_in_a_module": ("holder([x, x * head])", "differ"),
+    "equal_modules": ("holder([x, x * 2])", "match"),
+    "blocks": ("x.to_sparse_bsr((2 + 2 * head,) * 2)", "differ"),
+    "equal_blocks": ("x.to_sparse_bsr((2, 2))", "match"),
+    "zero_point": ("torch.quantize_per_tensor(x, 0.01, 100 * head, torch.quint8)", "differ"),
+    "nested": ("(list if head else torch.nested.nested_tensor)([x + 0, x[:2] + 0])", "differ"),
+    "biased": ("(x * (1 + 0.02 * head)).bfloat16()", "less accurate"),
+    "rare_leak": ("rare_leak()", "more"),
+}
+
+
+def test_what_lies_in_special_tensors_and_modules_counts(spec, tmp_path):
+    matrix = f"""
+    axes: {{name: {list(FORMS)}}}
+    setup: |
+      import itertools, os, time
+      head, x, calls, _kept = int("HEAD" in os.environ), torch.rand(64, 64), itertools.chain(range(10**9)), []
+      def holder(tensors):
+          module = torch.nn.Linear(2, 2)
+          module.cache = tensors
+          return module
+      def rare_leak():
+          time.sleep(3e-4)
+          if head and next(calls) % 100 == 5: _kept.append(torch.ones(100_000))
+          return x + 1
+      exec("def f(): return " + { {name: form[0] for name, form in FORMS.items()} }[name])
+    stmt: f()
+    """
+    run_of(spec, tmp_path / "run", write(tmp_path / "m.yaml", matrix), code=4)
+    rows = rows_by("name", tmp_path / "run")
+    found = {name: "less accurate" if row["less_accurate"] else row["outputs"] for name, row in rows.items()}
+    found["rare_leak"] = rows["rare_leak"]["memory_verdict"]
+    assert found == {name: form[1] for name, form in FORMS.items()}

@@ -57,7 +57,7 @@ class CaseCheck:
     def outcome(self, pair: Pair, call_seconds: float = 0) -> Outcome:
         """From here on a setup may run again, which ends the other variants in its process."""
         seen, first = self._seen[pair], (self._first[pair[0]], self._first[pair[1]])
-        if pair[1] in self._crashes and pair[0] not in self._crashes and self._can_follow(pair):
+        if pair[1] in self._crashes and pair[0] not in self._crashes and self._can_follow(pair, _OTHER_VALUES):
             return Outcome((Mismatch(_OTHER_VALUES, "output", f"only the head fails: {self._crashes[pair[1]]}"),))
         plain = Outcome(seen.mismatches, seen.obstacle, (), seen.max_error, pair not in self._inexact)
         if pair in self._quick:
@@ -78,17 +78,20 @@ class CaseCheck:
     def _has_state(self, pair: Pair) -> bool:
         return any(self._first[cell].content.changed_inputs for cell in pair)
 
-    def _can_follow(self, pair: Pair) -> bool:
-        """Whether later calls are comparable. Those of two variants are if they read and change the same data."""
+    def _can_follow(self, pair: Pair, step: Step = _LATE) -> bool:
+        """Whether such a later call is comparable. Those of two variants are if they read and change the same data."""
         base, head = (self._first[cell].content for cell in pair)
         if any(self._reader.case.variant(cell.variant).once for cell in pair):
+            return False
+        # One side's setup has then made a tensor from the others, which would not follow them.
+        if step.other_values and base.variable_names != head.variable_names:
             return False
         is_alike = (base.variable_inputs, base.changed_inputs) == (head.variable_inputs, head.changed_inputs)
         return pair[0].variant == pair[1].variant or is_alike
 
     def _call_all(self, step: Step) -> dict[Cell, Result]:
         results = {}
-        pairs = [pair for pair in self._quick if self._can_follow(pair)]
+        pairs = [pair for pair in self._quick if self._can_follow(pair, step)]
         for cell in dict.fromkeys(cell for pair in pairs for cell in pair):
             is_needed = step == _LATE and any(pair[0] == cell and pair in self._inexact for pair in pairs)
             try:
@@ -104,7 +107,9 @@ class CaseCheck:
     def _hand_over(self, results: Mapping[Cell, Result]) -> set[Pair]:
         """The pairs that differ in these are left to the inquiry."""
         differing = set()
-        for pair in (pair for pair in self._quick if self._can_follow(pair) and set(pair) <= results.keys()):
+        for pair in (pair for pair in self._quick if set(pair) <= results.keys()):
+            if not self._can_follow(pair, results[pair[0]].step):
+                continue
             try:
                 found = self._compare_later(results[pair[0]], results[pair[1]])
             except CellFailure:  # another variant has crashed its process
@@ -155,7 +160,8 @@ class CaseCheck:
         late = max(late, min(self._late.get(pair, 0), int(self._reader.workers.launcher.patience_seconds / seconds)))
         numbers = [1, 2, *calls, *[late] * (late > calls[-1])]
         later = [Step(f"call {number:,}", number - before - 1) for before, number in itertools.pairwise(numbers)]
-        return [FIRST, *later, _OTHER_VALUES._replace(other_values="seen")]
+        other = [_OTHER_VALUES._replace(other_values="seen")] * self._can_follow(pair, _OTHER_VALUES)
+        return [FIRST, *later, *other]
 
 
 def _failing_again(failure: CellFailure) -> Mismatch:

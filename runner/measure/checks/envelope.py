@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy
 
-from runner.measure.checks.values import Gap, Precision, tops_of_bands
+from runner.measure.checks.values import MANY_VALUES, Gap, Precision, tops_of_bands
 from runner.model.records import Accuracy
 
 # The head may be this many times as far off as the base. A lone value can be near the truth by luck.
@@ -16,6 +16,7 @@ _NOISE, NARROW = 0.5, 0.01
 _LEAST_FACTOR, _SHARE_FOR_THE_WHOLE_FACTOR, _LARGEST_SHARE = 3, 0.1, 0.7
 # An error of so many steps of the dtype is never a finding.
 _LEAST_STEPS = 5
+_SHORT_EPSILON, _STEPS_OF_A_BIAS = 1e-5, 1.5
 # An output that moves this much more than its inputs has jumped, as a ReLU's gradient does.
 _FACTOR_OF_A_JUMP = 30
 
@@ -57,7 +58,11 @@ class Envelope:
             if gap.largest > _FACTOR_OF_A_JUMP * abs(steps) * max(base.largest, step)
         ]
         limit = max(_factor_for(len(base.different)) * max([base.largest, *jumps]), _LEAST_STEPS * step)
-        return Accuracy(base_error=base.largest, head_error=head.largest, is_much_worse=head.largest > limit)
+        # Five steps of a short float are several percent, and a bias of less than that shows in the average.
+        is_short = self.precision.epsilon > _SHORT_EPSILON and len(base.different) >= MANY_VALUES
+        is_biased = is_short and head.share > max(_FACTOR * base.share, _STEPS_OF_A_BIAS * self.precision.epsilon)
+        is_much_worse = head.largest > limit or (is_biased and not jumps)
+        return Accuracy(base_error=base.largest, head_error=head.largest, is_much_worse=is_much_worse)
 
     def _gaps(self) -> list[Gap]:
         """Those that count."""
@@ -67,7 +72,7 @@ class Envelope:
         if self.exact.share >= _NOISE:  # unless moved inputs do the same, float64 has computed something else
             return [*scatter, self.exact] if any(gap.share >= _NOISE / _FACTOR for gap in scatter) else scatter
         # The last bit of a short float is no small change, and one that tips an integer over is no rounding of it.
-        is_coarse = not 0 < self.precision.epsilon < 1e-5 and len(self.exact.different) > 1
+        is_coarse = not 0 < self.precision.epsilon < _SHORT_EPSILON and len(self.exact.different) > 1
         return [self.exact, *(gap for gap in scatter if not is_coarse or gap.share <= max(self.exact.share, 1e-4))]
 
 

@@ -13,11 +13,13 @@ from runner.model.records import Cell, MemoryFigure, MemoryVerdict
 from runner.worker import requests
 from runner.worker.metrics import peak_memory
 
-_PEAK_FACTOR, _LEAST_PEAK_BYTES = 1.1, 64 << 10
+_PEAK_FACTOR, _FACTOR_OF_OTHER_DRAWS, _LEAST_PEAK_BYTES = 1.1, 10, 64 << 10
 # The kernel counts a process's pages in batches, and small blocks may or may not find room in the heap.
 _DOUBT_OF_RESIDENT_BYTES = 2 << 20
 _GROWTH_FACTOR, _LEAST_GROWTH_BYTES, _LEAST_BYTES_IN_A_WINDOW = 1.25, 16, 2048
-_SECONDS_FOR_A_WINDOW, _MOST_CALLS_IN_A_WINDOW = 0.02, 1000
+# At the first look, and from a new setup.
+_SECONDS_FOR_A_WINDOW, _MOST_CALLS_IN_A_WINDOW = (0.02, 0.1), 1000
+_LUMP_BYTES = 256 << 10
 
 
 class _Range(NamedTuple):
@@ -31,6 +33,7 @@ class _Use(NamedTuple):
     growth: _Range | None
     # torch's own count, which a repeat would not change.
     is_counted: bool
+    grown: int
 
 
 class MemoryCheck:
@@ -39,49 +42,55 @@ class MemoryCheck:
     def __init__(self, reader: ResultReader, first: Mapping[Cell, Result], found: Mapping[Cell, Calibration]) -> None:
         self._reader, self._first = reader, first
         seconds = max((own.seconds for own in found.values()), default=1)
-        self._calls = min(max(round(_SECONDS_FOR_A_WINDOW / seconds), 2), _MOST_CALLS_IN_A_WINDOW)
-        self._least_growth = max(_LEAST_GROWTH_BYTES, _LEAST_BYTES_IN_A_WINDOW / self._calls)
-        self._uses = {cell: self._use(self._measure(cell, False), own) for cell, own in found.items()}
+        self._calls, self._more_calls = (
+            min(max(round(window / seconds), 2), _MOST_CALLS_IN_A_WINDOW) for window in _SECONDS_FOR_A_WINDOW
+        )
+        self._uses = {cell: self._use(self._measure(cell, False), own, self._calls) for cell, own in found.items()}
 
     def figures(self, pair: Pair) -> tuple[MemoryFigure | None, MemoryFigure | None]:
         """Of the peak and the growth. A change must show again after equal calls from a new setup."""
         if not set(pair) <= self._uses.keys():
             return None, None
         uses, first = [self._uses[cell] for cell in pair], [self._first[cell].content for cell in pair]
-        peak, growth = self._judged(*uses)
-        if first[0].draws != first[1].draws:  # other draws can be other work
-            peak = None
+        # Other draws can be other work.
+        factor = _PEAK_FACTOR if first[0].draws == first[1].draws else _FACTOR_OF_OTHER_DRAWS
+        peak, growth = _judged(uses[0], uses[1], factor)
         is_plain = all(use.is_counted for use in uses) and not any(own.draws or own.changed_inputs for own in first)
-        if (_is_changed(peak) and not is_plain) or _is_changed(growth):
+        # A leak in every hundredth call may have missed a short window.
+        is_lumpy = abs(uses[0].grown - uses[1].grown) > _LUMP_BYTES and not (growth and growth.base and growth.head)
+        if (_is_changed(peak) and not is_plain) or _is_changed(growth) or is_lumpy:
             again: tuple[MemoryFigure | None, ...] = (None, None)
             with contextlib.suppress(CellFailure):
-                again = self._judged(*map(self._from_a_new_setup, pair))
-            peak, growth = _confirmed(peak, again[0]), _confirmed(growth, again[1])
+                again = _judged(self._from_a_new_setup(pair[0]), self._from_a_new_setup(pair[1]), factor)
+            peak, growth = _confirmed(peak, again[0]), again[1] if is_lumpy else _confirmed(growth, again[1])
         return peak, growth
-
-    def _judged(self, base: _Use, head: _Use) -> tuple[MemoryFigure | None, MemoryFigure | None]:
-        return (
-            _figure(base.peak, head.peak, lambda own: _PEAK_FACTOR * own + _LEAST_PEAK_BYTES),
-            _figure(base.growth, head.growth, lambda own: _GROWTH_FACTOR * own + self._least_growth),
-        )
 
     def _from_a_new_setup(self, cell: Cell) -> _Use:
         workers = self._reader.workers
         workers.prepare_again(self._reader.case, cell)
         self._reader.call(cell)
         memory = self._measure(cell, True)
-        return self._use(memory, workers.ask(cell, requests.Calibrate(cell.variant), Calibration))
+        return self._use(memory, workers.ask(cell, requests.Calibrate(cell.variant), Calibration), self._more_calls)
 
     def _measure(self, cell: Cell, insists: bool) -> Memory:
-        return self._reader.workers.ask(cell, requests.MeasureMemory(cell.variant, self._calls, insists), Memory)
+        request = requests.MeasureMemory(cell.variant, self._more_calls if insists else self._calls, insists)
+        return self._reader.workers.ask(cell, request, Memory)
 
-    def _use(self, memory: Memory, calibration: Calibration) -> _Use:
+    def _use(self, memory: Memory, calibration: Calibration, calls: int) -> _Use:
         counted, resident = calibration.metrics.get(peak_memory.NAME), memory.resident_peak
         least = max(counted or 0, (resident or 0) - _DOUBT_OF_RESIDENT_BYTES)
         peak = None if counted is None and resident is None else _Range(least, max(counted or 0, resident or 0))
-        windows = [growth * (growth > self._least_growth) for growth in memory.growth or ()]
+        least_growth = max(_LEAST_GROWTH_BYTES, _LEAST_BYTES_IN_A_WINDOW / calls)
+        windows = [growth * (growth > least_growth) for growth in memory.growth or ()]
         growth = _Range(min(windows), statistics.median(windows)) if windows else None
-        return _Use(peak, growth, least == (counted or 0))
+        return _Use(peak, growth, least == (counted or 0), memory.grown)
+
+
+def _judged(base: _Use, head: _Use, peak_factor: float) -> tuple[MemoryFigure | None, MemoryFigure | None]:
+    return (
+        _figure(base.peak, head.peak, lambda own: peak_factor * own + _LEAST_PEAK_BYTES),
+        _figure(base.growth, head.growth, lambda own: _GROWTH_FACTOR * own + 2 * _LEAST_GROWTH_BYTES),
+    )
 
 
 def _figure(base: _Range | None, head: _Range | None, limit: Callable[[float], float]) -> MemoryFigure | None:

@@ -185,8 +185,6 @@ def _are_numbers(items: Any) -> bool:
 def _items(value: Any) -> list[tuple[str, Any]] | None:
     """Of a container, each with the step that leads to it."""
     items: Iterable[tuple[Any, Any]]
-    if isinstance(value, torch.nn.Module):
-        value = value.state_dict()
     if isinstance(value, Mapping):
         items = sorted(value.items(), key=lambda item: repr(item[0]))
     elif isinstance(value, (list, tuple, collections.deque)):
@@ -202,6 +200,8 @@ def _items(value: Any) -> list[tuple[str, Any]] | None:
 
 def _attributes(value: Any) -> list[tuple[str, Any]]:
     """All the data that pickle would keep of an object. It refuses one that holds more than Python can see."""
+    if isinstance(value, torch.nn.Module):
+        return _parts_of_a_module(value)
     try:
         _, arguments, *rest = value.__reduce_ex__(4)
     except Exception:
@@ -216,6 +216,14 @@ def _attributes(value: Any) -> list[tuple[str, Any]]:
             named.update(part if isinstance(part, dict) else {f"_state_{position}": part})
     named.update({f"_items_{position}": list(items) for position, items in enumerate(rest[:2]) if items})
     return [(f".{name}", named[name]) for name in sorted(named, key=str) if not isinstance(named[name], _CODE)]
+
+
+def _parts_of_a_module(root: Any) -> list[tuple[str, Any]]:
+    """Beside its weights it can hold anything, as a model's cache of keys and values does."""
+    named = {**root.state_dict(), **dict(root.named_buffers())}
+    for prefix, module in root.named_modules():
+        named.update({f"{prefix}.{name}".lstrip("."): own for name, own in vars(module).items() if name[0] != "_"})
+    return [(f".{name}", named[name]) for name in sorted(named) if not isinstance(named[name], _CODE)]
 
 
 def _with_traits(found: list[Leaf], tensor: Any) -> list[Leaf]:
@@ -233,15 +241,25 @@ def _tensor_leaves(tensor: Any, path: str) -> Iterator[Leaf]:
         return
     tensor = tensor.detach()
     if tensor.is_nested:
+        yield Leaf(path, "nested tensor", layout=str(tensor.layout))
         yield from leaves(tensor.unbind(), path)
     elif tensor.is_quantized:
-        yield Leaf(path, "tensor", tensor.dequantize(), f"quantized as {tensor.dtype}")
+        is_per_tensor = tensor.qscheme() == torch.per_tensor_affine
+        scheme = f"around {tensor.q_zero_point()}" if is_per_tensor else "by channel"
+        yield Leaf(path, "tensor", tensor.dequantize(), f"quantized as {tensor.dtype} {scheme}")
     elif tensor.is_mkldnn:
         yield Leaf(path, "tensor", tensor.to_dense(), "mkldnn")
     elif tensor.layout != torch.strided:
         entries = (tensor if tensor.is_sparse else tensor.to_sparse()).coalesce()
-        yield Leaf(path, "sparse tensor", layout=f"{tensor.layout} {list(tensor.shape)}")
+        yield Leaf(path, "sparse tensor", layout=f"{tensor.layout} {list(tensor.shape)} {_sparse_form(tensor)}")
         yield Leaf(f"{path}.indices()", "tensor", entries.indices())
         yield Leaf(f"{path}.values()", "tensor", entries.values())
     else:
         yield Leaf(path, "tensor", tensor.as_subclass(torch.Tensor), memory_format(tensor.shape, tensor.stride()))
+
+
+def _sparse_form(tensor: Any) -> str:
+    if tensor.is_sparse:
+        return "coalesced" if tensor.is_coalesced() else "not coalesced"
+    indices = tensor.col_indices() if tensor.layout in (torch.sparse_csr, torch.sparse_bsr) else tensor.row_indices()
+    return f"with {indices.dtype} indices and entries of {list(tensor.values().shape[indices.dim() :])}"

@@ -6,7 +6,7 @@ import base64
 import contextlib
 import hashlib
 import itertools
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator
 
 import numpy
 
@@ -32,6 +32,7 @@ class Observer:
         self._first_plain: dict[str, Any] = {}
         self._first_digests: dict[str, str] = {}
         self._look: Variables | None = None
+        self._varied: set[str] = set()
         # They are kept alive, so that a later output at their addresses really shares them.
         self._outputs: list[Leaf] = []
         self._by_products: list[Leaf] = []
@@ -43,6 +44,7 @@ class Observer:
 
     def take_back(self) -> None:
         self._rewriter.take_back()
+        self._varied.clear()
 
     def inputs(self, copy_stride: int) -> dict[str, Any]:
         look = self._look = Variables(self._statement)
@@ -79,21 +81,25 @@ class Observer:
     def write_other_values(self, is_seen: bool) -> None:
         look = self._look = self._look or Variables(self._statement)
         has_a_graph = any(getattr(variable.source, "grad_fn", None) for variable in self._of_the_setup(look))
-        self._rewriter.write_other_values(self._variable_inputs(look), is_seen and not has_a_graph)
+        variables = self._variable_inputs(look)
+        self._varied = {variable.leaf.path for variable in variables}
+        self._rewriter.write_other_values(variables, is_seen and not has_a_graph)
 
     def observe(self, value: Any, copy_stride: int) -> dict[str, Any]:
         before, self._look = self._look, (look := Variables(self._statement))
         self._held.replace(self._variant, ())
         self._by_products = list(itertools.islice(self._leaves_of_by_products(), MAX_LEAVES // 10))
         changed = [name for name, digest in self._first_digests.items() if look.digests.get(name) != digest]
-        varied = sorted(variable.description["digest"] for variable in self._variable_inputs(look))
+        varied = self._variable_inputs(look)
         return {
             **self._output(value, [variable.leaf for variable in self._of_the_setup(before)], copy_stride),
             "changed_inputs": [name[:200] for name in changed[:_MOST_NAMES]],
             "calls": self._statement.calls,
             "has_state": bool(changed or self._by_products),
             "unwatched": [name[:200] for name in dict.fromkeys(look.left_out) if name in look.reachable][:_MOST_NAMES],
-            "variable_inputs": hashlib.sha256(repr(varied).encode()).hexdigest()[:32],
+            "variable_inputs": _digest_of(variable.description["digest"] for variable in varied),
+            # What one side alone has in a container may be just the cache that is looked for.
+            "variable_names": _digest_of(own.leaf.path for own in varied if "[" not in own.leaf.path),
         }
 
     def state(self, copy_stride: int) -> dict[str, Any]:
@@ -111,7 +117,7 @@ class Observer:
                 yield leaf, {**leaf.describe(), "is_optional": True, "is_changed": True, "is_by_product": True}
         for path, variable in (*look.arrays.items(), *look.aliases.items()):
             if variable.is_result and variable.name in self._first_digests:
-                is_changed = path in look.arrays and self._is_changed(variable)
+                is_changed = path in look.arrays and path not in self._varied and self._is_changed(variable)
                 is_parameter = variable.leaf.kind == "tensor" and is_trainable(variable.source)
                 marks = {"is_changed": is_changed, "is_parameter": is_parameter}
                 yield variable.leaf, {**variable.description, "path": path, **{k: v for k, v in marks.items() if v}}
@@ -161,6 +167,10 @@ class Observer:
             and is_writable(variable)
             and not (self._is_changed(variable) or look.belongs_to_a_module(variable))
         ]
+
+
+def _digest_of(texts: Iterable[str]) -> str:
+    return hashlib.sha256(ascii(sorted(texts)).encode()).hexdigest()[:32]
 
 
 def _is_new(value: Any, first: Any) -> bool:

@@ -43,7 +43,8 @@ def committed_edits(head: Build) -> list[Edit]:
     except (RunnerError, Unpatchable) as error:  # a machine can have the build and not reach its repository
         notice(f"Warning: the change of {head.name} cannot be read. {str(error).splitlines()[0]}")
         return []
-    return [Edit(path, *(side.get(path, b"").decode(errors="replace") for side in (old, new))) for path in new]
+    before = {path: old.get(path, b"").decode(errors="replace") for path in new}
+    return [Edit(path, before[path], text.decode(errors="replace")) for path, text in new.items()]
 
 
 def _are_a_developers(base: Build, head: Build) -> bool:

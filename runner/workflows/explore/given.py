@@ -64,7 +64,7 @@ class GivenScreen:
         self._experiment, self._executor, self._samples, self._progress = experiment, executor, samples, progress
         options = experiment.options
         self._threshold = math.log1p(options.threshold_percent / 100)
-        self._visitor = Visitor(samples, executor.now, random.Random(), options.cold_l2 or options.clock == "device")
+        self._visitor = Visitor(samples, executor.now, random.Random(), options)
 
     def run(self, seconds: float) -> GivenLooks:
         deadline = time.monotonic() + seconds
