@@ -20,7 +20,7 @@ _LATE, _OTHER_VALUES = Step("a late call"), Step("a call with other values in th
 # A statement with state is checked at these calls, as far as they are quick. Some optimizers begin in earnest late.
 _CALLS, _SECONDS_FOR_CALLS = (3, 12), 2
 # And at a late one, which is later still where calls are fast.
-_LATE_CALL, _MOST_LATE_SECONDS, _SECONDS_FOR_FAST_CALLS = 1100, 1, 0.05
+_LATE_CALL, _LATEST_CALL, _MOST_LATE_SECONDS, _SECONDS_FOR_FAST_CALLS = 1100, 10_000, 1, 0.05
 
 
 class CaseCheck:
@@ -155,7 +155,9 @@ class CaseCheck:
             return [FIRST]
         seconds = call_seconds or max(self._first[cell].call_seconds for cell in pair)
         calls = [number for number in _CALLS if number == _CALLS[0] or number * seconds < _SECONDS_FOR_CALLS]
-        late = int(min(self._late_seconds / seconds, max(_LATE_CALL, _SECONDS_FOR_FAST_CALLS / seconds)))
+        late = int(
+            min(self._late_seconds / seconds, max(_LATE_CALL, min(_SECONDS_FOR_FAST_CALLS / seconds, _LATEST_CALL)))
+        )
         # A difference that was seen is looked for at the same call.
         late = max(late, min(self._late.get(pair, 0), int(self._reader.workers.launcher.patience_seconds / seconds)))
         numbers = [1, 2, *calls, *[late] * (late > calls[-1])]

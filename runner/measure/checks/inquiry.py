@@ -149,9 +149,9 @@ class Inquiry:
     def _take_in_scatter(self, results: Iterable[Result], parts: list[tuple[Step, Leaf]], steps: float) -> None:
         for result in results:
             reference, leaves = self._reruns.reference[result.step], result.leaves
-            for leaf in (leaf for step, leaf in parts if step == result.step and leaf.path in leaves):
-                key = result.step, leaf.path
-                if not steps and leaves[leaf.path].digest == leaf.digest:
+            for leaf in (leaf for step, leaf in parts if step == result.step):
+                key, again = (result.step, leaf.path), leaves.get(leaf.path)
+                if not steps and again and again.digest == leaf.digest:
                     continue
                 if not steps:
                     self._restless.add(key)
