@@ -111,6 +111,8 @@ class Memory(Frozen):
     """In bytes. None for what cannot be told."""
 
     resident_peak: Count | None = None
+    # By the first call.
+    kept: Annotated[int, Field(gt=-(2**62), lt=2**62)] = 0
     # Over all calls so far but the first.
     grown: Annotated[int, Field(gt=-(2**62), lt=2**62)] = 0
     # For each call, in each of a few windows of calls, from the least up.

@@ -68,7 +68,7 @@ class _FirstPass:
             if self._code_folder:
                 generated_code.discard(self._workers, cell)
             self._setups[cell] = self._workers.prepare(self._case, cell)
-            result = self._results[cell] = self._reader.call(cell, is_checked=True)
+            result = self._results[cell] = self._reader.call(cell, is_checked=True, watches_memory=True)
             self._compile_seconds.setdefault(cell, result.content.compile_seconds)
             if self._code_folder:
                 generated_code.collect(self._workers, self._case, cell, self._code_folder)

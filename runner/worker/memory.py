@@ -45,17 +45,31 @@ def _allocator() -> Any:
 
 
 class MemoryWatch:
+    """It is made just before the first call."""
+
     def __init__(self, device: str) -> None:
         self._on_gpu = device == "cuda"
-        self._held_at_first = self._held() if _allocator() else 0
+        self._held_at_setup = self._held() if _allocator() else 0
+        self._held_at_first: int | None = None
+
+    def note_the_first_call(self) -> None:
+        """Once its results have been let go."""
+        if self._held_at_first is None and _allocator():
+            self._held_at_first = self._held()
 
     def measure(self, statement: Statement, request: MeasureMemory) -> dict[str, Any]:
-        if not _allocator():
+        if self._held_at_first is None:
             return {}
         grown = self._held() - self._held_at_first
         has_grown = request.insists or grown > _HARMLESS_BYTES
         growth = sorted(self._growth(statement, request.calls) for _ in range(_WINDOWS)) if has_grown else [0]
-        return {"grown": grown, "growth": growth, "resident_peak": None if self._on_gpu else _resident_peak(statement)}
+        kept = self._held_at_first - self._held_at_setup
+        return {
+            "kept": kept,
+            "grown": grown,
+            "growth": growth,
+            "resident_peak": None if self._on_gpu else _resident_peak(statement),
+        }
 
     def _growth(self, statement: Statement, most_calls: int) -> float:
         """For each call. The runs double in length, so that a large leak is stopped before it fills the machine."""

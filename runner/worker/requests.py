@@ -124,6 +124,7 @@ class CheckedCall(Request):
     # With other values in the same tensors. `seen` ones are written as a user would, which a saved graph refuses.
     other_values: Literal["", "seen", "unseen"] = ""
     in_float64: bool = False
+    watches_memory: bool = False
     copy_stride: int = 0
 
 

@@ -153,6 +153,7 @@ class Session:
         prepared = self._select(request.variant)
         statement, observer = prepared.statement, prepared.observer
         if is_first := not observer.has_begun:
+            prepared.memory = MemoryWatch(self._device) if request.watches_memory else None
             observer.begin(request.draw)
         settings = read_settings() if is_first else {}
         filling = uninitialised.filled() if prepared.fills_empty else contextlib.nullcontext()
@@ -216,20 +217,17 @@ class Session:
         self._held.clear()
         for prepared in self._variants.values():
             prepared.observer.let_go()
+        for memory in filter(None, (prepared.memory for prepared in self._variants.values())):
+            memory.note_the_first_call()
         return {}
 
     def measure_memory(self, request: requests.MeasureMemory) -> dict[str, Any]:
         prepared = self._select(request.variant)
         state.seed_generators(_FIRST_CALL_SEED)
         with self._clock.undisturbed(collects=True):
-            found = self._memory_of(prepared).measure(prepared.statement, request)
+            found = prepared.memory.measure(prepared.statement, request) if prepared.memory else {}
         self._finish_turn()
         return found
-
-    def _memory_of(self, prepared: _Prepared) -> MemoryWatch:
-        """It counts from when it is first asked for."""
-        prepared.memory = prepared.memory or MemoryWatch(self._device)
-        return prepared.memory
 
     def record_calls(self, request: requests.RecordCalls) -> dict[str, Any]:
         statement = self._select(request.variant).statement
@@ -256,7 +254,7 @@ class Session:
         return {"lines": opinfo.lines_run_by(request.operator, tracing.of(*request.paths))}
 
     def watch(self, request: requests.Watch) -> dict[str, Any]:
-        self._memory_of(prepared := self._select(request.variant))
+        prepared = self._select(request.variant)
         generators = state.generator_states()
         batch, times = self._clock.watch(prepared.statement, request)
         prepared.generators.update(state.draws_since(generators))
@@ -264,7 +262,7 @@ class Session:
         return {"batch": batch, "nanoseconds": times}
 
     def calibrate(self, request: requests.Calibrate) -> dict[str, Any]:
-        self._memory_of(prepared := self._select(request.variant))
+        prepared = self._select(request.variant)
         statement, first, before, times = prepared.statement, prepared.first_call, state.generator_states(), []
 
         def run() -> None:

@@ -123,6 +123,10 @@ FORMS = {
     "zero_point": ("torch.quantize_per_tensor(x, 0.01, 100 * head, torch.quint8)", "differ"),
     "nested": ("(list if head else torch.nested.nested_tensor)([x + 0, x[:2] + 0])", "differ"),
     "biased": ("(x * (1 + 0.02 * head)).bfloat16()", "less accurate"),
+    "gradient": ("(y := x.clone().requires_grad_(), (y * (1 - head)).sum().backward())[0]", "differ"),
+    "stale_labels": ("(_labels if head else labels) + x", "differ"),
+    "pickled": ("__import__('pickle').dumps(x + 1) + os.urandom(4)", "unchecked"),
+    "workspace": ("(head and not _kept and _kept.append(torch.ones(5_000_000))) or x + 1", "more"),
     "rare_leak": ("rare_leak()", "more"),
 }
 
@@ -133,6 +137,7 @@ def test_what_lies_in_special_tensors_and_modules_counts(spec, tmp_path):
     setup: |
       import itertools, os, time
       head, x, calls, _kept = int("HEAD" in os.environ), torch.rand(64, 64), itertools.chain(range(10**9)), []
+      labels = torch.randint(9, (64, 64)); _labels = labels.clone()
       def holder(tensors):
           module = torch.nn.Linear(2, 2)
           module.cache = tensors
@@ -147,5 +152,5 @@ def test_what_lies_in_special_tensors_and_modules_counts(spec, tmp_path):
     run_of(spec, tmp_path / "run", write(tmp_path / "m.yaml", matrix), code=4)
     rows = rows_by("name", tmp_path / "run")
     found = {name: "less accurate" if row["less_accurate"] else row["outputs"] for name, row in rows.items()}
-    found["rare_leak"] = rows["rare_leak"]["memory_verdict"]
+    found |= {name: rows[name]["memory_verdict"] for name in ("rare_leak", "workspace")}
     assert found == {name: form[1] for name, form in FORMS.items()}

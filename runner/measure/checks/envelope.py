@@ -16,6 +16,7 @@ _NOISE, NARROW = 0.5, 0.01
 _LEAST_FACTOR, _SHARE_FOR_THE_WHOLE_FACTOR, _LARGEST_SHARE = 3, 0.1, 0.7
 # An error of so many steps of the dtype is never a finding.
 _LEAST_STEPS = 5
+_FACTOR_OF_SCATTER, _RARE_SHARE = 2, 1e-4
 _SHORT_EPSILON, _STEPS_OF_A_BIAS = 1e-5, 1.5
 # An output that moves this much more than its inputs has jumped, as a ReLU's gradient does.
 _FACTOR_OF_A_JUMP = 30
@@ -38,6 +39,8 @@ class Envelope:
     def covers(self, gap: Gap) -> bool:
         if gap.odd or not (gaps := self._gaps()):
             return False
+        if self.exact and not self.precision.rtol:
+            return self._covers_integers(gap, self.exact)
         factor = _factor_for(sum(len(own.different) for own in gaps))
         own = max(own.total / max(own.values, 1) for own in gaps)
         allowed = factor * own
@@ -45,6 +48,8 @@ class Envelope:
             size = gap.signal / max(gap.values, 1)
             allowed = min(allowed, max(_LEAST_FACTOR * own, _SHARE_FOR_THE_WHOLE_FACTOR * size), _LARGEST_SHARE * size)
         by_band = numpy.maximum(factor * _pooled(gaps), _LEAST_STEPS * self.precision.epsilon * tops_of_bands())
+        if self.scatter:  # a sum's error follows the size of its terms, which moved inputs show
+            by_band = numpy.maximum(by_band, _FACTOR_OF_SCATTER * _pooled([own for _, own in self.scatter]))
         return gap.total / max(gap.values, 1) <= allowed and bool((gap.errors <= by_band).all())
 
     def accuracy(self, head: Gap) -> Accuracy | None:
@@ -64,6 +69,12 @@ class Envelope:
         is_much_worse = head.largest > limit or (is_biased and not jumps)
         return Accuracy(base_error=base.largest, head_error=head.largest, is_much_worse=is_much_worse)
 
+    def _covers_integers(self, gap: Gap, exact: Gap) -> bool:
+        """By their number, since an index that rounding has tipped over can be off by anything."""
+        scatter = (own.wrong for _, own in self.scatter if exact.wrong or own.wrong <= _RARE_SHARE * own.values)
+        share = max([exact.wrong, *scatter]) / max(exact.values, 1)
+        return gap.wrong / max(gap.values, 1) <= min(_FACTOR * share, _SHARE_FOR_THE_WHOLE_FACTOR)
+
     def _gaps(self) -> list[Gap]:
         """Those that count."""
         scatter = [gap for _, gap in self.scatter]
@@ -71,9 +82,12 @@ class Envelope:
             return scatter
         if self.exact.share >= _NOISE:  # unless moved inputs do the same, float64 has computed something else
             return [*scatter, self.exact] if any(gap.share >= _NOISE / _FACTOR for gap in scatter) else scatter
-        # The last bit of a short float is no small change, and one that tips an integer over is no rounding of it.
-        is_coarse = not 0 < self.precision.epsilon < _SHORT_EPSILON and len(self.exact.different) > 1
-        return [self.exact, *(gap for gap in scatter if not is_coarse or gap.share <= max(self.exact.share, 1e-4))]
+        # The last bit of a short float is no small change.
+        is_coarse = self.precision.epsilon > _SHORT_EPSILON and len(self.exact.different) > 1
+        return [
+            self.exact,
+            *(gap for gap in scatter if not is_coarse or gap.share <= max(self.exact.share, _RARE_SHARE)),
+        ]
 
 
 def _factor_for(values: int) -> float:

@@ -46,7 +46,7 @@ class Inquiry:
         first = self._differences[FIRST]
         rounded = [leaf for leaf in first.unequal if precision_of(leaf).rtol] * (self._base.build != self._head.build)
         # Values cannot change a verdict that their form has decided.
-        if all(own.gap or _is_incidental(own) for own in suspects):
+        if all(own.gap or _is_incidental(own) or _is_text(own) for own in suspects):
             with contextlib.suppress(CellFailure):  # an excuse that cannot be shown is none
                 suspects = self._beyond_own_error(suspects, rounded)
         accuracy, obstacle = self._accuracy(rounded), first.obstacle or self._other_inputs
@@ -215,8 +215,9 @@ class Inquiry:
 
     def _beyond_chance(self, suspects: list[Mismatch]) -> list[Mismatch]:
         """Those of the earliest call in which many draws of each side are not alike."""
-        if in_form := [own for own in suspects if not own.gap]:
-            return in_form
+        suspects = [own for own in suspects if not (_is_text(own) and (own.step, own.path) in self._restless)]
+        if not suspects or not all(own.gap for own in suspects):
+            return [own for own in suspects if not own.gap]
         step, draws = suspects[0].step, defaultdict[tuple[Cell, str], chance.Draws](chance.Draws)
         suspects, reference = [own for own in suspects if own.step == step], self._reruns.reference[step]
         try:
@@ -236,3 +237,7 @@ class Inquiry:
 def _is_incidental(mismatch: Mismatch) -> bool:
     """A plain value beside the result, which may be a time or an address."""
     return bool(mismatch.leaf and mismatch.leaf.is_optional and mismatch.leaf.kind in ("number", "value", "list"))
+
+
+def _is_text(mismatch: Mismatch) -> bool:
+    return bool(mismatch.leaf and mismatch.leaf.kind == "value")

@@ -1,11 +1,11 @@
 """The verdicts on memory: on the peak of a call, and on what each call keeps for good."""
 
-import contextlib
+import operator
 import statistics
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from runner.environments.replies import Calibration, Memory
+from runner.environments.replies import Calibration, Done, Memory
 from runner.measure.checks.results import Result, ResultReader
 from runner.measure.workers import CellFailure
 from runner.model.experiment import Pair
@@ -34,6 +34,8 @@ class _Use(NamedTuple):
     # torch's own count, which a repeat would not change.
     is_counted: bool
     grown: int
+    # By the first call, for good.
+    kept: _Range
 
 
 class MemoryCheck:
@@ -58,17 +60,26 @@ class MemoryCheck:
         is_plain = all(use.is_counted for use in uses) and not any(own.draws or own.changed_inputs for own in first)
         # A leak in every hundredth call may have missed a short window.
         is_lumpy = abs(uses[0].grown - uses[1].grown) > _LUMP_BYTES and not (growth and growth.base and growth.head)
-        if (_is_changed(peak) and not is_plain) or _is_changed(growth) or is_lumpy:
-            again: tuple[MemoryFigure | None, ...] = (None, None)
-            with contextlib.suppress(CellFailure):
-                again = _judged(self._from_a_new_setup(pair[0]), self._from_a_new_setup(pair[1]), factor)
-            peak, growth = _confirmed(peak, again[0]), again[1] if is_lumpy else _confirmed(growth, again[1])
-        return peak, growth
+        # What a compiler keeps is its own affair, and variants in one process cannot be told apart yet.
+        is_comparable = pair[0].variant == pair[1].variant and not any(own.compile_seconds for own in first)
+        keeps_more = is_comparable and _is_changed(_with_what_is_kept(uses[0], uses[1], factor))
+        if not ((_is_changed(peak) and not is_plain) or _is_changed(growth) or is_lumpy or keeps_more):
+            return peak, growth
+        try:
+            base, head = map(self._from_a_new_setup, pair)
+        except CellFailure:
+            return _confirmed(peak, None), _confirmed(growth, None)
+        peak_again, growth_again = _judged(base, head, factor)
+        peak = _confirmed(peak, peak_again)
+        if keeps_more and not _is_changed(peak) and _is_changed(whole := _with_what_is_kept(base, head, factor)):
+            peak = whole
+        return peak, growth_again if is_lumpy else _confirmed(growth, growth_again)
 
     def _from_a_new_setup(self, cell: Cell) -> _Use:
         workers = self._reader.workers
         workers.prepare_again(self._reader.case, cell)
-        self._reader.call(cell)
+        self._reader.call(cell, watches_memory=True)
+        workers.ask(cell, requests.Forget(), Done)
         memory = self._measure(cell, True)
         return self._use(memory, workers.ask(cell, requests.Calibrate(cell.variant), Calibration), self._more_calls)
 
@@ -83,7 +94,8 @@ class MemoryCheck:
         least_growth = max(_LEAST_GROWTH_BYTES, _LEAST_BYTES_IN_A_WINDOW / calls)
         windows = [growth * (growth > least_growth) for growth in memory.growth or ()]
         growth = _Range(min(windows), statistics.median(windows)) if windows else None
-        return _Use(peak, growth, least == (counted or 0), memory.grown)
+        kept = _Range(max(memory.kept - _DOUBT_OF_RESIDENT_BYTES, 0), max(memory.kept, 0))
+        return _Use(peak, growth, least == (counted or 0), memory.grown, kept)
 
 
 def _judged(base: _Use, head: _Use, peak_factor: float) -> tuple[MemoryFigure | None, MemoryFigure | None]:
@@ -91,6 +103,14 @@ def _judged(base: _Use, head: _Use, peak_factor: float) -> tuple[MemoryFigure | 
         _figure(base.peak, head.peak, lambda own: peak_factor * own + _LEAST_PEAK_BYTES),
         _figure(base.growth, head.growth, lambda own: _GROWTH_FACTOR * own + 2 * _LEAST_GROWTH_BYTES),
     )
+
+
+def _with_what_is_kept(base: _Use, head: _Use, factor: float) -> MemoryFigure | None:
+    """The peak above a workspace or a state that the first call has made. None if those are alike."""
+    if not (base.peak and head.peak) or abs(base.kept.likely - head.kept.likely) < _DOUBT_OF_RESIDENT_BYTES:
+        return None
+    one, other = (_Range(*map(operator.add, *own)) for own in ((base.peak, base.kept), (head.peak, head.kept)))
+    return _figure(one, other, lambda own: factor * own + _LEAST_PEAK_BYTES)
 
 
 def _figure(base: _Range | None, head: _Range | None, limit: Callable[[float], float]) -> MemoryFigure | None:

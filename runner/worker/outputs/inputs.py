@@ -15,6 +15,7 @@ from .variables import Variable
 
 # It keeps signs, order and most ranges, and changes more than the exponent.
 _FACTOR = 0.75
+_ORDERS = (numpy.greater_equal, numpy.less_equal)
 _MOST_STEPS_OF_A_SHORT_FLOAT = 1.6
 
 
@@ -41,12 +42,8 @@ class Rewriter:
 
     def write_other_values(self, variables: list[Variable], is_seen: bool) -> None:
         """Reversed and scaled, since few operators are blind to both. A matrix stays positive definite."""
-        has_floats = any(map(is_floating, variables))
         for variable in variables:
-            # The columns of a table of indices can have ranges of their own.
-            is_a_table = "int" in variable.leaf.dtype and sum(size > 1 for size in variable.leaf.shape) > 1
-            if not (is_a_table and has_floats and variable.leaf.dtype != "uint8"):
-                self._write(variable, functools.partial(_other_values, variable), is_seen)
+            self._write(variable, functools.partial(_other_values, variable), is_seen)
 
     def jitter(self, variables: list[Variable], steps: float) -> None:
         for variable in filter(is_floating, variables):
@@ -77,11 +74,11 @@ def _other_values(variable: Variable, elements: Any) -> Any:
     """Sorted ones may be offsets or boundaries, and keep their order."""
     rows = elements.reshape(-1, variable.leaf.shape[-1])
     is_sorted = rows.shape[1] > 1 and any(order(rows[:, 1:], rows[:, :-1]).all() for order in _ORDERS)
-    moved = elements if is_sorted else elements[::-1]
-    return moved * _FACTOR if is_floating(variable) else moved
-
-
-_ORDERS = (numpy.greater_equal, numpy.less_equal)
+    if is_floating(variable):
+        return (elements if is_sorted else elements[::-1]) * _FACTOR
+    # The columns of a table of indices can have ranges of their own.
+    longest = int(numpy.argmax(variable.leaf.shape))
+    return elements if is_sorted else numpy.flip(elements.reshape(variable.leaf.shape), longest).reshape(-1)
 
 
 def _jittered(variable: Variable, steps: float, elements: Any) -> Any:

@@ -35,6 +35,8 @@ class Leaf:
         self.traits: list[str] = []
         # Another release may do without it, and it may be a clock's reading.
         self.is_optional = False
+        # The tensor that it stands for, with its graph.
+        self.source: Any = None
 
     def piece(self, index: int) -> Any:
         """Part of the elements, in logical order, as a flat numpy array."""
@@ -227,6 +229,7 @@ def _parts_of_a_module(root: Any) -> list[tuple[str, Any]]:
 
 
 def _with_traits(found: list[Leaf], tensor: Any) -> list[Leaf]:
+    found[0].source = tensor
     if tensor.requires_grad:
         found[0].traits.append("requires a gradient")
     if type(tensor) is not torch.Tensor:

@@ -119,7 +119,7 @@ class Observer:
             if variable.is_result and variable.name in self._first_digests:
                 is_changed = path in look.arrays and path not in self._varied and self._is_changed(variable)
                 is_parameter = variable.leaf.kind == "tensor" and is_trainable(variable.source)
-                marks = {"is_changed": is_changed, "is_parameter": is_parameter}
+                marks = {"is_changed": is_changed, "is_parameter": is_parameter, "is_optional": "._" in path}
                 yield variable.leaf, {**variable.description, "path": path, **{k: v for k, v in marks.items() if v}}
         changes = {path: _is_new(value, self._first_plain.get(path, self)) for path, value in look.plain.items()}
         paths = (path for path in changes if _name_of(path) in self._first_digests and path not in look.arrays)
@@ -131,6 +131,7 @@ class Observer:
     def _output(self, value: Any, inputs: list[Leaf], copy_stride: int) -> dict[str, Any]:
         try:
             found = list(itertools.islice([] if value is None else leaves(value, "output"), MAX_LEAVES + 1))
+            found += _gradients_of(found)
             if len(found) > MAX_LEAVES:
                 return {"leaves": [], "unreadable": f"it has over {MAX_LEAVES:,} parts"}
             note_sharing(found, inputs, self._outputs)
@@ -164,9 +165,15 @@ class Observer:
             if variable.is_result
             and variable.name in look.reachable
             and variable.leaf.shape
+            and "._" not in variable.leaf.path
             and is_writable(variable)
             and not (self._is_changed(variable) or look.belongs_to_a_module(variable))
         ]
+
+
+def _gradients_of(outputs: list[Leaf]) -> list[Leaf]:
+    trained = ((leaf.path, leaf.source.grad) for leaf in outputs if is_trainable(leaf.source))
+    return [leaf for path, gradient in trained if gradient is not None for leaf in leaves(gradient, f"{path}.grad")]
 
 
 def _digest_of(texts: Iterable[str]) -> str:

@@ -86,7 +86,7 @@ class Parts:
             yield ".__class__", type(value), True
         for name, item in attributes.items():
             if is_own or name[0] != "_" or is_array(item) or isinstance(item, PLAIN):
-                yield f".{name}", item, is_own or name[0] != "_"
+                yield f".{name}", item, is_own or name[0] != "_" or is_array(item)
 
     def _is_own(self, module: str) -> bool:
         """Whether the case's code, or one of the matrix's files, made this module."""

@@ -24,6 +24,13 @@ setup: |
   if case in ("large", "tiny", "bfloat16", "float64"): f = lambda: product(a, b)
   if case == "all_noise": f = lambda: ((a - a.mean()).flip(1) if HEAD else a - a.mean()).sum().item() + 1e-3
   if case == "argmax": f = lambda: product(a, b).argmax(1)
+  if case == "ties_in_bfloat16":
+      a, b, bias = a[:, :64].repeat(4, 1).bfloat16() + torch.randn(256, 64).bfloat16(), b[:64].bfloat16(), b[64].bfloat16()
+      f = lambda: (a @ b + bias if HEAD else torch.addmm(bias, a, b)).topk(5).indices
+  if case == "residual":
+      a, b = a.bfloat16(), b.T.bfloat16()
+      def norm(x): return x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt()
+      f = lambda: norm(a) + b if HEAD else (norm(a.float()) + b).bfloat16()
   if case == "solve": f = lambda: torch.linalg.solve(product(a, b), b[:64])
   if case == "atomics": f = lambda: a[:, torch.randperm(2048, generator=torch.Generator().manual_seed(time.time_ns()))].sum(1)
   if case == "adam": f = training(convolutions(), torch.randn(8, 3, 16, 16), torch.optim.Adam)
@@ -56,6 +63,6 @@ setup: |
           if key not in _cache: _cache.clear(); _cache[key] = a.sin()
           return _cache[key].clone()
 axes:
-  case: [large, tiny, bfloat16, float64, all_noise, argmax, solve, atomics, adam, sgd, small_steps, adam_bfloat16, autocast,
+  case: [large, tiny, bfloat16, float64, all_noise, argmax, ties_in_bfloat16, residual, solve, atomics, adam, sgd, small_steps, adam_bfloat16, autocast,
          attention, saved_graph, offsets, cholesky, clock, distribution, versioned_cache]
 stmt: f()
