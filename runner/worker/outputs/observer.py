@@ -33,6 +33,7 @@ class Observer:
         self._first_digests: dict[str, str] = {}
         self._look: Variables | None = None
         self._varied: set[str] = set()
+        self._own: set[str] | None = None
         # They are kept alive, so that a later output at their addresses really shares them.
         self._outputs: list[Leaf] = []
         self._by_products: list[Leaf] = []
@@ -90,6 +91,8 @@ class Observer:
         self._held.replace(self._variant, ())
         self._by_products = list(itertools.islice(self._leaves_of_by_products(), MAX_LEAVES // 10))
         changed = [name for name, digest in self._first_digests.items() if look.digests.get(name) != digest]
+        if self._statement.has_work_between:
+            changed = self._own_changes(look, changed)
         varied = self._variable_inputs(look)
         return {
             **self._output(value, [variable.leaf for variable in self._of_the_setup(before)], copy_stride),
@@ -108,8 +111,17 @@ class Observer:
         described = []
         for leaf, description in itertools.islice(self._state(self._look), MAX_LEAVES + _MOST_PLAIN_VALUES):
             self._held.add(self._variant, description["digest"], leaf, copy_stride)
-            described.append(description)
+            is_own = self._own is None or description["path"] in self._own
+            described.append(description if is_own else {**description, "is_changed": False})
         return {"leaves": described, "is_whole": not self._look.left_out}
+
+    def _own_changes(self, look: Variables, names: list[str]) -> list[str]:
+        """The untimed work between two calls changes things too, so only what the first call has changed counts."""
+        if self._own is None:
+            arrays = (path for path, variable in look.arrays.items() if self._is_changed(variable))
+            plain = (path for path, value in look.plain.items() if _is_new(value, self._first_plain.get(path, self)))
+            self._own = {*names, *arrays, *plain}
+        return [name for name in names if name in self._own]
 
     def _state(self, look: Variables) -> Iterator[tuple[Leaf, dict[str, Any]]]:
         for leaf in self._by_products:
