@@ -8,7 +8,7 @@ ARGS ?=
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo install test test-fast test-slurm lint base-image bench-cpu bench-cuda calibrate scale operators patching reach searching compiling
+.PHONY: demo install test test-fast test-slurm lint base-image bench-cpu bench-cuda calibrate scale operators patching reach searching compiling faults
 
 demo: $(READY)
 	$(BIN)/runner ab --base 2.0.1 --head 2.1.0 --matrix matrices/interp.yaml $(ARGS)
@@ -59,6 +59,9 @@ scale: $(READY)
 
 operators: $(READY)
 	$(BIN)/python -m benchmarks.operators $(ARGS)
+
+faults: $(READY)
+	$(BIN)/python -m benchmarks.outputs 2.6.0 2.6.0 benchmarks/planted/faults.yaml --planted $(ARGS)
 
 # These take a repository of PyTorch 2.6.0, as in: make reach ARGS=~/pytorch
 patching: $(READY)
