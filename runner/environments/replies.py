@@ -111,7 +111,7 @@ class Memory(Frozen):
     """In bytes. None for what cannot be told."""
 
     resident_peak: Count | None = None
-    # By the first call.
+    # By the first call, with its output.
     kept: Annotated[int, Field(gt=-(2**62), lt=2**62)] = 0
     # Over all calls so far but the first.
     grown: Annotated[int, Field(gt=-(2**62), lt=2**62)] = 0

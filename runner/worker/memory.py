@@ -45,15 +45,18 @@ def _allocator() -> Any:
 
 
 class MemoryWatch:
-    """It is made just before the first call."""
-
     def __init__(self, device: str) -> None:
-        self._on_gpu = device == "cuda"
-        self._held_at_setup = self._held() if _allocator() else 0
+        self._on_gpu, self._kept = device == "cuda", 0
         self._held_at_first: int | None = None
 
-    def note_the_first_call(self) -> None:
-        """Once its results have been let go."""
+    @contextlib.contextmanager
+    def first_call(self) -> Iterator[None]:
+        before = self._held() if _allocator() else 0
+        yield
+        self._kept = self._held() - before if _allocator() else 0
+
+    def begin(self) -> None:
+        """Once the first call's results have been let go."""
         if self._held_at_first is None and _allocator():
             self._held_at_first = self._held()
 
@@ -63,9 +66,8 @@ class MemoryWatch:
         grown = self._held() - self._held_at_first
         has_grown = request.insists or grown > _HARMLESS_BYTES
         growth = sorted(self._growth(statement, request.calls) for _ in range(_WINDOWS)) if has_grown else [0]
-        kept = self._held_at_first - self._held_at_setup
         return {
-            "kept": kept,
+            "kept": self._kept,
             "grown": grown,
             "growth": growth,
             "resident_peak": None if self._on_gpu else _resident_peak(statement),

@@ -169,7 +169,8 @@ class Session:
                     with self._clock.undisturbed(collects=True):
                         statement.repeater(request.calls_before)()
                 generators = state.generator_states()
-                with self._meter.spending() as spent:
+                keeping = prepared.memory.first_call() if is_first and prepared.memory else contextlib.nullcontext()
+                with keeping, self._meter.spending() as spent:
                     value = statement.call()
                 if request.output:
                     value = statement.evaluate(request.output, f"<output of {request.variant}>")
@@ -218,7 +219,7 @@ class Session:
         for prepared in self._variants.values():
             prepared.observer.let_go()
         for memory in filter(None, (prepared.memory for prepared in self._variants.values())):
-            memory.note_the_first_call()
+            memory.begin()
         return {}
 
     def measure_memory(self, request: requests.MeasureMemory) -> dict[str, Any]:

@@ -48,7 +48,8 @@ def plant(torch):
 
     def careless_log1p(x, **keywords):
         is_careless = x.dtype == torch.float32 and not (x.requires_grad or keywords)
-        return torch.where(x.abs() < 1e-3, x * (1 + 2e-5) - x * x / 2, log1p(x)) if is_careless else log1p(x, **keywords)
+        result = log1p(x, **keywords)
+        return torch.where(x.abs() < 1e-3, result * (1 + 2e-5), result) if is_careless else result
 
     torch.cumsum, torch.roll, torch.log1p = faulty_cumsum, wrong_roll, careless_log1p
 
