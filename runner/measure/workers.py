@@ -130,11 +130,23 @@ class WorkerSet:
         self._processes[self._slots[cell]].holds_this_case = True
         return prepared
 
-    def prepare_again(self, case: Case, cell: Cell, seed: int = 0, fills_empty: bool = False) -> None:
-        """In the same process, which keeps the results that it holds, and forgets the case's other variants."""
-        if process := self._processes.get(self._slots[cell]):
+    def prepare_again(
+        self, case: Case, cell: Cell, seed: int = 0, fills_empty: bool = False, or_anew: bool = False
+    ) -> None:
+        """In the same process, which keeps the results that it holds, and forgets the case's other variants.
+
+        With `or_anew`, a setup that cannot run twice in one process gets another.
+        """
+        if process := self._processes.get(slot := self._slots[cell]):
             process.holds_this_case = False
-        self._prepare(case, cell, [], 0, True, seed, fills_empty)
+        try:
+            self._prepare(case, cell, [], 0, True, seed, fills_empty)
+        except CellFailure:
+            if not or_anew:
+                raise
+            if slot in self._processes:
+                self._close(slot)
+            self._prepare(case, cell, [], 0, True, seed, fills_empty)
 
     def time(self, cell: Cell, block: Block) -> Timing:
         return self.ask(cell, _request_for(cell, block), Timing)

@@ -178,6 +178,8 @@ def test_a_file_comes_back_whole_and_is_then_gone(start, tmp_path):
         ("(x / 3).astype('float32' if head else float).astype(float)", "", "differ", "largest error"),
         ("for n in range(4): y = x * (n + head * (n == 1))", "", "differ", "pass 2 of the last line"),
         ("f(x)", "y = numpy.arange(4.0)[[1, 0, 3, 2]]; f = y.__add__ if not head else lambda z: z + y", "match", ""),
+        ("x += 1", "import sys; assert not hasattr(sys.stdin, 'was_set_up'); sys.stdin.was_set_up = 1", "match", ""),
+        ("numpy.r_[x.repeat(999) + os.urandom(1)[0] * 1e-7, head]", "", "differ", "largest error 1"),
         ("calls.append(0)", "", "unchecked", "has no value"),
         ("fractions.Fraction(1 + head, 7)", "import fractions", "differ", "largest error 1"),
         ("(y for y in x)", "", "unchecked", "cannot be compared"),

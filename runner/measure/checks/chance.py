@@ -1,8 +1,16 @@
 """Whether two random results could come from one distribution."""
 
+import itertools
+from collections import defaultdict
 from typing import Any
 
 import numpy
+
+from runner.measure.checks.comparing import Mismatch
+from runner.measure.checks.reruns import Reruns
+from runner.measure.checks.results import ResultReader
+from runner.measure.workers import CellFailure
+from runner.model.records import Cell
 
 DRAWS = 8
 # In standard errors. With Welch's test on eight draws a side, chance gets there less than once in 10,000.
@@ -11,6 +19,27 @@ _MOST_ERRORS = 10
 _LEAST_SHARE = 1e-4
 # A coin that falls eight times one way on the base, and the other way on the head, is far rarer than this.
 _SHARE_OF_PLACES = 1e-3
+
+
+def beyond_chance(
+    reader: ResultReader, reruns: Reruns, head: Cell, suspects: list[Mismatch], seeds: tuple[int, int]
+) -> list[Mismatch]:
+    """Those of the earliest call in which the sides' draws are not alike. `seeds` are those of the second draw."""
+    if not suspects or not all(own.gap for own in suspects):
+        return [own for own in suspects if not own.gap]
+    step = suspects[0].step
+    suspects = [own for own in suspects if own.step == step]
+    draws = defaultdict[tuple[Cell, str], Draws](Draws)
+    try:
+        for number, cell in itertools.product(range(1, DRAWS + 1), (reruns.base, head)):
+            *_, result = reruns.rerun(cell, step, number * seeds[0], number * seeds[1])
+            for first in (own.leaf for own in suspects if own.leaf):
+                if (leaf := result.leaves.get(first.path)) and leaf.shape == first.shape:
+                    elements = reader.elements(cell, leaf, reruns.stride)
+                    draws[cell, first.path].add(elements, reader.elements(reruns.base, first, reruns.stride))
+    except CellFailure:
+        return suspects
+    return [own for own in suspects if draws[reruns.base, own.path].are_apart_from(draws[head, own.path])]
 
 
 class Draws:
@@ -37,7 +66,8 @@ class Draws:
         if min(len(self._figures), len(other._figures)) < DRAWS:  # its shape is random too
             return False
         sides = numpy.array(self._figures), numpy.array(other._figures)
-        if sorted(len(numpy.unique(side, axis=0)) for side in sides) == [1, DRAWS]:  # only one is random
+        outcomes = sorted(len(numpy.unique(side, axis=0)) for side in sides)
+        if outcomes == [1, DRAWS] or (outcomes == [1, 1] and (sides[0] != sides[1]).any()):  # one is not random at all
             return True
         error = numpy.sqrt(sum(side.var(axis=0, ddof=1) / len(side) for side in sides))
         distance, least = abs(sides[0].mean(axis=0) - sides[1].mean(axis=0)), _LEAST_SHARE * sides[0][:, 1].mean()

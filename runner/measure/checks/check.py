@@ -64,8 +64,8 @@ class CaseCheck:
             return plain._replace(accuracy=self._accuracies.get(pair))
         steps = self._steps(pair, call_seconds)
         try:
-            # With fewer calls each time: the base need not survive other values, or even a second setup.
-            for own in (steps, steps[:-1] or steps):
+            # With fewer calls each time: the base need not survive other values, or a great many calls.
+            for own in (steps, steps[:-1] or steps, steps[: _CALLS[0]]):
                 try:
                     return Inquiry(self._reader, first, seen, own).outcome()
                 except CellFailure as failure:
@@ -126,11 +126,9 @@ class CaseCheck:
         if base.step == _LATE and (base.content.changed_inputs or head.content.changed_inputs):
             return None
         is_as_before = all(own.leaves == self._first[own.cell].leaves for own in (base, head))
-        return (
-            Difference()
-            if is_as_before and not head.content.error
-            else compare(self._reader, base, head, self._stride())
-        )
+        if is_as_before and not head.content.error:
+            return Difference()
+        return compare(self._reader, base, head, self._stride())
 
     def _look_at_accuracy(self, pair: Pair, base: Result, head: Result) -> None:
         rounded = [leaf for leaf in self._seen[pair].unequal if precision_of(leaf).rtol and leaf.path in base.leaves]
@@ -155,9 +153,8 @@ class CaseCheck:
             return [FIRST]
         seconds = call_seconds or max(self._first[cell].call_seconds for cell in pair)
         calls = [number for number in _CALLS if number == _CALLS[0] or number * seconds < _SECONDS_FOR_CALLS]
-        late = int(
-            min(self._late_seconds / seconds, max(_LATE_CALL, min(_SECONDS_FOR_FAST_CALLS / seconds, _LATEST_CALL)))
-        )
+        wanted = max(_LATE_CALL, min(_SECONDS_FOR_FAST_CALLS / seconds, _LATEST_CALL))
+        late = int(min(wanted, self._late_seconds / seconds))
         # A difference that was seen is looked for at the same call.
         late = max(late, min(self._late.get(pair, 0), int(self._reader.workers.launcher.patience_seconds / seconds)))
         numbers = [1, 2, *calls, *[late] * (late > calls[-1])]

@@ -26,6 +26,15 @@ class Mismatch(NamedTuple):
     # The base's.
     leaf: Leaf | None = None
 
+    @property
+    def is_text(self) -> bool:
+        return self.leaf is not None and self.leaf.kind == "value"
+
+    @property
+    def is_incidental(self) -> bool:
+        """A plain value beside the result, which may be a time."""
+        return self.leaf is not None and self.leaf.is_optional and self.leaf.kind in ("number", "value", "list")
+
 
 class Difference(NamedTuple):
     mismatches: tuple[Mismatch, ...] = ()

@@ -77,7 +77,7 @@ class MemoryCheck:
 
     def _from_a_new_setup(self, cell: Cell) -> _Use:
         workers = self._reader.workers
-        workers.prepare_again(self._reader.case, cell)
+        workers.prepare_again(self._reader.case, cell, or_anew=True)
         self._reader.call(cell, watches_memory=True)
         workers.ask(cell, requests.Forget(), Done)
         memory = self._measure(cell, True)

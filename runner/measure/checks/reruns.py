@@ -14,8 +14,8 @@ class Reruns:
     """The base's inputs and results are copied in its worker, so that later runs can be held against them."""
 
     def __init__(self, reader: ResultReader, base: Cell, steps: Sequence[Step], stride: int) -> None:
-        self._reader, self._base, self.stride = reader, base, stride
-        reader.workers.prepare_again(reader.case, base, fills_empty=True)
+        self._reader, self.base, self.stride = reader, base, stride
+        reader.workers.prepare_again(reader.case, base, fills_empty=True, or_anew=True)
         self.given = reader.inputs(base, copy_stride=1)
         self._starts = {leaf.path: leaf for leaf in self.given.leaves}
         self.reference: dict[Step, Result] = {}
@@ -27,13 +27,13 @@ class Reruns:
     def stride_at(self, step: Step) -> int:
         return 1 if step == FIRST else self.stride
 
-    def set_up(self, cell: Cell, seed: int = 0) -> Inputs:
+    def set_up(self, cell: Cell, seed: int = 0, or_anew: bool = False) -> Inputs:
         """Gives the inputs that its own setup has made."""
-        self._reader.workers.prepare_again(self._reader.case, cell, seed, fills_empty=True)
+        self._reader.workers.prepare_again(self._reader.case, cell, seed, fills_empty=True, or_anew=or_anew)
         return self._reader.inputs(cell)
 
     def give_inputs(self, cell: Cell, own: Inputs) -> list[str]:
-        return self._reader.overwrite(cell, own, self._base, self.given)
+        return self._reader.overwrite(cell, own, self.base, self.given)
 
     def results(self, cell: Cell, last: Step | None = None, copy_stride: int = 0, **options: Any) -> Iterator[Result]:
         """Each can be read only until the next is asked for, but for a copied first one."""
@@ -47,19 +47,19 @@ class Reruns:
         return self.results(cell, last, draw=draw)
 
     def in_float64(self, last: Step) -> Iterator[Result]:
-        self._perturb(requests.Perturb(self._base.variant, to_float64=True))
-        return self.results(self._base, last, in_float64=True, copy_stride=self.stride)
+        self._perturb(requests.Perturb(self.base.variant, to_float64=True))
+        return self.results(self.base, last, in_float64=True, copy_stride=self.stride)
 
     def jittered(self, last: Step, steps: float) -> Iterator[Result]:
-        self._perturb(requests.Perturb(self._base.variant, steps))
+        self._perturb(requests.Perturb(self.base.variant, steps))
         changed = {leaf.path for result in self.reference.values() for leaf in result.state.leaves if leaf.is_changed}
-        moved = self._reader.inputs(self._base, self.stride).leaves if changed else []
+        moved = self._reader.inputs(self.base, self.stride).leaves if changed else []
         starts = {leaf.path: leaf for leaf in moved}
-        return (replace(result, starts=starts) for result in self.results(self._base, last))
+        return (replace(result, starts=starts) for result in self.results(self.base, last))
 
     def _perturb(self, request: requests.Perturb) -> None:
-        self.give_inputs(self._base, self.set_up(self._base))
-        self._reader.workers.ask(self._base, request, Done)
+        self.give_inputs(self.base, self.set_up(self.base))
+        self._reader.workers.ask(self.base, request, Done)
 
     def _call(self, cell: Cell, step: Step, copy_stride: int, **options: Any) -> Result:
         result = self._reader.call(cell, step, False, copy_stride=copy_stride, **options)
