@@ -95,7 +95,7 @@ def wrong_with_an_offset(checkout: Path) -> dict[str, str]:
 
 
 def imprecise_near_zero(checkout: Path) -> dict[str, str]:
-    """`softsign` in a form that cancels. In float32 its error stays within the tolerance."""
+    """`softsign` in a form that cancels. In float32 that shows only for tiny values."""
     careless = "(input / (input.abs() + 1) + 1) - 1"
     return _replaced(checkout, "torch/nn/functional.py", "input / (input.abs() + 1)", careless)
 

@@ -97,11 +97,11 @@ def test_a_commit_without_cases_is_searched_through_the_operator_that_runs_it(re
         "refs/heads/careless", "nightly", edits.imprecise_near_zero(real_nightly.repo.path)
     )
     words = ("--base=nightly", "--head", commit, "--threads=1", "--threshold=3000", "--budget=40", "--out=run")
-    runner("explore", *words, "--allow-output-changes", "--fail-on=regression", env=real_nightly.settings, code=1)
+    runner("explore", *words, env=real_nightly.settings, code=4)
     report = report_of("run")
     assert report["choice"] == ["Chosen for the change: softsign, as it runs 1 changed line of torch/nn/functional.py."]
     assert [file["state"] for file in report["changed_files"]] == ["ran"]
-    assert "less accurate" in [finding["symptom"] for finding in report["search"]["findings"]]
+    assert [own["symptom"] for own in report["search"]["findings"] if "values tiny" in own["label"]] == ["wrong"]
 
 
 @pytest.mark.parametrize("engine_loads_layers", [True, False])

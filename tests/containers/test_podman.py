@@ -15,7 +15,7 @@ from support.server import free_port
 
 @pytest.fixture
 def podman(tmp_path_factory, monkeypatch):
-    folder = tmp_path_factory.mktemp("podman")
+    folder = tmp_path_factory.mktemp("pod")  # the path of its runroot may have only 50 characters
     command = [needs.program("podman"), f"--root={folder}/root", f"--runroot={folder}/run"]
     write(folder / "registries.conf", '[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n')
     monkeypatch.setenv("CONTAINERS_REGISTRIES_CONF", str(folder / "registries.conf"))

@@ -22,6 +22,8 @@ def undeclared(folder, with_extras):
             names |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom) and not node.level:
             names.add(node.module)
+    # The planted faults are a matrix's files, which import each other by their bare names.
+    provided |= {path.stem for path in (ROOT / folder).glob("planted/*.py")}
     return {name.partition(".")[0] for name in names} - sys.stdlib_module_names - ELSEWHERE - OURS - provided
 
 

@@ -58,19 +58,23 @@ class CaseCheck:
         """From here on a setup may run again, which ends the other variants in its process."""
         seen, first = self._seen[pair], (self._first[pair[0]], self._first[pair[1]])
         if pair[1] in self._crashes and pair[0] not in self._crashes and self._can_follow(pair, _OTHER_VALUES):
-            return Outcome((Mismatch(_OTHER_VALUES, "output", f"only the head fails: {self._crashes[pair[1]]}"),))
+            return _failing_on_other_values(self._crashes[pair[1]])
         plain = Outcome(seen.mismatches, seen.obstacle, (), seen.max_error, pair not in self._inexact)
         if pair in self._quick:
             return plain._replace(accuracy=self._accuracies.get(pair))
         steps = self._steps(pair, call_seconds)
+        usual = [step for step in steps if not step.other_values]
         try:
             # With fewer calls each time: the base need not survive other values, or a great many calls.
-            for own in (steps, steps[:-1] or steps, steps[: _CALLS[0]]):
+            crash = ""
+            for own in (*[steps] * (steps != usual), usual, usual[: _CALLS[0]]):
                 try:
-                    return Inquiry(self._reader, first, seen, own).outcome()
+                    found = Inquiry(self._reader, first, seen, own).outcome()
+                    return _failing_on_other_values(crash) if crash and not found.mismatches else found
                 except CellFailure as failure:
-                    if failure.cell != pair[0]:
-                        return plain._replace(mismatches=(*seen.mismatches, _failing_again(failure)))
+                    if failure.cell != pair[0] and own is not steps:
+                        raise
+                    crash = failure.cause if failure.cell != pair[0] else ""
             return plain._replace(obstacle=seen.obstacle or "the base cannot be run again from its setup")
         finally:
             self.forget()
@@ -163,5 +167,5 @@ class CaseCheck:
         return [FIRST, *later, *other]
 
 
-def _failing_again(failure: CellFailure) -> Mismatch:
-    return Mismatch(FIRST, "output", f"only the head fails when it is run again: {failure.cause}")
+def _failing_on_other_values(cause: str) -> Outcome:
+    return Outcome((Mismatch(_OTHER_VALUES, "output", f"only the head fails: {cause}"),))
