@@ -161,7 +161,8 @@ class CaseCheck:
         late = int(min(wanted, self._late_seconds / seconds))
         # A difference that was seen is looked for at the same call.
         late = max(late, min(self._late.get(pair, 0), int(self._reader.workers.launcher.patience_seconds / seconds)))
-        numbers = [1, 2, *calls, *[late] * (late > calls[-1])]
+        # Two of them, since what goes wrong in cycles can be right at one.
+        numbers = [1, 2, *calls, *(number for number in (late // 3, late) if number > calls[-1])]
         later = [Step(f"call {number:,}", number - before - 1) for before, number in itertools.pairwise(numbers)]
         other = [_OTHER_VALUES._replace(other_values="seen")] * self._can_follow(pair, _OTHER_VALUES)
         return [FIRST, *later, *other]
