@@ -107,18 +107,10 @@ def timeable(
     for call in sorted(kinds.values(), key=lambda call: -merit(call))[: most + _SAMPLES_TO_TRY]:
         ties = ties_of(call, screen.accepts) if len(found) < most and screen.accepts(call) else []
         for larger in (own for size in _SIZES for own in grown_to(size, call, ties)):
-            if _is_sound(screen, larger):
+            if (elements := screen.output_elements(larger)) is not None and elements <= _MOST_OUTPUT_ELEMENTS:
                 found.append(larger)
                 break
     return found
-
-
-def _is_sound(screen: Screen, call: Call) -> bool:
-    """An operator that does not check its sizes accepts a grown call, and then reads past the end of a tensor."""
-    elements = screen.output_elements(call)
-    if elements is None or elements > _MOST_OUTPUT_ELEMENTS:
-        return False
-    return "empty" in call.function or not screen.reads_unwritten(call)
 
 
 def _oddness(call: Call) -> tuple[int, ...]:

@@ -409,3 +409,9 @@ def test_a_slowdown_is_followed_to_its_worst_size():
 def test_a_slowdown_that_is_alike_at_all_sizes_has_no_worst_one():
     (suspect,), causes = search(KnownScreen(lambda call, x, _: x.view == "offset" and {"slower": 1}))
     assert find_worst_size(causes, suspect) is None
+
+
+def test_an_internal_operator_that_accepts_any_sizes_keeps_equal_ones_equal():
+    tensors = [Tensor(shape=shape, dtype="float32") for shape in ((3, 2, 4), (2,), (2,))]
+    ties = ties_of(Call(function="torch.native_batch_norm", arguments=(), tensors=tensors), lambda call: True)
+    assert [set(tie.places) for tie in ties if tie.length == 2] == [{(0, 1), (1, 0), (2, 0)}]

@@ -68,7 +68,10 @@ def _guesses(call: Call, place: _Place) -> Iterator[Tie]:
     aligned = [(at, axis) for at, axis in others if axis - len(shapes[at]) == from_the_end]
     leading = [(at, axis) for at, axis in others if axis == place[1]]
     vectors = [(at, axis) for at, axis in others if len(shapes[at]) == 1]
-    groups = ([], aligned, leading, *([own] for own in others[:6]), vectors, others)
+    groups: tuple[list[_Place], ...] = ([], aligned, leading, *([own] for own in others[:6]), vectors, others)
+    # An internal operator leaves the check of sizes to its callers, and would write past the end of a short tensor.
+    if call.function.rpartition(".")[2].startswith(("_", "native_")) and not call.function.endswith("__"):
+        groups = (others,)
     is_listed = any(own.value and Value(plain=length) in own.value.items for own in call.arguments)
     for is_in_arguments in (False, True)[: 1 + is_listed]:
         yield from (Tie(places, length, is_in_arguments) for places in dict.fromkeys((place, *own) for own in groups))
