@@ -217,7 +217,7 @@ class _CaseReader:
             rounds=len(rounds.values),
             check_failure="; ".join(notes) or None,
             timing_note="; ".join(remarks) or None,
-            less_accurate=bool(own and own.is_much_worse and check and check.result == "match"),
+            less_accurate=bool(check and check.is_less_accurate),
             outputs_exact=bool(outputs == "match" and check and check.is_exact),
             memory_verdict=_memory_verdict(check) if check else None,
             base_memory_peak_bytes=peak.base if peak else None,

@@ -18,6 +18,14 @@ class NeedsTheMachine(Exception):
     """The case has failed beside another, which may have taken its memory or its files. It is to be tried alone."""
 
 
+def note_known_failures(case: Case, cells: list[Cell], samples: Samples) -> None:
+    """Those that the listing of a program has met."""
+    causes = case.timing.failures if case.timing else ()
+    for cell in cells:
+        if causes and causes[cell.build]:
+            samples.add(FailureRecord(case=case.position, case_id=case.id, cell=cell, cause=causes[cell.build]))
+
+
 def despite_failures(
     step: Callable[[Case, list[Cell]], Record], case: Case, cells: list[Cell], samples: Samples, is_alone: bool
 ) -> Record | None:

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from runner.analysis.samples import Samples
 from runner.measure import budget, jobs
-from runner.measure.attempts import NeedsTheMachine, despite_failures
+from runner.measure.attempts import NeedsTheMachine, despite_failures, note_known_failures
 from runner.measure.executor import Executor, Upcoming
 from runner.measure.launcher import Group
 from runner.measure.stopping import OpenCases, may_hide_a_slowdown, open_cases, undecided_rows
 from runner.measure.visit import Visitor
 from runner.model.experiment import Experiment
 from runner.model.matrix import Case
-from runner.model.records import Cell, EndRecord, FailureRecord, ProbeRecord, ResumeRecord
+from runner.model.records import Cell, EndRecord, ProbeRecord, ResumeRecord
 
 # What is left of the budget then is not worth another start of the processes.
 _NEGLIGIBLE_SHARE = 0.1
@@ -106,7 +106,7 @@ class Scheduler:
                     (case, cells), ahead = entry, min(next(done), len(waiting) - 1)
                     left = len(waiting) - ahead
                     self.on_progress(Position(0, left, (self._elapsed() - began) * left / ahead if ahead else None))
-                    self._note_known_failures(case, cells)
+                    note_known_failures(case, cells, self._samples)
                     with self._noting_who_needs_the_machine(case):
                         record = despite_failures(probe, case, cells, self._samples, is_alone)
                         record = record or ProbeRecord(case=case.position, case_id=case.id, cells=())
@@ -129,12 +129,6 @@ class Scheduler:
     def _upcoming(self, cases: OpenCases) -> Upcoming:
         case, cells = cases[0]
         return Upcoming(case, cells, {probe.cell: probe.footprint for probe in self._visitor.probes(case, cells)})
-
-    def _note_known_failures(self, case: Case, cells: list[Cell]) -> None:
-        """Those that the listing of a program has met."""
-        for cell in cells if case.timing and case.timing.failures else ():
-            if case.timing and (cause := case.timing.failures[cell.build]):
-                self._samples.add(FailureRecord(case=case.position, case_id=case.id, cell=cell, cause=cause))
 
     def _make_up_for_lost_visits(self) -> None:
         """A damaged line does not say whose it was, so every case gets another round, whatever the budget."""

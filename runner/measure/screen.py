@@ -29,7 +29,7 @@ PAST_A_BOUND = re.compile(r"timed out|out of memory|allocate memory|Unable to al
 # The cycles of a first and a second timing, and the seconds of a side's blocks after which fewer must do.
 _CYCLES, _FEWEST_CYCLES, _SECONDS_FOR_BLOCKS = (5, 12), 2, 0.03
 # A first timing that shows this share of the threshold earns a second one.
-_SHARE_TO_LOOK_AGAIN = 0.6
+SHARE_TO_LOOK_AGAIN = 0.6
 # An error as large as the inputs is as bad as any, such as another shape or a NaN.
 _GROSS = 1.0
 # One request may take this long, or so many times the slowest given call.
@@ -155,7 +155,7 @@ class Screen:
         if any(tensor.special or not tensor.elements for tensor in call.tensors):
             return look
         seconds, slowdown = self._time(workers, _CYCLES[0])
-        if slowdown > _SHARE_TO_LOOK_AGAIN * self._threshold:
+        if slowdown > SHARE_TO_LOOK_AGAIN * self._threshold:
             workers.begin(case, CELLS, dict.fromkeys(CELLS, ""))
             for cell in CELLS:  # with the data in other places
                 workers.prepare(case, cell, padding(self._random))

@@ -94,6 +94,10 @@ class OutputCheck(Frozen):
     peak: MemoryFigure | None = None
     growth: MemoryFigure | None = None
 
+    @property
+    def is_less_accurate(self) -> bool:
+        return self.result == "match" and self.accuracy is not None and self.accuracy.is_much_worse
+
 
 class CaseRecord(Frozen):
     # The case's position in `run.json`, and its id. Format 1 has only the position.

@@ -12,19 +12,16 @@ from typing import NamedTuple, get_args
 
 from runner.analysis.samples import Samples
 from runner.console import Progress
-from runner.measure.attempts import despite_failures
+from runner.measure.attempts import despite_failures, note_known_failures
 from runner.measure.executor import Executor, LiveExecutor
 from runner.measure.launcher import Group, WorkerLauncher
-from runner.measure.screen import is_the_heads_failure
+from runner.measure.screen import SHARE_TO_LOOK_AGAIN, is_the_heads_failure
 from runner.measure.visit import Visitor
 from runner.model.experiment import Experiment
 from runner.model.matrix import Case
-from runner.model.records import Cell, FailureRecord
+from runner.model.records import Cell
 from runner.model.search import Fate, Symptom
 from runner.text import count
-
-# A first timing that shows this share of the threshold earns a second one, in fresh processes.
-_SHARE_TO_LOOK_AGAIN = 0.6
 
 
 class GivenSuspect(NamedTuple):
@@ -90,21 +87,13 @@ class GivenScreen:
         with self._executor.probing(group, 0, None) as probe:
             for case in cases:
                 self._progress.update(f"case {case.position + 1}")
-                self._note_known_failures(case)
+                note_known_failures(case, _cells(case), self._samples)
                 if record := despite_failures(probe, case, _cells(case), self._samples, True):
                     self._samples.add(record)
                 probed.append(case)
                 if time.monotonic() > deadline:
                     break
         return probed
-
-    def _note_known_failures(self, case: Case) -> None:
-        """Those that the listing of a program has met."""
-        causes = case.timing.failures if case.timing else ()
-        for cell in _cells(case):
-            if causes and causes[cell.build]:
-                record = FailureRecord(case=case.position, case_id=case.id, cell=cell, cause=causes[cell.build])
-                self._samples.add(record)
 
     def _time(self, group: Group, cases: Sequence[Case], number: int) -> None:
         with self._executor.timing(group, 0) as workers:
@@ -119,7 +108,7 @@ class GivenScreen:
         return -speedups[-1] if speedups else 0
 
     def _looks_slow(self, case: Case) -> bool:
-        return any(self._slowdown(case, own) > _SHARE_TO_LOOK_AGAIN * self._threshold for own in _variants(case))
+        return any(self._slowdown(case, own) > SHARE_TO_LOOK_AGAIN * self._threshold for own in _variants(case))
 
     def _suspects(self, case: Case, variant: str) -> Iterator[GivenSuspect]:
         entry, pair = self._samples[case], _pair(variant)
@@ -129,7 +118,7 @@ class GivenScreen:
             yield GivenSuspect("fails", case, variant)
         elif has_failed_its_check or (check and check.result == "differ"):
             yield GivenSuspect("wrong", case, variant)
-        elif check and check.result == "match" and check.accuracy and check.accuracy.is_much_worse:
+        elif check and check.is_less_accurate:
             yield GivenSuspect("less accurate", case, variant)
         slowdown = self._slowdown(case, variant)
         if slowdown > self._threshold:
