@@ -17,11 +17,16 @@ class Probe(NamedTuple):
     is_complete: bool = True
     # What the changed line defines or lies in, where its own running does not settle the question.
     name: str = ""
+    # It has a name, which no report may quote.
+    is_withheld: bool = False
 
 
 def probes_of(edit: Edit, with_code: Collection[int]) -> dict[int, Probe]:
     """By the changed line. Each hunk has at least one, and mostly it is the line itself."""
-    return _Finder(edit, with_code).probes()
+    found = _Finder(edit, with_code).probes()
+    if not edit.is_private:
+        return found
+    return {line: probe._replace(name="", is_withheld=bool(probe.name)) for line, probe in found.items()}
 
 
 def _owners(definitions: Iterable[Definition]) -> dict[int, list[Definition]]:
@@ -128,6 +133,8 @@ class _Finder:
     def _users(self, value: Definition, visited: set[Definition], is_old: bool = False) -> Probe:
         """The code that refers to it, also by way of other values and of macros."""
         visited.add(value)
+        if self._has_a_namesake(value, is_old):
+            return Probe(frozenset(), False)
         # A lambda or an initial value has code of its own.
         own = frozenset() if is_old else frozenset(self._code.intersection(value.lines))
         own = frozenset(line for line in own if value in self._owners[line])
@@ -139,6 +146,13 @@ class _Finder:
             elif lines and user not in visited:
                 probes.append(self._users(user, visited))
         return _joined(probes)._replace(name="")
+
+    def _has_a_namesake(self, value: Definition, is_old: bool) -> bool:
+        """Whether another member in the file has its name, so that a use may as well be of that one."""
+        members = {name for name in value.names if name.startswith(".")}
+        others = self._edit.old_definitions if is_old else self._edit.definitions
+        apart = (own for own in others if own.lines.start not in value.lines and value.lines.start not in own.lines)
+        return any(members & own.names for own in apart)
 
     def _at(self, function: Definition, line: int) -> Probe:
         """What shows that this line of a function has had its effect."""

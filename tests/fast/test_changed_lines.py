@@ -127,3 +127,18 @@ def test_each_use_of_a_constant_gets_an_operator_beside_those_of_a_changed_funct
         "early": "it uses grain of native/Kernels.cpp",
         "late": "it uses grain of native/Kernels.cpp",
     }
+
+
+def test_no_name_from_a_private_file_is_given_as_a_reason():
+    code = "ACME_PRICE = {}\n\ndef f():\n    return ACME_PRICE\n"
+    lines = {"mylib/a.py": [4]}
+    edits = (Edit("mylib/a.py", code.format(1), code.format(2), is_private) for is_private in (False, True))
+    reasons = [choose([own], lines, {"add": lines}, []).reasons["add"] for own in edits]
+    assert ["ACME_PRICE" in reason for reason in reasons] == [True, False]
+
+
+@pytest.mark.parametrize(("other", "probed"), [("width", {8}), ("size", set())])
+def test_a_use_that_may_be_of_another_classs_member_does_not_show_a_change(other, probed):
+    code = f"class A:\n    size = {{}}\n\nclass B:\n    {other} = 5\n\ndef f(own):\n    return own.size\n"
+    (probe,) = probes_of(Edit("a.py", code.format(1), code.format(2)), [8]).values()
+    assert (probe.lines, probe.is_complete, probe.name) == (probed, False, "size")

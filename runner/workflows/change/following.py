@@ -94,14 +94,14 @@ class _FileTrace:
 
     def record(self, with_code: dict[str, list[int]] | None) -> TracedFile:
         incomplete = {line for line, probe in self._probes.items() if not probe.is_complete}
-        names = [(line, probe.name) for line, probe in sorted(self._probes.items()) if probe.name]
+        names = [(line, probe.name) for line, probe in sorted(self._probes.items()) if probe.name or probe.is_withheld]
         return TracedFile(
             path=self._edit.path,
             lines=tuple(sorted(self.visible)),
             ran=tuple(sorted(self.ran)),
             ran_in_setup=tuple(sorted(self._in_setup)),
             uncertain=tuple(sorted((incomplete | self._possible) - self.ran)),
-            names=tuple((line, "" if self._edit.is_private else name) for line, name in names),
+            names=tuple(names),
             obstacle="" if self._probes else _obstacle(with_code),
         )
 
