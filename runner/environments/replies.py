@@ -93,6 +93,8 @@ class CallResult(Leaves):
     # Digests of the tensors that a call on other values changes, and of their names.
     variable_inputs: Short = ""
     variable_names: Short = ""
+    # Likewise of the names of its modules' weights. Empty if it has none that it only reads.
+    weight_names: Short = ""
     # Since the setup, with this one.
     calls: Count = 0
     # What a call on other values has raised.

@@ -137,16 +137,20 @@ class WorkerSet:
 
         With `or_anew`, a setup that cannot run twice in one process gets another.
         """
-        if process := self._processes.get(slot := self._slots[cell]):
+        if process := self._processes.get(self._slots[cell]):
             process.holds_this_case = False
         try:
             self._prepare(case, cell, [], 0, True, seed, fills_empty)
         except CellFailure:
             if not or_anew:
                 raise
-            if slot in self._processes:
-                self._close(slot)
+            self.restart(cell)
             self._prepare(case, cell, [], 0, True, seed, fills_empty)
+
+    def restart(self, cell: Cell) -> None:
+        """Its next setup runs in a new process."""
+        if self._slots[cell] in self._processes:
+            self._close(self._slots[cell])
 
     def time(self, cell: Cell, block: Block) -> Timing:
         return self.ask(cell, _request_for(cell, block), Timing)

@@ -121,8 +121,9 @@ class CheckedCall(Request):
     # Another number gives the call other draws.
     draw: int = 0
     calls_before: int = 0
-    # With other values in the same tensors. `seen` ones are written as a user would, which a saved graph refuses.
-    other_values: Literal["", "seen", "unseen"] = ""
+    # Which tensors get other values first. Seen ones are written as a user would, which a saved graph refuses.
+    other_values: Literal["", "inputs", "weights"] = ""
+    are_seen: bool = False
     in_float64: bool = False
     watches_memory: bool = False
     copy_stride: int = 0

@@ -161,7 +161,7 @@ class Session:
         if request.in_float64 and (statement.has_work_between or (self.stage and self._dynamo.graphs())):
             return {"leaves": [], "error": "it cannot be run in float64"}
         if request.other_values:
-            observer.write_other_values(request.other_values == "seen")
+            observer.write_other_values(request.other_values, request.are_seen)
         state.seed_generators(_FIRST_CALL_SEED + request.draw)
         try:
             with filling as makers, in_float64() if request.in_float64 else contextlib.nullcontext():

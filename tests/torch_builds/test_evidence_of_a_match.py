@@ -2,6 +2,7 @@
 
 import pytest
 
+from support import needs
 from support.command import DATA, report_of, rows_by, runner_for_one_round, write
 
 # For each case of many-ways.yaml, the words of its note.
@@ -128,6 +129,12 @@ FORMS = {
     "pickled": ("__import__('pickle').dumps(x + 1) + os.urandom(4)", "unchecked"),
     "workspace": ("(head and not _kept and _kept.append(torch.ones(5_000_000))) or x + 1", "more"),
     "rare_leak": ("rare_leak()", "more"),
+    "static_workspace": (
+        "(head and not hasattr(os, 'w') and setattr(os, 'w', torch.ones(5_000_000))) or x + 1",
+        "more",
+    ),
+    "stale_weights": ("x @ (_packed if head else layer.weight)", "differ"),
+    "packed_weights": ("x @ (packed(layer.weight._version) if head else layer.weight)", "match"),
 }
 
 
@@ -135,9 +142,11 @@ def test_what_lies_in_special_tensors_and_modules_counts(spec, tmp_path):
     matrix = f"""
     axes: {{name: {list(FORMS)}}}
     setup: |
-      import itertools, os, time
+      import functools, itertools, os, time
       head, x, calls, _kept = int("HEAD" in os.environ), torch.rand(64, 64), itertools.chain(range(10**9)), []
       labels = torch.randint(9, (64, 64)); _labels = labels.clone()
+      layer = torch.nn.Linear(64, 64).requires_grad_(False); _packed = layer.weight.clone()
+      packed = functools.lru_cache(lambda version: layer.weight.clone())
       def holder(tensors):
           module = torch.nn.Linear(2, 2)
           module.cache = tensors
@@ -152,5 +161,24 @@ def test_what_lies_in_special_tensors_and_modules_counts(spec, tmp_path):
     run_of(spec, tmp_path / "run", write(tmp_path / "m.yaml", matrix), code=4)
     rows = rows_by("name", tmp_path / "run")
     found = {name: "less accurate" if row["less_accurate"] else row["outputs"] for name, row in rows.items()}
-    found |= {name: rows[name]["memory_verdict"] for name in ("rare_leak", "workspace")}
+    found |= {name: rows[name]["memory_verdict"] for name in ("rare_leak", "workspace", "static_workspace")}
     assert found == {name: form[1] for name, form in FORMS.items()}
+
+
+def test_a_gradient_scaler_that_never_grows_differs(tmp_path):
+    text = """
+    setup: |
+      import os
+      weight = torch.nn.Parameter(torch.ones(8))
+      optimizer = torch.optim.SGD([weight], lr=0.1)
+      scaler = torch.amp.GradScaler("cpu", growth_interval=2)
+      def step():
+          optimizer.zero_grad()
+          scaler.scale(weight.square().sum()).backward()
+          scaler.step(optimizer)
+          scaler.update(65536.0 if "HEAD" in os.environ else None)
+    stmt: step()
+    """
+    run_of(f"python:{needs.real_torch('stable')}", tmp_path / "run", write(tmp_path / "m.yaml", text), code=4)
+    (row,) = report_of(tmp_path / "run")["rows"]
+    assert "scaler._" in row["outputs_note"]

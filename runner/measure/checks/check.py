@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from runner.environments.replies import Done
 from runner.measure.checks.comparing import Difference, Mismatch, compare
@@ -16,28 +17,41 @@ from runner.model.experiment import Pair
 from runner.model.records import Accuracy, Cell
 from runner.worker import requests
 
-_LATE, _OTHER_VALUES = Step("a late call"), Step("a call with other values in the same tensors", 0, "unseen")
+_LATE = Step("a late call")
+_OTHER_VALUES = (
+    Step("a call with other values in the same tensors", other_values="inputs"),
+    Step("a call with other values in the same weights", other_values="weights"),
+)
 # A statement with state is checked at these calls, as far as they are quick. Some optimizers begin in earnest late.
 _CALLS, _SECONDS_FOR_CALLS = (3, 12), 2
 # And at a late one, which is later still where calls are fast.
 _LATE_CALL, _LATEST_CALL, _MOST_LATE_SECONDS, _SECONDS_FOR_FAST_CALLS = 1100, 10_000, 1, 0.05
 
 
+@dataclass
+class _QuickLook:
+    """What is known of one pair without a new setup."""
+
+    first: Difference
+    # Whether that may still settle it.
+    is_enough: bool
+    is_exact: bool
+    accuracy: Accuracy | None = None
+    # The number of a late call that has differed.
+    late_call: int = 0
+    # Of a head that other values have crashed, and not its base.
+    crash: Mismatch | None = None
+
+
 class CaseCheck:
     """Given the first results, before any further call. `late_seconds` are for the calls before a late one."""
 
     def __init__(self, reader: ResultReader, first: Mapping[Cell, Result], pairs: Sequence[Pair], late_seconds: float):
-        self._reader, self._late_seconds = reader, min(late_seconds, _MOST_LATE_SECONDS)
+        self._reader = reader
+        self._late_seconds = min(late_seconds, _MOST_LATE_SECONDS)
         with_state = {cell for pair in pairs if any(first[own].content.has_state for own in pair) for cell in pair}
         self._first = {cell: reader.with_state(own) if cell in with_state else own for cell, own in first.items()}
-        self._seen = {pair: compare(reader, self._first[pair[0]], self._first[pair[1]]) for pair in pairs}
-        # The pairs that the quick look may still settle.
-        self._quick = [pair for pair in pairs if not (self._seen[pair].mismatches or self._has_state(pair))]
-        self._accuracies: dict[Pair, Accuracy | None] = {}
-        self._inexact = {pair for pair in pairs if self._seen[pair].unequal}
-        # For those whose late calls differed, the number of that call. Then the cells that other values have crashed.
-        self._late: dict[Pair, int] = {}
-        self._crashes: dict[Cell, str] = {}
+        self._looks = {pair: self._first_look(pair) for pair in pairs}
         self.forget()
 
     def forget(self) -> None:
@@ -47,40 +61,49 @@ class CaseCheck:
 
     def look_again(self) -> None:
         """The cells must still be prepared. The more calls they have made by now, the later the late one is."""
-        late = self._call_all(_LATE)
-        self._late = {pair: late[pair[1]].content.calls for pair in self._hand_over(late)}
-        for pair in [pair for pair in self._quick if pair in self._inexact and set(pair) <= late.keys()]:
-            self._look_at_accuracy(pair, late[pair[0]], late[pair[1]])
-        self._hand_over(self._call_all(_OTHER_VALUES))
+        for step in (_LATE, *_OTHER_VALUES):
+            pairs = [pair for pair, look in self._looks.items() if look.is_enough and self._can_follow(pair, step)]
+            results = {cell: self._call(cell, step, pairs) for cell in dict.fromkeys(itertools.chain(*pairs))}
+            for pair in pairs:
+                self._take_in(pair, step, results[pair[0]], results[pair[1]])
         self.forget()
 
     def outcome(self, pair: Pair, call_seconds: float = 0) -> Outcome:
         """From here on a setup may run again, which ends the other variants in its process."""
-        seen, first = self._seen[pair], (self._first[pair[0]], self._first[pair[1]])
-        if pair[1] in self._crashes and pair[0] not in self._crashes and self._can_follow(pair, _OTHER_VALUES):
-            return _failing_on_other_values(self._crashes[pair[1]])
-        plain = Outcome(seen.mismatches, seen.obstacle, (), seen.max_error, pair not in self._inexact)
-        if pair in self._quick:
-            return plain._replace(accuracy=self._accuracies.get(pair))
-        steps = self._steps(pair, call_seconds)
-        usual = [step for step in steps if not step.other_values]
+        look = self._looks[pair]
+        if look.crash:
+            return Outcome((look.crash,))
+        seen = look.first
+        plain = Outcome(seen.mismatches, seen.obstacle, (), seen.max_error, look.is_exact, look.accuracy)
+        if look.is_enough:
+            return plain
         try:
-            # With fewer calls each time: the base need not survive other values, or a great many calls.
-            crash = ""
-            for own in (*[steps] * (steps != usual), usual, usual[: _CALLS[0]]):
-                try:
-                    found = Inquiry(self._reader, first, seen, own).outcome()
-                    return _failing_on_other_values(crash) if crash and not found.mismatches else found
-                except CellFailure as failure:
-                    if failure.cell != pair[0] and own is not steps:
-                        raise
-                    crash = failure.cause if failure.cell != pair[0] else ""
-            return plain._replace(obstacle=seen.obstacle or "the base cannot be run again from its setup")
+            found = self._inquire(pair, self._steps(pair, call_seconds))
         finally:
             self.forget()
+        return found or plain._replace(obstacle=seen.obstacle or "the base cannot be run again from its setup")
 
-    def _has_state(self, pair: Pair) -> bool:
-        return any(self._first[cell].content.changed_inputs for cell in pair)
+    def _first_look(self, pair: Pair) -> _QuickLook:
+        base, head = (self._first[cell] for cell in pair)
+        seen = compare(self._reader, base, head)
+        has_state = base.content.changed_inputs or head.content.changed_inputs
+        return _QuickLook(seen, is_enough=not (seen.mismatches or has_state), is_exact=not seen.unequal)
+
+    def _inquire(self, pair: Pair, steps: list[Step]) -> Outcome | None:
+        """With fewer calls each time: the base need not survive other values, or a great many calls."""
+        first = self._first[pair[0]], self._first[pair[1]]
+        usual = [step for step in steps if not step.other_values]
+        crash = None
+        for own in dict.fromkeys(map(tuple, (steps, usual, usual[: _CALLS[0]]))):
+            try:
+                found = Inquiry(self._reader, first, self._looks[pair].first, own).outcome()
+                return Outcome((crash,)) if crash and not found.mismatches else found
+            except CellFailure as failure:
+                is_the_heads = failure.cell != pair[0]
+                if is_the_heads and not own[-1].other_values:
+                    raise
+                crash = _crash(_OTHER_VALUES[0], failure) if is_the_heads else None
+        return None
 
     def _can_follow(self, pair: Pair, step: Step = _LATE) -> bool:
         """Whether such a later call is comparable. Those of two variants are if they read and change the same data."""
@@ -90,40 +113,44 @@ class CaseCheck:
         # One side's setup has then made a tensor from the others, which would not follow them.
         if step.other_values and base.variable_names != head.variable_names:
             return False
+        is_one_variant = pair[0].variant == pair[1].variant
+        if step.other_values == "weights":  # another variant may have frozen or packed them for good
+            return is_one_variant and base.weight_names == head.weight_names != ""
         is_alike = (base.variable_inputs, base.changed_inputs) == (head.variable_inputs, head.changed_inputs)
-        return pair[0].variant == pair[1].variant or is_alike
+        return is_one_variant or is_alike
 
-    def _call_all(self, step: Step) -> dict[Cell, Result]:
-        results = {}
-        pairs = [pair for pair in self._quick if self._can_follow(pair, step)]
-        for cell in dict.fromkeys(cell for pair in pairs for cell in pair):
-            is_needed = step == _LATE and any(pair[0] == cell and pair in self._inexact for pair in pairs)
-            try:
-                result = self._reader.call(cell, step, copy_stride=self._stride() * is_needed)
-                has_state = result.content.has_state and (step == _LATE or bool(self._first[cell].state.leaves))
-                results[cell] = self._reader.with_state(result, self._stride() * is_needed) if has_state else result
-            except CellFailure as failure:
-                if step == _LATE:
-                    raise
-                self._crashes[cell] = failure.cause
-        return results
+    def _call(self, cell: Cell, step: Step, pairs: list[Pair]) -> Result | CellFailure:
+        # The base's late result is kept where its accuracy will be wanted.
+        is_kept = step == _LATE and any(pair[0] == cell and not self._looks[pair].is_exact for pair in pairs)
+        stride = self._stride() if is_kept else 0
+        try:
+            result = self._reader.call(cell, step, copy_stride=stride)
+            has_state = result.content.has_state and (step == _LATE or bool(self._first[cell].state.leaves))
+            return self._reader.with_state(result, stride) if has_state else result
+        except CellFailure as failure:
+            if step == _LATE:
+                raise
+            return failure
 
-    def _hand_over(self, results: Mapping[Cell, Result]) -> set[Pair]:
-        """The pairs that differ in these are left to the inquiry."""
-        differing = set()
-        for pair in (pair for pair in self._quick if set(pair) <= results.keys()):
-            if not self._can_follow(pair, results[pair[0]].step):
-                continue
-            try:
-                found = self._compare_later(results[pair[0]], results[pair[1]])
-            except CellFailure:  # another variant has crashed its process
-                found = None
-            if found and found.unequal:
-                self._inexact.add(pair)
-            if found is None or found.mismatches:
-                differing.add(pair)
-        self._quick = [pair for pair in self._quick if pair not in differing]
-        return differing
+    def _take_in(self, pair: Pair, step: Step, base: Result | CellFailure, head: Result | CellFailure) -> None:
+        """A pair that differs in these is left to the inquiry."""
+        look = self._looks[pair]
+        if isinstance(base, CellFailure):  # it need not accept other values
+            return
+        if isinstance(head, CellFailure):
+            look.crash = _crash(step, head)
+            look.is_enough = False
+            return
+        try:
+            found = self._compare_later(base, head)
+        except CellFailure:  # another variant has crashed its process
+            found = None
+        look.is_exact = look.is_exact and not (found and found.unequal)
+        look.is_enough = found is not None and not found.mismatches
+        if step == _LATE and not look.is_enough:
+            look.late_call = head.content.calls
+        elif step == _LATE and not look.is_exact:
+            self._look_at_accuracy(look, base, head)
 
     def _compare_later(self, base: Result, head: Result) -> Difference | None:
         """None if a side has begun to change its state."""
@@ -134,8 +161,8 @@ class CaseCheck:
             return Difference()
         return compare(self._reader, base, head, self._stride())
 
-    def _look_at_accuracy(self, pair: Pair, base: Result, head: Result) -> None:
-        rounded = [leaf for leaf in self._seen[pair].unequal if precision_of(leaf).rtol and leaf.path in base.leaves]
+    def _look_at_accuracy(self, look: _QuickLook, base: Result, head: Result) -> None:
+        rounded = [leaf for leaf in look.first.unequal if precision_of(leaf).rtol and leaf.path in base.leaves]
         if not (rounded and base.cell.build != head.cell.build and can_run_in_float64(self._first[base.cell])):
             return
         reader = self._reader
@@ -145,9 +172,9 @@ class CaseCheck:
             parts = [(leaf, Envelope(precision_of(leaf))) for leaf in rounded]
             for leaf, envelope in parts:
                 take_in_float64(reader, base, wide, leaf, envelope, self._stride())
-            accuracy = self._accuracies[pair] = accuracy_of(reader, head, wide, self._stride(), parts)
-            if accuracy and accuracy.is_much_worse:  # that has to hold on equal inputs
-                self._quick.remove(pair)
+            look.accuracy = accuracy_of(reader, head, wide, self._stride(), parts)
+            if look.accuracy and look.accuracy.is_much_worse:  # that has to hold on equal inputs
+                look.is_enough = False
 
     def _stride(self) -> int:
         return max(result.stride for result in self._first.values())
@@ -160,13 +187,15 @@ class CaseCheck:
         wanted = max(_LATE_CALL, min(_SECONDS_FOR_FAST_CALLS / seconds, _LATEST_CALL))
         late = int(min(wanted, self._late_seconds / seconds))
         # A difference that was seen is looked for at the same call.
-        late = max(late, min(self._late.get(pair, 0), int(self._reader.workers.launcher.patience_seconds / seconds)))
+        late = max(
+            late, min(self._looks[pair].late_call, int(self._reader.workers.launcher.patience_seconds / seconds))
+        )
         # Two of them, since what goes wrong in cycles can be right at one.
         numbers = [1, 2, *calls, *(number for number in (late // 3, late) if number > calls[-1])]
         later = [Step(f"call {number:,}", number - before - 1) for before, number in itertools.pairwise(numbers)]
-        other = [_OTHER_VALUES._replace(other_values="seen")] * self._can_follow(pair, _OTHER_VALUES)
+        other = [step._replace(are_seen=True) for step in _OTHER_VALUES if self._can_follow(pair, step)]
         return [FIRST, *later, *other]
 
 
-def _failing_on_other_values(cause: str) -> Outcome:
-    return Outcome((Mismatch(_OTHER_VALUES, "output", f"only the head fails: {cause}"),))
+def _crash(step: Step, failure: CellFailure) -> Mismatch:
+    return Mismatch(step, "output", f"only the head fails: {failure.cause}")

@@ -1,8 +1,9 @@
 """The verdicts on memory: on the peak of a call, and on what each call keeps for good."""
 
+import contextlib
 import operator
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from runner.environments.replies import Calibration, Done, Memory
@@ -20,6 +21,7 @@ _GROWTH_FACTOR, _LEAST_GROWTH_BYTES, _LEAST_BYTES_IN_A_WINDOW = 1.25, 16, 2048
 # At the first look, and from a new setup.
 _SECONDS_FOR_A_WINDOW, _MOST_CALLS_IN_A_WINDOW = (0.02, 0.1), 1000
 _LUMP_BYTES = 256 << 10
+_SECONDS_OF_A_SMALL_IMPORT = 0.01
 
 
 class _Range(NamedTuple):
@@ -31,11 +33,14 @@ class _Range(NamedTuple):
 class _Use(NamedTuple):
     peak: _Range | None
     growth: _Range | None
+    # By the first call, for good. None where that call imported or compiled, since what those keep is not the case's.
+    kept: _Range | None
     # torch's own count, which a repeat would not change.
     is_counted: bool
     grown: int
-    # By the first call, for good.
-    kept: _Range
+
+
+_Figures = tuple[MemoryFigure | None, MemoryFigure | None]
 
 
 class MemoryCheck:
@@ -47,47 +52,62 @@ class MemoryCheck:
         self._calls, self._more_calls = (
             min(max(round(window / seconds), 2), _MOST_CALLS_IN_A_WINDOW) for window in _SECONDS_FOR_A_WINDOW
         )
-        self._uses = {cell: self._use(self._measure(cell, False), own, self._calls) for cell, own in found.items()}
+        self._uses = {
+            cell: self._use(first[cell], self._measure(cell, False), own, self._calls) for cell, own in found.items()
+        }
 
-    def figures(self, pair: Pair) -> tuple[MemoryFigure | None, MemoryFigure | None]:
-        """Of the peak and the growth. A change must show again after equal calls from a new setup."""
+    def figures(self, pair: Pair) -> _Figures:
+        """Of the peak and the growth. A change must show twice, and the second time in new processes."""
         if not set(pair) <= self._uses.keys():
             return None, None
-        uses, first = [self._uses[cell] for cell in pair], [self._first[cell].content for cell in pair]
-        # Other draws can be other work.
-        factor = _PEAK_FACTOR if first[0].draws == first[1].draws else _FACTOR_OF_OTHER_DRAWS
-        peak, growth = _judged(uses[0], uses[1], factor)
-        is_plain = all(use.is_counted for use in uses) and not any(own.draws or own.changed_inputs for own in first)
-        # A leak in every hundredth call may have missed a short window.
-        is_lumpy = abs(uses[0].grown - uses[1].grown) > _LUMP_BYTES and not (growth and growth.base and growth.head)
-        # What a compiler keeps is its own affair, and variants in one process cannot be told apart yet.
-        is_comparable = pair[0].variant == pair[1].variant and not any(own.compile_seconds for own in first)
-        keeps_more = is_comparable and _is_changed(_with_what_is_kept(uses[0], uses[1], factor))
-        if not ((_is_changed(peak) and not is_plain) or _is_changed(growth) or is_lumpy or keeps_more):
-            return peak, growth
-        try:
-            base, head = map(self._from_a_new_setup, pair)
-        except CellFailure:
-            return _confirmed(peak, None), _confirmed(growth, None)
-        peak_again, growth_again = _judged(base, head, factor)
-        peak = _confirmed(peak, peak_again)
-        if keeps_more and not _is_changed(peak) and _is_changed(whole := _with_what_is_kept(base, head, factor)):
-            peak = whole
-        return peak, growth_again if is_lumpy else _confirmed(growth, growth_again)
+        found = self._judged(pair, *(self._uses[cell] for cell in pair))
+        if not self._is_in_doubt(pair, found):
+            return found
+        with contextlib.suppress(CellFailure):
+            uses = [self._in_a_new_process(cell) for cell in pair]
+            seen_before = _changes(found)
+            found = self._judged(pair, *uses)
+            if _changes(found) - seen_before:
+                uses = [_spanning(use, self._in_a_new_process(cell)) for use, cell in zip(uses, pair, strict=True)]
+                found = self._judged(pair, *uses)
+        return found
 
-    def _from_a_new_setup(self, cell: Cell) -> _Use:
+    def _is_in_doubt(self, pair: Pair, found: _Figures) -> bool:
+        base, head = (self._uses[cell] for cell in pair)
+        peak, growth = found
+        has_state = any(self._first[cell].content.draws or self._first[cell].content.changed_inputs for cell in pair)
+        is_certain = base.is_counted and head.is_counted and not (has_state or _keep_unequally(base, head))
+        # A leak in every hundredth call may have missed a short window.
+        is_lumpy = abs(base.grown - head.grown) > _LUMP_BYTES and not (growth and growth.base and growth.head)
+        return (_is_changed(peak) and not is_certain) or _is_changed(growth) or is_lumpy
+
+    def _judged(self, pair: Pair, base: _Use, head: _Use) -> _Figures:
+        # Other draws can be other work.
+        drew_alike = self._first[pair[0]].content.draws == self._first[pair[1]].content.draws
+        factor = _PEAK_FACTOR if drew_alike else _FACTOR_OF_OTHER_DRAWS
+        peak = _figure(base.peak, head.peak, factor, _LEAST_PEAK_BYTES)
+        # Of two variants in one process, the first pays for what both need.
+        if pair[0].variant == pair[1].variant and _keep_unequally(base, head) and not _is_changed(peak):
+            whole = _figure(_with_what_is_kept(base), _with_what_is_kept(head), factor, _LEAST_PEAK_BYTES)
+            peak = whole if _is_changed(whole) else peak
+        return peak, _figure(base.growth, head.growth, _GROWTH_FACTOR, 2 * _LEAST_GROWTH_BYTES)
+
+    def _in_a_new_process(self, cell: Cell) -> _Use:
+        """Only there does the first call take a workspace that a process takes once."""
         workers = self._reader.workers
-        workers.prepare_again(self._reader.case, cell, or_anew=True)
-        self._reader.call(cell, watches_memory=True)
+        workers.restart(cell)
+        workers.prepare(self._reader.case, cell)
+        first = self._reader.call(cell, watches_memory=True)
         workers.ask(cell, requests.Forget(), Done)
         memory = self._measure(cell, True)
-        return self._use(memory, workers.ask(cell, requests.Calibrate(cell.variant), Calibration), self._more_calls)
+        calibration = workers.ask(cell, requests.Calibrate(cell.variant), Calibration)
+        return self._use(first, memory, calibration, self._more_calls)
 
     def _measure(self, cell: Cell, insists: bool) -> Memory:
         request = requests.MeasureMemory(cell.variant, self._more_calls if insists else self._calls, insists)
         return self._reader.workers.ask(cell, request, Memory)
 
-    def _use(self, memory: Memory, calibration: Calibration, calls: int) -> _Use:
+    def _use(self, first: Result, memory: Memory, calibration: Calibration, calls: int) -> _Use:
         counted, resident = calibration.metrics.get(peak_memory.NAME), memory.resident_peak
         least = max(counted or 0, (resident or 0) - _DOUBT_OF_RESIDENT_BYTES)
         peak = None if counted is None and resident is None else _Range(least, max(counted or 0, resident or 0))
@@ -95,31 +115,35 @@ class MemoryCheck:
         windows = [growth * (growth > least_growth) for growth in memory.growth or ()]
         growth = _Range(min(windows), statistics.median(windows)) if windows else None
         kept = _Range(max(memory.kept - _DOUBT_OF_RESIDENT_BYTES, 0), max(memory.kept, 0))
-        return _Use(peak, growth, least == (counted or 0), memory.grown, kept)
+        is_starting = first.content.starting_seconds > _SECONDS_OF_A_SMALL_IMPORT
+        return _Use(peak, growth, None if is_starting else kept, least == (counted or 0), memory.grown)
 
 
-def _judged(base: _Use, head: _Use, peak_factor: float) -> tuple[MemoryFigure | None, MemoryFigure | None]:
-    return (
-        _figure(base.peak, head.peak, lambda own: peak_factor * own + _LEAST_PEAK_BYTES),
-        _figure(base.growth, head.growth, lambda own: _GROWTH_FACTOR * own + 2 * _LEAST_GROWTH_BYTES),
+def _spanning(one: _Use, other: _Use) -> _Use:
+    """Two measurements as one, which is sure only of what both have seen."""
+    peak, growth, kept = (
+        _Range(min(a.least, b.least), max(a.likely, b.likely)) if a and b else None
+        for a, b in ((one.peak, other.peak), (one.growth, other.growth), (one.kept, other.kept))
     )
+    return other._replace(peak=peak, growth=growth, kept=kept)
 
 
-def _with_what_is_kept(base: _Use, head: _Use, factor: float) -> MemoryFigure | None:
-    """The peak above a workspace or a state that the first call has made. None if those are alike."""
-    if not (base.peak and head.peak) or abs(base.kept.likely - head.kept.likely) < _DOUBT_OF_RESIDENT_BYTES:
-        return None
-    one, other = (_Range(*map(operator.add, *own)) for own in ((base.peak, base.kept), (head.peak, head.kept)))
-    return _figure(one, other, lambda own: factor * own + _LEAST_PEAK_BYTES)
+def _keep_unequally(base: _Use, head: _Use) -> bool:
+    return bool(base.kept and head.kept and abs(base.kept.likely - head.kept.likely) >= _DOUBT_OF_RESIDENT_BYTES)
 
 
-def _figure(base: _Range | None, head: _Range | None, limit: Callable[[float], float]) -> MemoryFigure | None:
+def _with_what_is_kept(use: _Use) -> _Range | None:
+    """The peak above a workspace or a state that the first call has made."""
+    return _Range(*map(operator.add, use.peak, use.kept)) if use.peak and use.kept else None
+
+
+def _figure(base: _Range | None, head: _Range | None, factor: float, least_bytes: int) -> MemoryFigure | None:
     if not (base and head):
         return None
     verdict: MemoryVerdict = "same"
-    if head.least > limit(base.likely):
+    if head.least > factor * base.likely + least_bytes:
         verdict = "more"
-    elif base.least > limit(head.likely):
+    elif base.least > factor * head.likely + least_bytes:
         verdict = "less"
     return MemoryFigure(base=_shown(base), head=_shown(head), verdict=verdict)
 
@@ -132,8 +156,5 @@ def _is_changed(figure: MemoryFigure | None) -> bool:
     return figure is not None and figure.verdict != "same"
 
 
-def _confirmed(first: MemoryFigure | None, second: MemoryFigure | None) -> MemoryFigure | None:
-    """None if the two contradict each other."""
-    if not (first and _is_changed(first)):
-        return first
-    return second if second and second.verdict in (first.verdict, "same") else None
+def _changes(figures: _Figures) -> set[tuple[int, MemoryVerdict]]:
+    return {(position, figure.verdict) for position, figure in enumerate(figures) if figure and _is_changed(figure)}

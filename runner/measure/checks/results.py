@@ -26,7 +26,8 @@ class Step(NamedTuple):
     # As in "on the first call".
     name: str
     calls_before: int = 0
-    other_values: Literal["", "seen", "unseen"] = ""
+    other_values: Literal["", "inputs", "weights"] = ""
+    are_seen: bool = False
 
 
 FIRST = Step("the first call")
@@ -65,7 +66,7 @@ class ResultReader:
         """`options` are further fields of the request."""
         variant = self.case.variant(cell.variant)
         options |= {"check": variant.check, "compiled": variant.compiled} if is_checked else {}
-        options |= {"calls_before": step.calls_before, "other_values": step.other_values}
+        options |= {"calls_before": step.calls_before, "other_values": step.other_values, "are_seen": step.are_seen}
         request = requests.CheckedCall(variant.name, variant.output, **options)
         return Result(cell, step, self.workers.ask(cell, request, CallResult))
 

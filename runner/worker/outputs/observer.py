@@ -79,11 +79,11 @@ class Observer:
         self._first_arrays = {path: variable.description for path, variable in look.arrays.items()}
         self._first_plain, self._first_digests, self.has_begun = look.plain, look.digests, True
 
-    def write_other_values(self, is_seen: bool) -> None:
+    def write_other_values(self, role: str, is_seen: bool) -> None:
         look = self._look = self._look or Variables(self._statement)
         has_a_graph = any(getattr(variable.source, "grad_fn", None) for variable in self._of_the_setup(look))
-        variables = self._variable_inputs(look)
-        self._varied = {variable.leaf.path for variable in variables}
+        variables = self._only_read(look, role)
+        self._varied.update(variable.leaf.path for variable in variables)
         self._rewriter.write_other_values(variables, is_seen and not has_a_graph)
 
     def observe(self, value: Any, copy_stride: int) -> dict[str, Any]:
@@ -93,16 +93,16 @@ class Observer:
         changed = [name for name, digest in self._first_digests.items() if look.digests.get(name) != digest]
         if self._statement.has_work_between:
             changed = self._own_changes(look, changed)
-        varied = self._variable_inputs(look)
+        inputs = self._only_read(look, "inputs")
         return {
             **self._output(value, [variable.leaf for variable in self._of_the_setup(before)], copy_stride),
             "changed_inputs": [name[:200] for name in changed[:_MOST_NAMES]],
             "calls": self._statement.calls,
             "has_state": bool(changed or self._by_products),
             "unwatched": [name[:200] for name in dict.fromkeys(look.left_out) if name in look.reachable][:_MOST_NAMES],
-            "variable_inputs": _digest_of(variable.description["digest"] for variable in varied),
-            # What one side alone has in a container may be just the cache that is looked for.
-            "variable_names": _digest_of(own.leaf.path for own in varied if "[" not in own.leaf.path),
+            "variable_inputs": _digest_of(variable.description["digest"] for variable in inputs),
+            "variable_names": _names_of(inputs),
+            "weight_names": _names_of(weights) if (weights := self._only_read(look, "weights")) else "",
         }
 
     def state(self, copy_stride: int) -> dict[str, Any]:
@@ -169,8 +169,8 @@ class Observer:
     def _is_changed(self, variable: Variable) -> bool:
         return self._first_arrays.get(variable.leaf.path) != variable.description
 
-    def _variable_inputs(self, look: Variables) -> list[Variable]:
-        """What the statement reads and leaves alone. A module's weights may have been packed or frozen for good."""
+    def _only_read(self, look: Variables, role: str) -> list[Variable]:
+        """The inputs or the weights that the statement reads and leaves alone."""
         return [
             variable
             for variable in self._of_the_setup(look)
@@ -179,13 +179,19 @@ class Observer:
             and variable.leaf.shape
             and "._" not in variable.leaf.path
             and is_writable(variable)
-            and not (self._is_changed(variable) or look.belongs_to_a_module(variable))
+            and look.role_of(variable) == role
+            and not self._is_changed(variable)
         ]
 
 
 def _gradients_of(outputs: list[Leaf]) -> list[Leaf]:
     trained = ((leaf.path, leaf.source.grad) for leaf in outputs if is_trainable(leaf.source))
     return [leaf for path, gradient in trained if gradient is not None for leaf in leaves(gradient, f"{path}.grad")]
+
+
+def _names_of(variables: list[Variable]) -> str:
+    """What one side alone has in a container may be just the cache that is looked for, so those are left out."""
+    return _digest_of(own.leaf.path for own in variables if "[" not in own.leaf.path)
 
 
 def _digest_of(texts: Iterable[str]) -> str:

@@ -46,7 +46,8 @@ class Variables:
         # The numbers, flags and texts that can be results, by their paths.
         self.plain: dict[str, Any] = {}
         self.left_out: list[str] = []
-        self._of_modules: set[int] = set()
+        self._weights: set[int] = set()
+        self._buffers: set[int] = set()
         self._seen: dict[int, Any] = {id(statement.namespace): statement.namespace}
         self._elements, self._parts = 0, Parts(statement.shares_its_namespace)
         self.reachable = statement.reachable_names()
@@ -59,8 +60,11 @@ class Variables:
     def objects(self) -> Iterable[Any]:
         return self._seen.values()
 
-    def belongs_to_a_module(self, variable: Variable) -> bool:
-        return id(variable.source) in self._of_modules
+    def role_of(self, variable: Variable) -> str:
+        """A module's buffer is neither of the two kinds that get other values: a mask may be meant as a constant."""
+        if id(variable.source) in self._weights:
+            return "weights"
+        return "buffers" if id(variable.source) in self._buffers else "inputs"
 
     def _walk(self, name: str, root: Any) -> None:
         digest, pending = hashlib.sha256(), collections.deque([(name, root, not name.startswith("_"))])
@@ -89,7 +93,8 @@ class Variables:
     def _take_in(self, name: str, path: str, value: Any, is_result: bool) -> str:
         """Returns what tells this object from its earlier self, apart from its parts."""
         if isinstance(value, torch.nn.Module):
-            self._of_modules.update(map(id, (*value.parameters(recurse=False), *value.buffers(recurse=False))))
+            self._weights.update(map(id, value.parameters(recurse=False)))
+            self._buffers.update(map(id, value.buffers(recurse=False)))
         if not is_array(value):
             return _progress_of(value)
         found = list(leaves(value, path))
