@@ -79,7 +79,7 @@ def _finding(check: OutputCheck) -> tuple[str, str]:
     """The worst, and its note."""
     if check.result == "differ":
         return "differ", check.note
-    if check.accuracy and check.accuracy.is_much_worse:
+    if check.accuracy and check.is_less_accurate:
         return "less accurate", f"{check.accuracy.base_error:.2g} against {check.accuracy.head_error:.2g}"
     for verdict in ("more", "less"):
         for name, figure in (("peak", check.peak), ("growth", check.growth)):

@@ -19,7 +19,7 @@ from runner.measure.workers import CellFailure, WorkerSet
 from runner.model.call import Call
 from runner.model.experiment import Experiment
 from runner.model.matrix import SOLE_VARIANT, Case, ListedCase, Matrix, Variant
-from runner.model.records import Cell
+from runner.model.records import Cell, OutputCheck
 from runner.model.search import FINDINGS, Fate, Symptom
 from runner.worker import requests
 
@@ -170,7 +170,8 @@ class Screen:
         check = CaseCheck(ResultReader(workers, case), {BASE: base, HEAD: head}, [CELLS], 0)
         check.look_again()
         found = check.outcome(CELLS)
-        if found.result == "match" and (accuracy := found.accuracy) and accuracy.is_much_worse:
+        accuracy = found.accuracy
+        if accuracy and OutputCheck(base=BASE, head=HEAD, result=found.result, accuracy=accuracy).is_less_accurate:
             return "compared", {"less accurate": accuracy.head_error / (accuracy.base_error or accuracy.head_error)}
         if found.result == "unchecked":
             return "unchecked", {}

@@ -34,12 +34,18 @@ def stored_elements(tensor: Tensor) -> int:
     return tensor.offset + last + 1
 
 
+def is_storage_bounded(tensor: Tensor) -> bool:
+    if not has_own_strides(tensor):
+        return True
+    return stored_elements(tensor) <= max(_MOST_STORED_ELEMENTS, _STORED_FOR_AN_ELEMENT * tensor.elements)
+
+
 def with_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Its strides keep their order, zeros, gaps and overlaps, as far as the bound on storage allows."""
     if not has_own_strides(tensor):
         return tensor.model_copy(update={"shape": shape, "strides": (), "offset": 0})
     resized = tensor.model_copy(update={"shape": shape, "strides": _strides_for(shape, tensor, narrows_gaps=False)})
-    if stored_elements(resized) <= max(_MOST_STORED_ELEMENTS, _STORED_FOR_AN_ELEMENT * resized.elements):
+    if is_storage_bounded(resized):
         return resized
     offset = min(tensor.offset, _ALIGNMENT + tensor.offset % _ALIGNMENT)
     return resized.model_copy(update={"strides": _strides_for(shape, tensor, narrows_gaps=True), "offset": offset})

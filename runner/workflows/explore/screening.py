@@ -11,7 +11,7 @@ from runner.cases.calls.changes import changes_of
 from runner.cases.calls.code import whole_code
 from runner.cases.calls.forms import form_changes, form_pairs, may_be_undefined
 from runner.cases.calls.sizes import ties_of
-from runner.cases.calls.strides import has_own_strides, stored_elements
+from runner.cases.calls.strides import is_storage_bounded
 from runner.cases.calls.variation import Change, Variation
 from runner.measure.screen import Look
 from runner.model.call import Call
@@ -21,8 +21,6 @@ _Item = TypeVar("_Item")
 _COMBINATIONS, _MOST_CHANGES = 400, 4
 # A given call may be larger or slower, and is then the bound for its own variations.
 _MOST_ELEMENTS, _LONGEST_CALL_SECONDS = 2**22, 0.1
-# Gaps in several dimensions multiply, however narrow each is.
-_MOST_STORED_ELEMENTS, _STORED_FOR_AN_ELEMENT = 2**25, 4
 
 
 class Looker(Protocol):
@@ -80,8 +78,8 @@ class Screening:
         if variation.changes and variation.call.elements > 1.1 * self._most_elements(variation.given):
             return Look("too large")
         call = variation.call
-        stored = max(map(stored_elements, filter(has_own_strides, call.tensors)), default=0)
-        if variation.changes and stored > max(_MOST_STORED_ELEMENTS, _STORED_FOR_AN_ELEMENT * call.elements):
+        # Gaps in several dimensions multiply, however narrow each is.
+        if variation.changes and not all(map(is_storage_bounded, call.tensors)):
             return Look("too large")
         if may_be_undefined(call) and not self._screen.accepts(call.replace(asserts_its_form=True)):
             return Look("rejected")
