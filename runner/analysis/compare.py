@@ -19,7 +19,7 @@ from runner.analysis.warnings import package_differences, warnings_for
 from runner.model.experiment import Experiment, Metric, Pair, shard_of, worker_log_name
 from runner.model.facts import BuildFacts
 from runner.model.matrix import Case, Variant
-from runner.model.records import Cell, MemoryVerdict, OutputCheck
+from runner.model.records import Cell
 
 # Of two sides together, so a time by itself has none.
 FLOAT64_ERROR = Metric(name="float64_error", title="Error against float64", unit="count")
@@ -219,7 +219,7 @@ class _CaseReader:
             timing_note="; ".join(remarks) or None,
             less_accurate=bool(check and check.is_less_accurate),
             outputs_exact=bool(outputs == "match" and check and check.is_exact),
-            memory_verdict=_memory_verdict(check) if check else None,
+            memory_verdict=check.memory_verdict if check else None,
             base_memory_peak_bytes=peak.base if peak else None,
             head_memory_peak_bytes=peak.head if peak else None,
             base_memory_growth_bytes=growth.base if growth else None,
@@ -227,12 +227,6 @@ class _CaseReader:
             measured=rounds,
             lacks_a_check=outputs == "unchecked" and is_to_be_compared and not self.case.variant(head.variant).check,
         )
-
-
-def _memory_verdict(check: OutputCheck) -> MemoryVerdict | None:
-    verdicts = {figure.verdict for figure in (check.peak, check.growth) if figure}
-    by_rank: tuple[MemoryVerdict, ...] = ("more", "less", "same")
-    return next((verdict for verdict in by_rank if verdict in verdicts), None)
 
 
 def _short(error: float) -> float:

@@ -25,12 +25,9 @@ def _has_wrong_output(comparison: Comparison) -> bool:
 
 
 def _has_regression(comparison: Comparison) -> bool:
-    rows = comparison.main_rows
-    if any(row.verdict == "slower" or row.less_accurate for row in rows):
+    if any(row.verdict == "slower" or row.less_accurate or row.uses_more_memory for row in comparison.main_rows):
         return True
-    if comparison.search:  # its findings are the only rows that it reports
-        return False
-    return any(row.uses_more_memory for row in rows) or any(group.verdict == "slower" for group in comparison.groups)
+    return any(group.verdict == "slower" for group in comparison.groups)
 
 
 def _is_incomplete(comparison: Comparison) -> bool:

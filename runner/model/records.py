@@ -98,6 +98,12 @@ class OutputCheck(Frozen):
     def is_less_accurate(self) -> bool:
         return self.result == "match" and self.accuracy is not None and self.accuracy.is_much_worse
 
+    @property
+    def memory_verdict(self) -> MemoryVerdict | None:
+        verdicts = {figure.verdict for figure in (self.peak, self.growth) if figure}
+        by_rank: tuple[MemoryVerdict, ...] = ("more", "less", "same")
+        return next((verdict for verdict in by_rank if verdict in verdicts), None)
+
 
 class CaseRecord(Frozen):
     # The case's position in `run.json`, and its id. Format 1 has only the position.

@@ -5,7 +5,7 @@ from typing import Literal
 from runner.model.frozen import Frozen
 
 # From the worst down.
-Symptom = Literal["fails", "wrong", "less accurate", "slower"]
+Symptom = Literal["fails", "wrong", "less accurate", "more memory", "slower"]
 # What became of a variation. `rejected` is by the base, and `unchecked` ran but gave nothing to compare.
 Fate = Literal["compared", "unchecked", "rejected", "too large", "not reached"]
 RAN: tuple[Fate, ...] = ("compared", "unchecked")
@@ -55,6 +55,8 @@ class Search(Frozen):
     coverage: tuple[Coverage, ...]
     # What became of the given cases themselves.
     given: dict[Fate, int] = {}
+    # Whether they all got an ordinary run. In an older search only the suspects did.
+    has_judged_the_given: bool = False
     findings: tuple[Finding, ...] = ()
     # Suspects that were measured in fresh processes and are no rows. They still share the chance of a false alarm.
     dropped: int = 0
@@ -64,6 +66,8 @@ class Search(Frozen):
     gaps: tuple[str, ...] = ()
     # Whether one of those has work that the search has not looked at.
     has_passed_over: bool = False
+    # The least slowdown of a variation that the screen would have seen despite its noise. None if that is not known.
+    visible_slowdown_percent: int | None = None
 
     def total(self, *fates: Fate) -> int:
         return sum(own.fates.get(fate, 0) for own in self.coverage for fate in fates)

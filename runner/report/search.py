@@ -14,6 +14,7 @@ from runner.report import findings
 from runner.report.conclusion import NOT_RUN, NOT_RUN_TITLE, Conclusion
 from runner.report.escape import anonymous, code, code_block, prose
 from runner.report.markup import folded, table
+from runner.report.memory import memory_text
 from runner.text import call_time, count, duration
 
 _UNFOLDED_FINDINGS = 5
@@ -21,6 +22,7 @@ _TITLES: dict[Symptom, tuple[str, str]] = {
     "wrong": ("Different results", "outputs differ"),
     "fails": ("Failure", "the head fails"),
     "less accurate": ("Regression", "much less accurate"),
+    "more memory": ("Regression", "more memory"),
     "slower": ("Regression", "slower"),
 }
 _LEFT_OUT: dict[Fate, str] = {
@@ -55,12 +57,27 @@ def conclusion(comparison: Comparison) -> Conclusion:
         return Conclusion("Inconclusive", f"{count(len(search.undecided), 'suspect')} left open among {tried}", "open")
     if not search.is_complete:
         return Conclusion("Incomplete", f"nothing found in {tried}, but not all could be tried", "open")
-    unchecked = f", {number:,} of them with unchecked outputs" if (number := search.total("unchecked")) else ""
-    return Conclusion(
-        "Nothing found",
-        f"no slowdown past {comparison.threshold_percent:g}% and no wrong result in {tried}{unchecked}",
-        "good",
-    )
+    return Conclusion("Nothing found", _ruled_out(search, comparison.threshold_percent or 0), "good")
+
+
+def _ruled_out(search: Search, threshold_percent: float) -> str:
+    """The given cases have had an ordinary run, and the variations only the screen."""
+    parts = []
+    given = _given_that_ran(search)
+    if given and search.has_judged_the_given:
+        cases = count(given, "given case") + _unchecked_among(search.given.get("unchecked", 0))
+        parts.append(f"no wrong result, no more memory and no slowdown past {threshold_percent:g}% in {cases}")
+    variations = count(search.total(*RAN), "variation") + _unchecked_among(search.total("unchecked"))
+    if search.visible_slowdown_percent is None:
+        seen = "it is not known what size of slowdown the screen would have seen"
+    else:
+        seen = f"the screen would have seen a slowdown of about {search.visible_slowdown_percent:,}% or more"
+    parts.append(f"no wrong result in {variations}, where {seen}")
+    return "; ".join(parts)
+
+
+def _unchecked_among(number: int) -> str:
+    return f" ({number:,} with unchecked outputs)" if number else ""
 
 
 def entries(comparison: Comparison) -> list[Entry]:
@@ -88,6 +105,8 @@ def _title(finding: Finding, row: Row) -> str:
         return f"Slower, {findings.speedup_text(row)} ({findings.interval_text(row)}), {times}"
     if finding.symptom == "fails":
         return f"Fails ({row.error})"
+    if finding.symptom == "more memory":
+        return f"More memory ({memory_text(row)})"
     return (
         f"Less accurate ({findings.accuracy_text(row)})"
         if row.less_accurate
@@ -140,6 +159,8 @@ def coverage(comparison: Comparison) -> list[str]:
     ]
     if not search.coverage:
         lines = ["No call was varied."]
+    else:
+        lines.append("The screen does not measure the memory of variations.")
     if left_out := [f"{number:,} {words}" for fate, words in _LEFT_OUT.items() if (number := search.total(fate))]:
         lines.append(f"Left out: {', '.join(left_out)}.")
     if number := search.total("unchecked"):

@@ -1,10 +1,14 @@
 """The search's own logic, on a screen whose answers are known."""
 
 import math
+import random
+from collections import Counter
+from dataclasses import replace
 
 import pytest
 from pydantic import ValidationError
 
+from runner.analysis.gate import exit_code
 from runner.analysis.samples import Samples
 from runner.cases.calls.changes import changes_of
 from runner.cases.calls.code import whole_code
@@ -19,16 +23,18 @@ from runner.measure.screen import Look, for_screening, is_the_heads_failure
 from runner.model.call import Argument, Call, Tensor, Value
 from runner.model.experiment import Options
 from runner.model.matrix import Matrix
-from runner.model.records import BuildRecord, EndRecord, ResumeRecord
-from runner.model.search import Search, WorstSize
+from runner.model.records import BuildRecord, EndRecord, MemoryFigure, ResumeRecord
+from runner.model.search import Coverage, Search, WorstSize
+from runner.report.search import conclusion, coverage
 from runner.store import journal
 from runner.store.folder import RunFolder
 from runner.workflows.explore import confirming
 from runner.workflows.explore.boundary import settle_size
 from runner.workflows.explore.causes import Causes, Suspect
 from runner.workflows.explore.confirming import label_of
-from runner.workflows.explore.given import GivenScreen, GivenSuspect
+from runner.workflows.explore.given import GivenLooks, GivenRow, GivenScreen, GivenSuspect
 from runner.workflows.explore.screening import Screening
+from runner.workflows.explore.sensitivity import visible_slowdown_percent
 from runner.workflows.explore.worst_size import find_worst_size
 from runner.workflows.publish import publish
 from support.command import report_of, runner_here, write
@@ -70,7 +76,22 @@ def search(screen, seed=0, seconds=600, given=IMAGE):
     return suspects, causes
 
 
-def simulate_the_confirming_run(monkeypatch, truth, noise, differing=lambda case: ""):
+class MachineWithMemory(SimulatedMachine):
+    """The head has the fault `peak` or `growth` in the cases that `hungry` names one for."""
+
+    def __init__(self, *arguments, hungry):
+        super().__init__(*arguments)
+        self._hungry = hungry
+
+    def _probe(self, case, cells):
+        record = super()._probe(case, cells)
+        if not self._hungry(case):
+            return record
+        figures = {self._hungry(case): MemoryFigure(base=2**20, head=2**23, verdict="more")}
+        return record.replace(outputs=[check.replace(**figures) for check in record.outputs])
+
+
+def simulate_the_confirming_run(monkeypatch, truth, noise, differing=lambda case: "", hungry=lambda case: ""):
     """Gives the list that gets each sitting's budget."""
     budgets = []
 
@@ -82,7 +103,7 @@ def simulate_the_confirming_run(monkeypatch, truth, noise, differing=lambda case
                 samples.add(BuildRecord(build=number, threads=1, startup_seconds=2, facts=facts_of(build)))
             if more_seconds:
                 samples.add(ResumeRecord(budget_seconds=samples.spent_seconds + more_seconds))
-            machine = SimulatedMachine(truth, Noise(offset=noise), len(budgets), differing)
+            machine = MachineWithMemory(truth, Noise(offset=noise), len(budgets), differing, hungry=hungry)
             Scheduler(folder.experiment, machine, samples, len(budgets)).run()
 
     monkeypatch.setattr(confirming, "measure", measure)
@@ -192,7 +213,9 @@ def test_the_confirming_run_goes_on_while_an_open_timing_withholds_the_verdict(
     calls = [call_of("torch.relu", (4 + at,)) for at in range(len(slowdowns))]
     experiment = for_screening(numbered_cases(1, threshold_percent=10), [1])
     suspects = [Suspect("slower", Variation(call), Look("compared")) for call in calls]
-    confirmed = confirming.confirm(experiment, suspects, None, tmp_path / "suspects")
+    confirmed = confirming.confirm(
+        experiment, suspects, None, tmp_path / "suspects", GivenLooks([], Counter(), []), 100
+    )
     assert len(budgets) in runs
     assert (len(confirmed.findings), len(confirmed.undecided)) == (found, left_open)
 
@@ -300,15 +323,129 @@ def look_at_given(seconds):
 
 
 def test_a_given_case_that_is_slow_fails_or_differs_is_a_suspect():
-    suspects, fates = look_at_given(600)
+    suspects, fates, rows = look_at_given(600)
     assert [(own.symptom, own.case.position) for own in suspects] == [("fails", 2), ("wrong", 3), ("slower", 1)]
     assert fates == {"compared": 4, "rejected": 1}
+    assert [row.case.position for row in rows] == [0, 1, 2, 3]
 
 
 def test_given_cases_that_the_budget_cuts_off_leave_the_search_incomplete():
-    _, fates = look_at_given(0)
+    fates = look_at_given(0).fates
     assert fates == {"not reached": 5}
     assert not Search(seed=0, seconds=1, command="", coverage=(), given=fates).is_complete
+
+
+def rows_of(given):
+    return [GivenRow(case, case.variants[0].name) for case in given.cases]
+
+
+def searched(path, given, looks=None, suspects=(), **fields):
+    """The comparison that a search ends with. By default its quick looks have seen nothing."""
+    looks = looks or GivenLooks([], Counter(compared=len(given.cases)), rows_of(given))
+    experiment = for_screening(given, [1])
+    confirmed = confirming.confirm(experiment, suspects, None, path / "suspects", looks, 100)
+    covered = [Coverage(operator="relu", fates={"compared": 400}, aspects={})]
+    found = Search(seed=0, seconds=1, command="runner explore", coverage=covered, given=looks.fates, **fields)
+    found = found.replace(findings=confirmed.findings, undecided=confirmed.undecided, has_judged_the_given=True)
+    folder = RunFolder.create(path / "run", experiment.replace(matrices=confirmed.matrices, search=found))
+    with folder.appending() as store:
+        for record in (*confirmed.records, EndRecord(reason="settled", budget_seconds=0)):
+            store(record)
+    return publish(folder)
+
+
+@pytest.mark.parametrize(("figure", "words"), [("peak", "the peak grew from 1 M"), ("growth", "each call keeps 8 M")])
+@pytest.mark.parametrize("is_gated", [False, True])
+def test_more_memory_in_a_given_case_is_a_finding(monkeypatch, tmp_path, figure, words, is_gated):
+    def hungry(case):
+        return figure if case.values["n"] == 1 else ""
+
+    given = numbered_cases(3, threshold_percent=10, fail_on_regression=is_gated)
+    machine = MachineWithMemory(lambda case, cell: 1e-3, Noise(), 1, hungry=hungry)
+    looks = GivenScreen(given, machine, Samples(), Progress("")).run(600)
+    assert [(own.symptom, own.case.position) for own in looks.suspects] == [("more memory", 1)]
+    simulate_the_confirming_run(monkeypatch, lambda case, cell: 1e-3, 0.005, hungry=hungry)
+    comparison = searched(tmp_path, given, looks)
+    assert conclusion(comparison)[:2] == (
+        "Regression",
+        "more memory in 1 finding, from 3 given cases and 400 variations",
+    )
+    assert [row.label for row in comparison.rows] == [given.cases[1].label]
+    assert exit_code(comparison) == int(is_gated)
+    assert f"More memory ({words}" in (tmp_path / "run/speedup.md").read_text()
+
+
+def test_more_memory_in_a_variation_that_was_suspected_of_something_else_is_a_finding(monkeypatch, tmp_path):
+    simulate_the_confirming_run(
+        monkeypatch, lambda *_: 1e-3, 0.005, hungry=lambda c: "peak" if "relu" in c.label else ""
+    )
+    suspect = Suspect("slower", Variation(call_of("torch.relu", (4,))), Look("compared"))
+    comparison = searched(tmp_path, numbered_cases(1, threshold_percent=10), suspects=[suspect])
+    assert [(own.symptom, own.is_given) for own in comparison.search.findings] == [("more memory", False)]
+
+
+@pytest.mark.parametrize(
+    ("on_the_head", "noise", "note", "title", "code"),
+    [
+        (1.13e-3, 0.005, "", "Regression", 1),
+        (1.09e-3, 0.5, "", "Inconclusive", 6),
+        (1e-3, 0.005, "wrong", "Different results", 4),
+        ("RuntimeError: planted", 0.005, "", "Failure", 5),
+        (1e-3, 0.005, "", "Nothing found", 0),
+    ],
+)
+def test_a_given_case_that_passed_its_quick_look_is_still_judged(
+    monkeypatch, tmp_path, on_the_head, noise, note, title, code
+):
+    simulate_the_confirming_run(monkeypatch, lambda _, cell: on_the_head if cell.build else 1e-3, noise, lambda _: note)
+    comparison = searched(tmp_path, numbered_cases(1, threshold_percent=10, fail_on_regression=True))
+    assert (conclusion(comparison)[0], exit_code(comparison)) == (title, code)
+    assert len(comparison.search.findings) + len(comparison.search.undecided) == bool(code)
+
+
+def test_the_worst_of_many_slow_given_cases_are_reported_and_the_rest_counted(monkeypatch, tmp_path):
+    def truth(case, cell):
+        return 1e-3 * 1.5 ** ((1 + case.values["n"]) * cell.build)
+
+    given = numbered_cases(11, threshold_percent=10)
+    looks = GivenScreen(given, SimulatedMachine(truth, Noise(), 1), Samples(), Progress("")).run(600)
+    simulate_the_confirming_run(monkeypatch, truth, 0.005)
+    confirmed = confirming.confirm(for_screening(given, [1]), [], None, tmp_path / "suspects", looks, 100)
+    assert [case.values["n"] for case in confirmed.matrices[1].cases] == list(range(3, 11))
+    assert (len(confirmed.findings), confirmed.lesser) == (8, 3)
+
+
+@pytest.mark.parametrize(
+    ("percent", "words"), [(18, "would have seen a slowdown of about 18% or more"), (None, "it is not known what size")]
+)
+def test_nothing_found_says_what_would_have_been_seen(monkeypatch, tmp_path, percent, words):
+    simulate_the_confirming_run(monkeypatch, lambda case, cell: 1e-3, 0.005)
+    comparison = searched(tmp_path, numbered_cases(2, threshold_percent=10), visible_slowdown_percent=percent)
+    of_the_given, of_the_variations = conclusion(comparison)[1].split("; ")
+    assert of_the_given.endswith("no more memory and no slowdown past 10% in 2 given cases")
+    assert words in of_the_variations
+    assert "The screen does not measure the memory of variations." in coverage(comparison)
+    older = replace(comparison, search=comparison.search.replace(has_judged_the_given=False))
+    assert "given case" not in conclusion(older)[1]
+
+
+@pytest.mark.parametrize(("noise", "least", "most"), [(0.002, 11, 11), (0.05, 18, 30), (0.2, 50, 110)])
+def test_the_slowdown_that_the_screen_sees_follows_its_noise_and_not_the_heads_gains(noise, least, most):
+    chance = random.Random(1)
+    screen = KnownScreen(lambda *_: None)
+    screen.look = lambda call: Look("compared", seconds=1e-6, slowdown=chance.gauss(-(call.elements % 3), noise))
+    _, causes = search(screen)
+    assert least <= visible_slowdown_percent(causes.screening, 10, 600) <= most
+    assert visible_slowdown_percent(causes.screening, 10, -1) is None
+
+
+def test_a_variation_is_left_out_past_the_bound_that_narrows_its_gaps():
+    given = call_of("torch.relu", (8, 8, 8), strides=(1024, 32, 2))
+    screening = search(KnownScreen(lambda *_: None), given=given)[1].screening
+    sizes = [own for own in screening.changes_for(given) if own.aspect == "scale"]
+    largest = max((Variation(given, (own,)) for own in sizes), key=lambda own: own.call.elements)
+    assert 2**24 < stored_elements(largest.call.tensors[0]) <= 2**25
+    assert screening.look_within_bounds(largest).fate == "too large"
 
 
 def test_given_cases_and_variations_are_confirmed_and_reported_together(monkeypatch, tmp_path):
@@ -325,7 +462,8 @@ def test_given_cases_and_variations_are_confirmed_and_reported_together(monkeypa
     symptoms = zip(("slower", "slower", "wrong"), given.cases, strict=True)
     of_the_given = [GivenSuspect(symptom, case, case.variants[0].name) for symptom, case in symptoms]
     experiment = for_screening(given, [1])
-    confirmed = confirming.confirm(experiment, suspects, None, tmp_path / "suspects", of_the_given)
+    looks = GivenLooks(of_the_given, Counter(), rows_of(given))
+    confirmed = confirming.confirm(experiment, suspects, None, tmp_path / "suspects", looks, 100)
     assert (confirmed.dropped, confirmed.undecided) == (2, [])
     assert {(own.label, own.code) for own in confirmed.findings if own.is_given} == {("", "")}
 

@@ -87,6 +87,11 @@ def plant(torch):
     neg = torch.neg
     torch.neg = lambda x, **keywords: x if x.shape == (77,) and x[0].item() == 12.25 else neg(x, **keywords)
 """
+HUNGRY = """
+def plant(torch):
+    neg = torch.neg
+    torch.neg = lambda x, **keywords: (torch.empty(2**22), neg(x, **keywords))[1]
+"""
 SCRIPT = """
 import torch
 from torch.utils.benchmark import Timer
@@ -233,6 +238,17 @@ def test_a_scripts_fault_on_one_value_is_a_finding_and_its_data_stays_private(sp
         assert b"Zorblatt" not in path.read_bytes(), path
 
 
+def test_more_memory_in_a_given_case_fails_the_gate(spec, tmp_path):
+    start, end = PLANTED.index("def plant"), PLANTED.index("class Planting")
+    folder = write(tmp_path / "hungry/sitecustomize.py", PLANTED[:start] + HUNGRY + PLANTED[end:]).parent
+    sides = ("--base", spec, "--head", spec, f"--head-env=PYTHONPATH={folder}")
+    cases = ("--setup=x = torch.ones(512, 512)", "--stmt=torch.neg(x)", *OPTIONS[:2], "--budget=3")
+    result = runner("explore", *sides, *cases, "--fail-on=regression", "--out=run", code=1)
+    assert "Regression: more memory in " in result.out
+    findings = report_of("run")["search"]["findings"]
+    assert [own["symptom"] for own in findings if own["is_given"]] == ["more memory"]
+
+
 def test_each_form_runs_and_only_a_defined_one_passes_for_the_plain_form(torch_python):
     start = f"import json, sys, torch; sys.path.append({str(ROOT / 'runner')!r}); from worker.calls import record; "
     statements = "x - y, x.sort(1), torch.nn.functional.relu(x), x.cumsum(1)"
@@ -264,6 +280,9 @@ def test_one_build_on_both_sides_gives_a_run_without_rows(spec):
     statement = ("--setup=x = torch.ones(32, 32)", "--stmt=x.neg()")
     result = runner("explore", "--base", spec, "--head", spec, *statement, *OPTIONS, "--out=run")
     assert "Nothing found" in result.out
+    assert "no slowdown past 300% in 1 given case" in Path("run/speedup.md").read_text()
+    assert report_of("run")["search"]["visible_slowdown_percent"] > 300
+    assert [row["verdict"] for row in report_of("run/suspects")["rows"]] == ["same"]
     assert report_of("run")["rows"] == []
     assert runner("resume", "run").out == result.out
 

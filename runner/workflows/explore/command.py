@@ -15,7 +15,7 @@ from runner.environments.provision import as_made, provision_all
 from runner.errors import InputError, listing
 from runner.measure.cpus import cores_of
 from runner.measure.launcher import WorkerLauncher, open_launcher
-from runner.measure.screen import Screen, for_screening
+from runner.measure.screen import PAST_A_BOUND, Screen, for_screening
 from runner.model.call import Call
 from runner.model.experiment import Experiment, Options
 from runner.model.records import EndRecord, TraceRecord
@@ -32,6 +32,7 @@ from runner.workflows.explore.confirming import Confirmed, chosen, confirm, labe
 from runner.workflows.explore.given import look_at_given
 from runner.workflows.explore.recording import record
 from runner.workflows.explore.screening import Screening
+from runner.workflows.explore.sensitivity import visible_slowdown_percent
 from runner.workflows.explore.worst_size import find_worst_size
 from runner.workflows.pinning import pinned_builds
 from runner.workflows.programs import listed
@@ -41,6 +42,7 @@ from runner.workflows.request import RunRequest
 
 _SUSPECTS = "suspects"
 _SECONDS_TO_SCREEN, _SHARE_TO_SHRINK = 100, 0.5
+_SHARE_TO_REPEAT = 0.25
 _MOST_THREADS = 8
 
 
@@ -64,21 +66,23 @@ def start(request: RunRequest, seed: int, show: Show) -> run.Outcome:
     slowest = max((own.seconds for function in recording.calls for own in function), default=0)
     experiment = for_screening(given, threads, slowest).replace(machine=machine)
     with open_launcher(experiment, environments, backends, logs) as launcher:
-        screening, suspects, undecided = _search(launcher, calls, threads, seed, seconds)
+        screening, suspects, undecided, visible = _search(launcher, calls, threads, seed, seconds)
         traces = [_trace(launcher, screening, edits)] if edits and calls else []
         confirmed = Confirmed([], [], [experiment.matrices[0].replace(cases=())], [*launcher.records.values()], 0)
-    worst, worst_given = chosen(suspects), chosen(given_looks.suspects)
-    if worst_given:  # their setups can take far longer than a variation may
+    worst = chosen(suspects)
+    # A given case's setup can take far longer than a variation may. But a head that hangs would use all of that time.
+    may_hang = any(PAST_A_BOUND.search(own.look.cause) for own in worst)
+    if given_looks.suspects or not may_hang:
         experiment = experiment.replace(options=experiment.options.replace(timeout_seconds=request.timeout_seconds))
-    if worst or worst_given:
-        confirmed = confirm(experiment, worst, backends, out / _SUSPECTS, worst_given)
+    if worst or given_looks.rows:
+        confirmed = confirm(experiment, worst, backends, out / _SUSPECTS, given_looks, seconds)
     lesser = [(label_of(own), own.symptom) for own in suspects if own not in worst]
-    lesser += [(own.name, own.symptom) for own in given_looks.suspects if own not in worst_given]
     # Beside a finding of its kind, a lesser suspect changes nothing for the reader.
     shown = {finding.symptom for finding in confirmed.findings}
     undecided += [f"{name} ({symptom})" for name, symptom in lesser if symptom not in shown]
     gaps = [*recording.gaps]
-    if number := sum(symptom in shown for _, symptom in lesser):
+    number = confirmed.lesser + sum(symptom in shown for _, symptom in lesser)
+    if number:
         gaps.append(f"Left for after a fix: {count(number, 'lesser suspect')}.")
     if rejected := [f"{own.operator} of {[*own.tensors[0].shape]}" for own in screening.rejected_calls()]:
         gaps.append(f"Not searched: {listing(dict.fromkeys(rejected))}. The base does not run that on random values.")
@@ -88,11 +92,13 @@ def start(request: RunRequest, seed: int, show: Show) -> run.Outcome:
         command=_command(given, seed),
         coverage=screening.coverage(),
         given=given_looks.fates,
+        has_judged_the_given=True,
         findings=tuple(confirmed.findings),
         dropped=confirmed.dropped,
         undecided=(*confirmed.undecided, *undecided),
         gaps=tuple(gaps),
         has_passed_over=bool(rejected) or not recording.is_whole,
+        visible_slowdown_percent=visible,
     )
     options = experiment.options.replace(budget_seconds=None, timeout_seconds=request.timeout_seconds)
     matrices = [confirmed.matrices[0].replace(choice=given.matrices[0].choice), *confirmed.matrices[1:]]
@@ -115,8 +121,8 @@ def _check(request: RunRequest) -> None:
 
 def _search(
     launcher: WorkerLauncher, calls: Sequence[Sequence[Call]], threads: Sequence[int], seed: int, seconds: float
-) -> tuple[Screening, list[Suspect], list[str]]:
-    """Also gives those that looked wrong only once, in words."""
+) -> tuple[Screening, list[Suspect], list[str], int | None]:
+    """Also gives those that looked wrong only once, in words, and the least slowdown that the screen sees."""
     with contextlib.closing(Screen(launcher)) as screen:
         screening = Screening(screen, calls, threads, seed)
         with Progress(f"Screening variations of {count(len(calls), 'operator')}") as progress:
@@ -127,8 +133,11 @@ def _search(
                 if suspect.symptom == "slower":
                     suspect.worst = find_worst_size(causes, suspect)
                 settle_size(causes, suspect)
+        with Progress("Measuring the screen's noise"):
+            threshold = launcher.options.threshold_percent
+            visible = visible_slowdown_percent(screening, threshold, _SHARE_TO_REPEAT * seconds)
     once = [f"{own.given.operator}, {own.words} ({symptom}, but only once)" for symptom, own in causes.unrepeated]
-    return screening, suspects, once
+    return screening, suspects, once, visible
 
 
 def _trace(launcher: WorkerLauncher, screening: Screening, edits: Sequence[Edit]) -> TraceRecord:

@@ -1,10 +1,10 @@
-"""The suspects get an ordinary run, with fresh processes and samples of its own. What holds there is a finding."""
+"""The suspects and the given cases get an ordinary run, with samples of its own. What holds there is a finding."""
 
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar, get_args
 
-from runner.analysis.comparison import Comparison
+from runner.analysis.comparison import Comparison, Row
 from runner.analysis.samples import Samples
 from runner.cases.calls.code import whole_code
 from runner.cases.calls.matrix import MEMORY_LIMIT, matrix_of
@@ -17,11 +17,11 @@ from runner.model.records import CaseRecord, Record
 from runner.model.search import Finding, Symptom
 from runner.store.folder import RunFolder
 from runner.workflows.explore.causes import Suspect
-from runner.workflows.explore.given import GivenSuspect
+from runner.workflows.explore.given import GivenLooks, GivenRow, GivenSuspect
 from runner.workflows.measuring import measure
 from runner.workflows.publish import publish
 
-_AnySuspect = TypeVar("_AnySuspect", Suspect, GivenSuspect)
+_AnySuspect = TypeVar("_AnySuspect", Suspect, "_Claim")
 # A case's matrix, label and threads. The id of a variation's case depends on the others in its matrix.
 _CaseKey = tuple[str, str, int]
 # With a variant.
@@ -44,6 +44,8 @@ class Confirmed(NamedTuple):
     matrices: list[Matrix]
     records: list[Record]
     dropped: int
+    # Findings in given cases beyond the worst few of their kind.
+    lesser: int = 0
 
 
 class _Claim(NamedTuple):
@@ -53,6 +55,12 @@ class _Claim(NamedTuple):
     row: _RowKey
     # For when it stays open.
     name: str
+    # Whether a quick look has shown it.
+    is_suspected: bool = True
+
+    @property
+    def symptom(self) -> Symptom:
+        return self.finding.symptom
 
 
 def chosen(suspects: Sequence[_AnySuspect]) -> list[_AnySuspect]:
@@ -77,26 +85,31 @@ def confirm(
     suspects: Sequence[Suspect],
     backends: Backends,
     path: Path,
-    given: Sequence[GivenSuspect] = (),
+    given: GivenLooks,
+    seconds_for_the_given: float,
 ) -> Confirmed:
     """The experiment's one matrix gives the variations their tolerance and their environment.
 
-    All suspects are in one run, so that they share one chance of a false alarm.
+    All rows are in one run, so that they share one chance of a false alarm.
     """
     device = experiment.options.device
     labels, calls = _labelled(suspects, device)
-    like = _template(experiment, suspects, given)
+    like = _template(experiment, suspects, given.rows)
     matrices = [matrix_of(calls, like, experiment.options)] if calls else []
-    options = experiment.options.replace(budget_seconds=_budget(suspects, len(calls), given))
-    folder = RunFolder.create(path, experiment.replace(matrices=[*matrices, *_matrices_of(given)], options=options))
+    matrices += _matrices_of(given.rows)
+    budget = _budget(suspects, len(calls), given.rows, seconds_for_the_given)
+    options = experiment.options.replace(budget_seconds=budget)
+    folder = RunFolder.create(path, experiment.replace(matrices=matrices, options=options))
     claims = _claims_of(suspects, labels, like.name, device)
-    claims += [_Claim(Finding(symptom=own.symptom, is_given=True), _row_of(own), own.name) for own in given]
-    states = _measure(folder, backends, claims, traces=bool(given))
-    held = [claim for claim, holds in zip(claims, states, strict=True) if holds]
+    claims += _claims_of_the_given(given)
+    states = _measure(folder, backends, claims, traces=bool(given.suspects))
+    all_held = [claim for claim, holds in zip(claims, states, strict=True) if holds]
+    held = [claim for claim in all_held if not claim.finding.is_given]
+    held += chosen([claim for claim in all_held if claim.finding.is_given])
     still_open = [claim for claim, holds in zip(claims, states, strict=True) if holds is None]
     kept_calls = {own.finding.label: calls[own.finding.label] for own in held if not own.finding.is_given}
-    kept_cases = {claim.row[0] for claim in held}
-    kept_given = [own for own in given if _key_of(own.case) in kept_cases]
+    kept_rows = {claim.row for claim in held}
+    kept_given = [own for own in given.rows if _row_of(own) in kept_rows]
     varied = matrix_of(kept_calls, like, experiment.options) if kept_calls else like
     result = experiment.replace(matrices=[varied, *_matrices_of(kept_given)])
     rows = _rows_of(result)
@@ -107,10 +120,11 @@ def confirm(
         matrices=[*result.matrices],
         records=[*_records_for(result.cases, folder, with_traces=bool(kept_given))],
         dropped=folder.experiment.comparisons - result.comparisons,
+        lesser=len(all_held) - len(held),
     )
 
 
-def _template(experiment: Experiment, suspects: Sequence[Suspect], given: Sequence[GivenSuspect]) -> Matrix:
+def _template(experiment: Experiment, suspects: Sequence[Suspect], given: Sequence[GivenRow]) -> Matrix:
     """The variations' matrix, without cases."""
     (like,) = experiment.matrices
     is_past_a_bound = any(PAST_A_BOUND.search(suspect.look.cause) for suspect in suspects)
@@ -126,8 +140,8 @@ def _key_of(case: Case) -> _CaseKey:
     return case.matrix.name, case.label, case.threads
 
 
-def _row_of(suspect: GivenSuspect) -> _RowKey:
-    return _key_of(suspect.case), suspect.variant
+def _row_of(given: GivenRow | GivenSuspect) -> _RowKey:
+    return _key_of(given.case), given.variant
 
 
 def _rows_of(experiment: Experiment) -> list[_RowKey]:
@@ -135,8 +149,8 @@ def _rows_of(experiment: Experiment) -> list[_RowKey]:
     return [(_key_of(case), variant.name) for case in experiment.cases for variant in case.variants]
 
 
-def _matrices_of(given: Sequence[GivenSuspect]) -> list[Matrix]:
-    """Each with only the cases and variants that are suspect."""
+def _matrices_of(given: Sequence[GivenRow]) -> list[Matrix]:
+    """Each with only these cases and variants."""
     rows = set(map(_row_of, given))
     matrices = {own.case.matrix.name: own.case.matrix for own in given}
     return [_restricted(matrix, rows) for matrix in matrices.values()]
@@ -151,11 +165,11 @@ def _restricted(matrix: Matrix, rows: Collection[_RowKey]) -> Matrix:
     return matrix.replace(cases=cases, pairs=(), choice=())
 
 
-def _budget(suspects: Sequence[Suspect], calls: int, given: Sequence[GivenSuspect]) -> float:
-    if not any(own.symptom == "slower" for own in suspects) and not any(own.symptom == "slower" for own in given):
+def _budget(suspects: Sequence[Suspect], calls: int, given: Sequence[GivenRow], seconds_for_the_given: float) -> float:
+    if not (given or any(own.symptom == "slower" for own in suspects)):
         return _SECONDS_FOR_OUTPUTS
     for_the_given = sum(max(_SECONDS_FOR_A_CASE, _VISITS_FOR_A_GIVEN_CASE * own.visit_seconds) for own in given)
-    return max(_LEAST_SECONDS, _SECONDS_FOR_A_CASE * calls + for_the_given)
+    return max(_LEAST_SECONDS, _SECONDS_FOR_A_CASE * calls + min(for_the_given, seconds_for_the_given))
 
 
 def _claims_of(suspects: Sequence[Suspect], labels: Sequence[str], matrix: str, device: str) -> list[_Claim]:
@@ -177,7 +191,22 @@ def _claims_of(suspects: Sequence[Suspect], labels: Sequence[str], matrix: str, 
             worst=group[0].worst,
         )
         claims.append(_Claim(finding, ((matrix, label, call.threads), SOLE_VARIANT), label))
+    # The screen does not measure memory, but this run does.
+    for claim in {own.row: own for own in claims}.values():
+        finding = Finding(symptom="more memory", label=claim.finding.label, code=claim.finding.code)
+        claims.append(claim._replace(finding=finding, is_suspected=False))
     return claims
+
+
+def _claims_of_the_given(given: GivenLooks) -> list[_Claim]:
+    """Every symptom in every row, with the worst suspects first."""
+    ranks = {(own.symptom, _row_of(own)): rank for rank, own in enumerate(given.suspects)}
+    claims = []
+    for own in given.rows:
+        row = _row_of(own)
+        for symptom in get_args(Symptom):
+            claims.append(_Claim(Finding(symptom=symptom, is_given=True), row, own.name, (symptom, row) in ranks))
+    return sorted(claims, key=lambda claim: ranks.get((claim.symptom, claim.row), len(ranks)))
 
 
 def _measure(folder: RunFolder, backends: Backends, claims: Sequence[_Claim], traces: bool) -> list[bool | None]:
@@ -197,8 +226,8 @@ def _measure(folder: RunFolder, backends: Backends, claims: Sequence[_Claim], tr
 def _states(folder: RunFolder, claims: Sequence[_Claim]) -> list[bool | None]:
     comparison = publish(folder)
     # By position, since the comparison may be of the public view, whose labels can be others.
-    rows = _rows_of(folder.experiment)
-    return [_holds(claim.finding.symptom, rows.index(claim.row), comparison) for claim in claims]
+    rows = dict(zip(_rows_of(folder.experiment), comparison.rows, strict=True))
+    return [_holds(claim, rows[claim.row], comparison) for claim in claims]
 
 
 def _labelled(suspects: Sequence[Suspect], device: str) -> tuple[list[str], dict[str, Call]]:
@@ -212,16 +241,33 @@ def _labelled(suspects: Sequence[Suspect], device: str) -> tuple[list[str], dict
     return [by_code[whole_code(suspect.variation.call, device)] for suspect in suspects], calls
 
 
-def _holds(symptom: Symptom, position: int, comparison: Comparison) -> bool | None:
+def _holds(claim: _Claim, row: Row, comparison: Comparison) -> bool | None:
     """None if it is neither confirmed nor ruled out. Only a timing can have been chance."""
-    row = comparison.rows[position]
-    if symptom == "slower":
+    if _shows(claim.symptom, row, comparison):
+        return True
+    if claim.symptom == "slower":
         is_within = row.low is not None and row.low * (1 + (comparison.threshold_percent or 0) / 100) >= 1
-        return True if row.verdict == "slower" else False if is_within else None
-    if symptom == "fails":
-        sides = [time for time in comparison.times if (time.case_key, time.variant) == (row.case_key, row.variant)]
-        return is_the_heads_failure(*(time.error or "" for time in sides)) or None
-    return row.outputs == "differ" or (symptom == "less accurate" and row.less_accurate) or None
+        # The failure is the finding, and leaves nothing to time.
+        is_moot = claim.finding.is_given and _shows("fails", row, comparison)
+        return False if is_within or is_moot else None
+    if claim.symptom == "less accurate" and row.outputs == "differ":
+        return not claim.finding.is_given  # a given case has a claim of its own for that
+    return None if claim.is_suspected else False
+
+
+def _shows(symptom: Symptom, row: Row, comparison: Comparison) -> bool:
+    if symptom == "slower":
+        return row.verdict == "slower"
+    if symptom == "more memory":
+        return row.uses_more_memory
+    if symptom == "less accurate":
+        return row.less_accurate
+    if symptom == "wrong":
+        return row.outputs == "differ"
+    if not row.error:
+        return False
+    sides = [time for time in comparison.times if (time.case_key, time.variant) == (row.case_key, row.variant)]
+    return is_the_heads_failure(*(time.error or "" for time in sides))
 
 
 def _records_for(cases: Sequence[Case], folder: RunFolder, with_traces: bool) -> Iterator[Record]:

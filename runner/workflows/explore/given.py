@@ -24,12 +24,9 @@ from runner.model.search import Fate, Symptom
 from runner.text import count
 
 
-class GivenSuspect(NamedTuple):
-    symptom: Symptom
+class GivenRow(NamedTuple):
     case: Case
     variant: str
-    # The logarithm of a slowdown.
-    severity: float = 0
     # What one timing of it takes.
     visit_seconds: float = 0
 
@@ -39,10 +36,20 @@ class GivenSuspect(NamedTuple):
         return f"given case {self.case.position + 1}"
 
 
+class GivenSuspect(NamedTuple):
+    symptom: Symptom
+    case: Case
+    variant: str
+    # The logarithm of a slowdown.
+    severity: float = 0
+
+
 class GivenLooks(NamedTuple):
     # The worst first.
     suspects: list[GivenSuspect]
     fates: Counter[Fate]
+    # All that run in both builds or are suspect. So quick a look clears none of them.
+    rows: list[GivenRow]
 
 
 def look_at_given(launcher: WorkerLauncher, seconds: float, code_folder: Path) -> GivenLooks:
@@ -79,7 +86,8 @@ class GivenScreen:
         suspects.sort(key=lambda own: (get_args(Symptom).index(own.symptom), -own.severity))
         fates = Counter(map(self._fate, reached))
         fates["not reached"] = len(self._experiment.cases) - len(reached)
-        return GivenLooks(suspects, +fates)
+        rows = [row for case in reached for row in self._rows(case)]
+        return GivenLooks(suspects, +fates, rows)
 
     def _probe(self, group: Group, cases: Sequence[Case], deadline: float) -> list[Case]:
         """Gives those that it had time for."""
@@ -120,9 +128,20 @@ class GivenScreen:
             yield GivenSuspect("wrong", case, variant)
         elif check and check.is_less_accurate:
             yield GivenSuspect("less accurate", case, variant)
+        if check and check.memory_verdict == "more":
+            yield GivenSuspect("more memory", case, variant)
         slowdown = self._slowdown(case, variant)
         if slowdown > self._threshold:
-            yield GivenSuspect("slower", case, variant, slowdown, self._visitor.seconds(case, [*pair]))
+            yield GivenSuspect("slower", case, variant, slowdown)
+
+    def _rows(self, case: Case) -> Iterator[GivenRow]:
+        entry = self._samples[case]
+        for variant in _variants(case):
+            pair = _pair(variant)
+            if set(pair) <= set(entry.working_cells):
+                yield GivenRow(case, variant, self._visitor.seconds(case, [*pair]))
+            elif any(self._suspects(case, variant)):
+                yield GivenRow(case, variant)
 
     def _fate(self, case: Case) -> Fate:
         entry = self._samples[case]
