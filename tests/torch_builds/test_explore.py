@@ -140,7 +140,8 @@ def found(run):
 
 def test_each_planted_fault_is_found_with_its_cause(found):
     assert {("cumsum", "slower"), ("roll", "wrong"), ("roll", "fails"), ("log1p", "less accurate")} <= set(found)
-    assert {symptom for name, symptom in found if name == "cumsum"} == {"slower", "wrong"}
+    # The slow path holds its twelve results at once.
+    assert {symptom for name, symptom in found if name == "cumsum"} == {"slower", "more memory", "wrong"}
     assert found["roll", "wrong"]["label"] == "roll of float32 [8, 8]: x.shape[0]=x.shape[1]=8, x offset"
     assert found["roll", "fails"]["label"].endswith("]=0")
     assert "values tiny" in found["log1p", "less accurate"]["label"]
