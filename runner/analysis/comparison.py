@@ -218,6 +218,11 @@ class Row(CaseVariant):
         return {**self.case, "variant": self.variant, "threads": self.threads}
 
     @property
+    def is_judged(self) -> bool:
+        """Whether it has a verdict on its times, even an open one."""
+        return self.verdict not in (None, "reference", "failed")
+
+    @property
     def uses_more_memory(self) -> bool:
         return self.memory_verdict == "more" and self.verdict != "reference"
 

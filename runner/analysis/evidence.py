@@ -26,12 +26,12 @@ def gaps_of(comparison: Comparison, rows: list[Row] | None = None) -> Gaps:
     if rows is None:
         rows = comparison.main_rows
     threshold = comparison.threshold_percent or 0
-    timed = [row for row in rows if _is_judged(row) and row.rounds]
+    timed = [row for row in rows if row.is_judged and row.rounds]
     undecided = [
         row for row in timed if leaves_slowdown_open(row.low, threshold) and not _is_clearly_slower(row, threshold)
     ]
     compared = [*rows, *comparison.rows_within(rows)]
-    unchecked = [row for row in compared if _is_judged(row) and row.lacks_a_check]
+    unchecked = [row for row in compared if row.is_judged and row.lacks_a_check]
     if comparison.allow_output_changes:
         unchecked = []
     return Gaps(undecided, unchecked, comparison.dropped_timings)
@@ -43,10 +43,6 @@ def straddles_threshold(row: Row, threshold_percent: float) -> bool:
         return False
     least_change = row.low if row.verdict == "faster" else 1 / row.high
     return least_change <= 1 + threshold_percent / 100
-
-
-def _is_judged(row: Row) -> bool:
-    return row.verdict not in (None, "reference", "failed")
 
 
 def _is_clearly_slower(row: Row, threshold_percent: float) -> bool:

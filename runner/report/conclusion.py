@@ -67,7 +67,7 @@ def _findings(comparison: Comparison, rows: list[Row]) -> list[_Finding]:
     same = 0 if has_other_verdicts else len(_having(rows, "same"))
     across_builds = [row for row in rows if row.build is None]
     unpaired = sum((row.case_key, row.variant) not in failing for row in _having(across_builds, "failed"))
-    unchecked = sum(row.outputs == "unchecked" and row.verdict not in ("failed", "reference") for row in across_builds)
+    unchecked = sum(row.outputs == "unchecked" and row.is_judged for row in across_builds)
     found = [
         *worst,
         _Finding(untimed, "no timing for {}", "Incomplete"),

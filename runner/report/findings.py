@@ -267,7 +267,7 @@ def patterns(comparison: Comparison) -> list[Pattern]:
     by_scope: dict[str, list[Row]] = {}
     for pairing, members in by_pairing(comparison.main_rows).items():
         for row in members:
-            if row.verdict not in (None, "reference", "failed"):
+            if row.is_judged:
                 by_scope.setdefault(scope(row.matrix, pairing), []).append(row)
     rules = [pattern for name, members in by_scope.items() for pattern in _patterns_of(name, members)]
     return [*group_patterns(comparison), *rules]
