@@ -44,6 +44,10 @@ def _holds(outer: Definition, inner: Definition) -> bool:
     return outer.lines.start < inner.lines.start and inner.lines.stop <= outer.lines.stop
 
 
+def _members(definition: Definition) -> set[str]:
+    return {name.rpartition(".")[2] for name in definition.names if "." in name}
+
+
 def _joined(probes: Collection[Probe]) -> Probe:
     lines = frozenset[int]().union(*(probe.lines for probe in probes))
     names = dict.fromkeys(probe.name for probe in probes if probe.name)
@@ -148,11 +152,11 @@ class _Finder:
         return _joined(probes)._replace(name="")
 
     def _has_a_namesake(self, value: Definition, is_old: bool) -> bool:
-        """Whether another member in the file has its name, so that a use may as well be of that one."""
-        members = {name for name in value.names if name.startswith(".")}
+        """Whether another member in the file has its name, and may so override it."""
+        members = _members(value)
         others = self._edit.old_definitions if is_old else self._edit.definitions
         apart = (own for own in others if own.lines.start not in value.lines and value.lines.start not in own.lines)
-        return any(members & own.names for own in apart)
+        return any(members & _members(own) for own in apart)
 
     def _at(self, function: Definition, line: int) -> Probe:
         """What shows that this line of a function has had its effect."""

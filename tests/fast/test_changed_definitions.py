@@ -148,3 +148,90 @@ def test_python_that_cannot_be_parsed_keeps_its_hunks():
     code = "A = {0}\n\ndef f(:\n    pass\n    return {0}\n"
     probes = probes_of(Edit("a.py", code.format(1), code.format(2)), {4, 5})
     assert probes == {1: probe((), False), 5: probe({5}, True)}
+
+
+MEMBERS = """class Options:
+    size = {}
+
+    def method(self, other):
+        return {}
+
+    @staticmethod
+    def static(self):
+        return self.size
+
+class Heir(Options):
+    def inherited(self, other):
+        return {}
+
+class Unrelated:
+    def method(self):
+        return self.size
+
+OPTIONS = Options()
+SWAPPED = Options()
+SWAPPED = Unrelated()
+
+def function(other):
+    return {}
+
+def shadowing(Options, OPTIONS):
+    return Options.size + OPTIONS.size
+"""
+
+
+@pytest.mark.parametrize(
+    ("uses", "lines"),
+    [
+        (("self.size", "self.size", "Options.size"), {5, 13, 24}),
+        (("OPTIONS.size", "Heir.size", "OPTIONS.size.real"), {5, 13, 24}),
+        (("other.size", "self.other.size", "other().size"), set()),
+        (("(lambda self: self.size)(other)", "other.Options.size", "SWAPPED.size"), set()),
+        (("self.size", "0\n        self.size = 5", "0"), set()),
+    ],
+)
+def test_a_python_attribute_is_a_use_only_on_an_object_of_its_class(uses, lines):
+    old, new = (MEMBERS.format(value, *uses) for value in (1, 2))
+    with_code = set(lines_in_functions(compile(new, "a.py", "exec")))
+    assert probes_of(Edit("a.py", old, new), with_code) == {2: probe(lines, False, "size")}
+
+
+def test_an_attribute_that_a_module_sets_is_followed_on_that_object_only():
+    code = "config.size = {}\ndef f():\n    return config.size\ndef g(x):\n    return x.size\n"
+    assert probes_of(Edit("a.py", code.format(1), code.format(2)), {3, 5}) == {1: probe({3}, False, "size")}
+
+
+CPP_MEMBERS = """namespace at::native {
+constexpr float epsilon = 1;
+#define FIELD first
+struct Options {
+  int size = 2;
+  int inside(Tensor x) { return USE; }
+};
+int Options::outside(Tensor x) { return USE; }
+int function(Tensor x, const Options& options, Options* pointer) { return USE; }
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "use", "lines"),
+    [
+        ("size = 2", "size", {6, 8}),
+        ("size = 2", "this->size", {6, 8}),
+        ("size = 2", "Options::size", {6, 8, 9}),
+        ("size = 2", "options.size", {9}),
+        ("size = 2", "pointer->size", {9}),
+        ("size = 2", "x.size(0) + x.options.size + f()->size + Other::size", set()),
+        ("epsilon = 1", "epsilon", {6, 8, 9}),
+        ("epsilon = 1", "at::native::epsilon", {6, 8, 9}),
+        ("epsilon = 1", "::epsilon", {6, 8, 9}),
+        ("epsilon = 1", "n-->epsilon", {6, 8, 9}),
+        ("epsilon = 1", "x.epsilon + std::numeric_limits<float>::epsilon() + limits::epsilon()", set()),
+        ("FIELD first", "x.FIELD", {6, 8, 9}),
+    ],
+)
+def test_a_cpp_name_is_not_used_by_a_member_of_something_else(old, use, lines):
+    code = CPP_MEMBERS.replace("USE", use)
+    (found,) = probes_of(Edit("a.cpp", code, code.replace(old, f"{old}0")), {6, 8, 9}).values()
+    assert found.lines == lines

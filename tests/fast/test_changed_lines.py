@@ -139,6 +139,6 @@ def test_no_name_from_a_private_file_is_given_as_a_reason():
 
 @pytest.mark.parametrize(("other", "probed"), [("width", {8}), ("size", set())])
 def test_a_use_that_may_be_of_another_classs_member_does_not_show_a_change(other, probed):
-    code = f"class A:\n    size = {{}}\n\nclass B:\n    {other} = 5\n\ndef f(own):\n    return own.size\n"
+    code = f"class A:\n    size = {{}}\n\nclass B:\n    {other} = 5\n\ndef f():\n    return A.size\n"
     (probe,) = probes_of(Edit("a.py", code.format(1), code.format(2)), [8]).values()
     assert (probe.lines, probe.is_complete, probe.name) == (probed, False, "size")

@@ -12,6 +12,11 @@ _COMMENT_OR_STRING = re.compile(
 )
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)[ \t]*(\w*)(?:\\\n|.)*", re.MULTILINE)
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
+# What comes before a member's name. An arrow with a space behind it is that of a function's result.
+_ACCESS = re.compile(r"(?P<owner>[\w.>-]*)(?P<sign>(?<!\.)\.\s*|(?<!-)->|::\s*)\Z")
+_LONGEST_ACCESS = 80
+_DECLARATION = re.compile(r"\b(\w+)(?:\s+const)?[\s&*]+(?=(\w+)\s*[,;)=({:])")
+_OPENED_NAMESPACE = re.compile(r"(?<!using )\bnamespace\s+([\w:]+)")
 _BRACKET = re.compile(r"[{}();]")
 _NAMESPACE = re.compile(r"\s*((inline\s+)?namespace\b[^=]*|extern\s*)")
 _CLASS = re.compile(r"\b(?:class|struct|union)\s+(?:[A-Z0-9_]+\s+(?=\w)(?!final))?(\w*)[^()=]*$")
@@ -50,6 +55,9 @@ class _Scanner:
         self._is_header = is_header
         self._with_directives = _COMMENT_OR_STRING.sub(_blank, code)
         self._text = _DIRECTIVE.sub(_blank, self._with_directives)
+        self._namespaces = {name for own in _OPENED_NAMESPACE.findall(self._text) for name in own.split("::")}
+        # The class that each open brace belongs to, or None for a namespace.
+        self._scopes: list[str | None] = [None]
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", code))]
 
     def definitions(self) -> list[Definition]:
@@ -67,14 +75,14 @@ class _Scanner:
             if match[1] in ("define", "undef"):
                 # A header that is included later can use the macro.
                 is_private = not self._is_header and match.start() >= last_include
-                yield Definition("value", lines, match[2], frozenset([match[2]]), uses, is_private=is_private)
+                names = frozenset([f"#{match[2]}"])
+                yield Definition("value", lines, match[2], names, uses, is_private=is_private)
             else:
                 yield Definition("value", lines, f"#{match[1]}", uses=uses)
 
     def _statements(self) -> Iterator[Definition]:
         """Goes into namespaces and classes, and over all other brackets."""
         start = position = 0
-        is_in_a_class = [False]
         while bracket := _BRACKET.search(self._text, position):
             position = bracket.end()
             head = _without_noise(self._text[start : bracket.start()])
@@ -83,17 +91,17 @@ class _Scanner:
                 # The call of a macro needs no semicolon.
                 if not (re.fullmatch(r"\s*[A-Z][A-Z0-9_]+", head) and _AFTER_A_MACRO.match(self._text, position)):
                     continue
-                yield self._value(start, position, is_in_a_class[-1])
+                yield self._value(start, position)
             elif bracket[0] == ";":
                 if head.strip():
-                    yield self._value(start, position, is_in_a_class[-1])
+                    yield self._value(start, position)
             elif bracket[0] != "{":
-                is_in_a_class = is_in_a_class[:-1] or [False]
+                self._scopes = self._scopes[:-1] or [None]
             elif _NAMESPACE.fullmatch(head):
-                is_in_a_class.append(False)
+                self._scopes.append(None)
             elif (name := _CLASS.search(head)) and not re.search(r"\benum\b", head):
-                is_in_a_class.append(True)
                 yield self._definition("value", start, position, [name[1]])
+                self._scopes.append(name[1])
             else:
                 position = self._end_of_brackets(bracket.start())
                 if not _is_a_signature(head) or re.match(r"\s*[,{]", self._text[position : position + 200]):
@@ -111,7 +119,7 @@ class _Scanner:
                 return bracket.end()
         return len(self._text)
 
-    def _value(self, start: int, end: int, is_a_member: bool) -> Definition:
+    def _value(self, start: int, end: int) -> Definition:
         text = _without_noise(self._text[start:end])
         head = re.split(r"[={(\[;]", text, maxsplit=1)[0]
         names = _WORD.findall(head)[-1:]
@@ -120,6 +128,10 @@ class _Scanner:
         elif "(" not in text:
             names += re.findall(r",\s*(\w+)\s*=", text)
         is_local = re.search(r"\b(static|constexpr|const|using|typedef|enum)\b", head) and "extern" not in head
+        qualified = re.search(r"(\w+)::(\w+)\s*$", head)
+        if qualified:
+            names.append(f"{qualified[1]}.{qualified[2]}")
+        is_a_member = self._scopes[-1] is not None or bool(qualified)
         is_private = bool(is_local) and not (is_a_member or self._is_header)
         if re.fullmatch(r"\s*[A-Z][A-Z0-9_]+\s*", head) and text[len(head) :].startswith("("):
             # Other calls of this macro do not depend on this one.
@@ -131,14 +143,37 @@ class _Scanner:
     ) -> Definition:
         label = names[0] if names else ""
         lines, uses = self._lines(start, end), self._uses(start, end)
+        if self._scopes[-1] is not None:
+            names = [f"{self._scopes[-1]}.{name}" for name in names]
         return Definition(kind, lines, label, frozenset(names), uses, body, is_private=is_private)
 
     def _uses(self, start: int, end: int) -> dict[str, set[int]]:
         start = self._first_character(start, end)
         found = defaultdict[str, set[int]](set)
-        for word in _WORD.finditer(self._with_directives, start, end):
-            found[word[0]].add(self._line(word.start()))
+        text = self._with_directives[start:end]
+        method = re.search(r"(\w+)::~?\w+\s*$", _without_noise(text.partition("(")[0]))
+        classes = [own for own in (*self._scopes, method and method[1]) if own is not None]
+        types = _declared_types(text)
+        for word in _WORD.finditer(text):
+            # A macro applies wherever its word stands.
+            for name in (f"#{word[0]}", *self._meanings(word, classes, types)):
+                found[name].add(self._line(start + word.start()))
         return found
+
+    def _meanings(self, word: re.Match[str], classes: list[str], types: dict[str, str]) -> list[str]:
+        """The names that it refers to in code of these classes. None for a member of an unknown object."""
+        name = word[0]
+        members = [f"{own}.{name}" for own in classes]
+        access = _access_before(word)
+        if not access:
+            return [name, *members]
+        owner = access["owner"]
+        if access["sign"].startswith("::"):
+            last = re.split(r"[.>-]", owner)[-1]
+            return [name] if not owner or last in self._namespaces else [f"{last}.{name}"]
+        if owner == "this":
+            return members
+        return [f"{types[owner]}.{name}"] if owner in types else []
 
     def _lines(self, start: int, end: int) -> range:
         return range(self._line(self._first_character(start, end)), self._line(end - 1) + 1)
@@ -150,6 +185,21 @@ class _Scanner:
 
     def _line(self, position: int) -> int:
         return bisect.bisect_right(self._line_starts, position)
+
+
+def _access_before(word: re.Match[str]) -> re.Match[str] | None:
+    before = word.string[max(0, word.start() - _LONGEST_ACCESS) : word.start()]
+    # Most words have none, and the search is slow.
+    return _ACCESS.search(before) if before.rstrip().endswith((".", "->", "::")) else None
+
+
+def _declared_types(text: str) -> dict[str, str]:
+    """Of the variables that have only one."""
+    types = defaultdict[str, set[str]](set)
+    for kind, variable in _DECLARATION.findall(text):
+        if kind != "return":
+            types[variable].add(kind)
+    return {variable: own.pop() for variable, own in types.items() if len(own) == 1}
 
 
 def _is_a_signature(head: str) -> bool:

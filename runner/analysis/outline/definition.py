@@ -15,7 +15,7 @@ class Definition:
     lines: range
     # What a report calls it.
     label: str
-    # The words by which code refers to it.
+    # The words by which code refers to it. A member's is `Class.name`, and a use has that only if its class is certain.
     names: frozenset[str] = frozenset()
     # From each word that it refers to, to the lines where it does.
     uses: Mapping[str, set[int]] = field(default_factory=dict)
