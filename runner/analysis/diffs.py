@@ -46,6 +46,12 @@ def public_diff(change: Change, name: str, is_on_public_source: bool = False) ->
     )
 
 
+def withheld_paths(change: Change) -> set[str]:
+    """The files whose change the public diff omits, or may mask a part of."""
+    texts = _public_texts(change, is_on_public_source=False)
+    return {_path_of(part) for part, text in texts.items() if not text or DIFF_MASK in text}
+
+
 def _public_texts(change: Change, is_on_public_source: bool) -> dict[bytes, str]:
     """A new module or header is part of the change only if the rest uses it. Otherwise it may be a private draft."""
     texts = {part: _public_text(part, is_on_public_source) for part in _parts(change)}

@@ -1,5 +1,6 @@
 """The files in which a head differs from the base: by their commits, or else as they are installed."""
 
+from runner.analysis.diffs import withheld_paths
 from runner.analysis.edits import Edit
 from runner.builds.patch.selection import Unpatchable, relevant_changes
 from runner.builds.patch.tree import SourceTree
@@ -44,7 +45,8 @@ def committed_edits(head: Build) -> list[Edit]:
         notice(f"Warning: the change of {head.name} cannot be read. {str(error).splitlines()[0]}")
         return []
     before = {path: old.get(path, b"").decode(errors="replace") for path in new}
-    return [Edit(path, before[path], text.decode(errors="replace")) for path, text in new.items()]
+    private = withheld_paths(head.change) if head.change else set()
+    return [Edit(path, before[path], text.decode(errors="replace"), path in private) for path, text in new.items()]
 
 
 def _are_a_developers(base: Build, head: Build) -> bool:
@@ -79,4 +81,7 @@ def _installed_edits(launcher: WorkerLauncher, head: int) -> list[Edit]:
         close_all(workers)
     # A compiled file has no text, and counts as changed as a whole.
     sides = {path: own if path.endswith(".py") else ["", path] for path, own in texts.items()}
-    return [Edit(path, old, new, is_private=not path.startswith("torch/")) for path, (old, new) in sides.items()]
+    # A new module in torch's folder may be a private draft.
+    return [
+        Edit(path, old, new, is_private=not (old and path.startswith("torch/"))) for path, (old, new) in sides.items()
+    ]
