@@ -5,8 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
+import inspect
 import json
 import os
+import re
+import sys
+import sysconfig
 import time
 from pathlib import Path
 from typing import Any
@@ -53,6 +57,7 @@ class Trace:
         self._breakpoints = Breakpoints(str(_PATCH.with_suffix(".so")), offsets) if offsets.size else None
         settings = {"torch": torch.__file__, "breakpoints": self._breakpoints and self._breakpoints.settings}
         self._seen = SeenLines.create(self._python, settings)
+        self._run_on_import: dict[str, list[int]] = {}
         if self._python or self._breakpoints:
             interpreters.pass_on(self._seen)
         if self._python:
@@ -60,12 +65,13 @@ class Trace:
             PythonTracer(self._seen).start()
 
     def lines_with_code(self) -> dict[str, list[int]]:
-        """Only for the files that can be followed. What an import runs does not count."""
+        """Only for the files that can be followed, and only in functions. A check asks this once, as it begins."""
         found = {path: numpy.unique(lines).tolist() for path, lines in self._lines.items()}
         for file, path in self._python.items():
             with contextlib.suppress(SyntaxError):
                 code = compile(Path(file).read_bytes(), file, "exec", dont_inherit=True)
                 found[path] = sorted(set(lines_in_functions(code)))
+        self._run_on_import = self._lines_of_earlier_imports(found)
         return found
 
     def follow(self, statement: Statement) -> dict[str, Any]:
@@ -83,7 +89,7 @@ class Trace:
         during = self.take()
         # A process that the setup has started can do the statement's work.
         has_gaps = during.has_gaps or (before.has_gaps and has_children())
-        possible = {**during.possible, **self._lines_of_copied_headers()}
+        possible = _united(before.possible, during.possible, self._run_on_import, self._lines_of_copied_headers())
         return {"lines": during.ran, "setup_lines": before.ran, "possible_lines": possible, "has_gaps": has_gaps}
 
     def take(self) -> Taken:
@@ -99,15 +105,51 @@ class Trace:
                 start += lines.size
         return Taken(ran, possible, taken.has_gaps)
 
+    def _lines_of_earlier_imports(self, with_code: dict[str, list[int]]) -> dict[str, list[int]]:
+        """torch, and what was loaded with it, was imported before the trace began."""
+        files = {vars(module).get("__file__") for module in list(sys.modules.values()) if inspect.ismodule(module)}
+        loaded = [path for file, path in self._python.items() if file in files and path in with_code]
+        loaded += self._lines
+        if not loaded:
+            return {}
+        has_worked = interpreters.repeat_imports()
+        taken = self.take()
+        if taken.has_gaps or not has_worked:
+            return {path: with_code[path] for path in loaded}
+        return _united(taken.ran, taken.possible)
+
     def _lines_of_copied_headers(self) -> dict[str, list[int]]:
         """An extension or a kernel of Inductor has its own copy of a header's code, which has no breakpoints."""
         headers = [path for path in self._lines if not path.endswith(".cpp")]
-        if not (headers and _has_compiled_cpp()):
+        if not (headers and _has_an_extension()):
             return {}
         return {path: numpy.unique(self._lines[path]).tolist() for path in headers}
 
 
-def _has_compiled_cpp() -> bool:
-    loaded = Path("/proc/self/maps").read_text(errors="replace")
-    folders = (os.environ.get(name) for name in ("TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR"))
-    return any(os.path.realpath(folder) in loaded for folder in folders if folder)
+def _united(*parts: dict[str, list[int]]) -> dict[str, list[int]]:
+    found: dict[str, set[int]] = {}
+    for part in parts:
+        for path, lines in part.items():
+            found.setdefault(path, set()).update(lines)
+    return {path: sorted(lines) for path, lines in found.items()}
+
+
+def _has_an_extension() -> bool:
+    """Inlined code leaves no sign in a library, so any counts but those of torch, numpy, Python and the system."""
+    packages = [*torch.__path__, *numpy.__path__, sysconfig.get_config_var("DESTSHARED")]
+    folders = tuple(os.path.realpath(folder) + os.sep for folder in packages if folder)
+    system = {os.path.dirname(path) for path in _FIRST_LIBRARIES if os.path.basename(path).startswith("libc.so")}
+    later = _loaded_libraries() - _FIRST_LIBRARIES
+    return any(not path.startswith(folders) and os.path.dirname(path) not in system for path in later)
+
+
+def _loaded_libraries() -> set[str]:
+    try:
+        maps = Path("/proc/self/maps").read_text(errors="replace")
+    except OSError:  # then there are no breakpoints either
+        return set()
+    return set(re.findall(r"(?m)^\S+ r-xp [^/\n]*(/.*)$", maps))
+
+
+# Those that torch and numpy have brought. The cases' packages are imported later than this module.
+_FIRST_LIBRARIES = _loaded_libraries()

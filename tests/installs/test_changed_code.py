@@ -1,9 +1,11 @@
 """Whether the cases ran the changed code, with real compiles and real breakpoints."""
 
 import json
+import subprocess
 from pathlib import Path
 
-from support.command import report_of, runner_for_one_round, runner_here
+from support.command import report_of, runner_for_one_round, runner_here, write
+from support.git import Repo
 from support.library import LibraryRepo, write_all
 from support.miniature_aten import DATE, NATIVE, edited, library
 
@@ -75,6 +77,50 @@ def test_an_extension_gets_the_changed_header_and_is_not_said_to_miss_it(aten, t
     runner_for_one_round("ab", "--base=nightly", "--head", commit, *cases, "--out=run", code=4)
     (file,) = report_of("run")["changed_files"]
     assert (file["state"], [own["line"] for own in file["lines_unknown"]]) == ("unknown", [4])
+
+
+def test_a_header_is_not_said_to_be_missed_where_a_prebuilt_extension_is_loaded(nightly, tmp_path):
+    commit = nightly.commit(edited(nightly, "Shape.h", "shape.rows * shape.columns", "shape.columns * shape.rows"))
+    code = '#include <ATen/native/Shape.h>\nextern "C" int area() { return at::native::area({}); }'
+    command = ["g++", "-shared", "-fPIC", f"-I{nightly.path}/aten/src", "-xc++", "-", "-o", tmp_path / "area.so"]
+    subprocess.run(command, input=code, text=True, check=True)
+    sides = ("--base=nightly", "--head", commit)
+    cases = (f"--setup=import ctypes; extension = ctypes.CDLL('{tmp_path}/area.so')", "--stmt=extension.area()")
+    runner_for_one_round("ab", *sides, *cases, "--out=run")
+    assert states("run") == {"Shape.h": "unknown"}
+    runner_for_one_round("ab", *sides, "--setup=import numpy.random, sqlite3, ssl", "--stmt=1", "--out=without")
+    assert states("without") == {"Shape.h": "not run"}
+
+
+def test_cpp_that_torchs_import_calls_is_not_called_not_run(aten, tmp_path):
+    package = (aten.path / "torch/__init__.py").read_text()
+    aten.commit({"torch/__init__.py": f"{package}\nPLAIN = _C.answer('plain')\n"})
+    aten.nightly(DATE, more=library(aten, tmp_path / "objects"))
+    files = {
+        **edited(aten, "Plain.cpp", "return 4;", "return 2 + 2;"),
+        **edited(aten, "Hidden.cpp", "return 20;", "return 10 + 10;"),
+    }
+    runner_for_one_round("ab", "--base=nightly", "--head", aten.commit(files), "--stmt=torch.PLAIN", "--out=run")
+    assert states("run") == {"Plain.cpp": "unknown", "Hidden.cpp": "not run"}
+
+
+def test_no_name_that_the_public_diff_withholds_is_in_a_report(upstream, tmp_path):
+    token = "ghp_" + "a1B2c3" * 6
+    upstream.commit(dict.fromkeys(("torch/keys.py", "torch/limits.py"), "a = 1\n"))
+    upstream.nightly("2026-12-01")
+    upstream.git("clone", f"file://{upstream.path}", tmp_path / "mine")
+    mine = Repo(tmp_path / "mine")
+    write(mine.path / "torch/draft.py", "ACME_PRICE = 1\nACME_COST = 1\n\ndef f():\n    return ACME_PRICE\n")
+    write(mine.path / "torch/keys.py", f"a = 1\n{token} = 1\n")
+    write(mine.path / "torch/limits.py", "a = 1\nPUBLIC_LIMIT = 1\n")
+    mine.git("add", "torch")
+    runner_for_one_round("ab", "--base=nightly", "--head=worktree:mine", "--stmt=1", "--out=run")
+    names = {file["path"]: {own["name"] for own in file["lines_unknown"]} for file in report_of("run")["changed_files"]}
+    assert names == {"torch/draft.py": {""}, "torch/keys.py": {""}, "torch/limits.py": {"PUBLIC_LIMIT"}}
+    for name in ("speedup.md", "report.html", "report.json", "samples.jsonl"):
+        text = Path("run", name).read_text()
+        assert "ACME" not in text
+        assert token not in text
 
 
 OTHER_PROCESSES = """

@@ -107,3 +107,72 @@ def test_python_that_a_worker_or_a_compiler_runs_has_run(tmp_path, torch_python)
         "only_compiled": "setup",
         "idle": "not run",
     }
+
+
+RECORDING = """
+from mylib import dynamo_exported, exported, fx, made, plain, recorded_when_timed, traced
+
+class Model(torch.nn.Module):
+    def __init__(self, module):
+        super().__init__()
+        self.f = module.f
+
+    def forward(self, x):
+        return self.f(x)
+
+x = torch.ones(3)
+plain.f(x)
+calls = [
+    torch.export.export(Model(exported), (x,)).module(),
+    torch._dynamo.export(Model(dynamo_exported))(x).graph_module,
+    torch.fx.symbolic_trace(Model(fx)),
+    torch.fx.experimental.proxy_tensor.make_fx(made.f)(x),
+    torch.jit.trace(lambda x: x + traced.size(), x),
+    lambda x: torch.fx.symbolic_trace(Model(recorded_when_timed))(x),
+]
+"""
+
+
+def test_python_that_the_setup_records_is_not_said_to_have_run_only_there(tmp_path, torch_python):
+    recorded = ("dynamo_exported", "exported", "fx", "made")
+    sources = dict.fromkeys((*recorded, "plain", "recorded_when_timed"), FUNCTION)
+    sources["traced"] = "def size():\n    return {}\n"
+    sides = (
+        {"mylib/__init__.py": "", **{f"mylib/{name}.py": text.format(number) for name, text in sources.items()}}
+        for number in ("2", "1 + 1")
+    )
+    files = changed_files(tmp_path, torch_python, *sides, f"--setup={RECORDING}", "--stmt=[call(x) for call in calls]")
+    assert {Path(path).stem: file["state"] for path, file in files.items()} == {
+        **dict.fromkeys((*recorded, "traced"), "unknown"),
+        "plain": "setup",
+        "recorded_when_timed": "ran",
+    }
+
+
+def test_a_function_that_another_file_calls_on_import_is_not_called_not_run(tmp_path, torch_python):
+    (file,) = Path(torch_python).parents[1].glob("lib/*/site-packages/torch/_utils_internal.py")
+    old = file.read_text()
+    new = old.replace(
+        "os.path.join(torch_parent, *path_components)", "str(os.path.join(torch_parent, *path_components))"
+    )
+    package = "from . import idle, maker\nSIZE = maker.f(1)\n"
+    sides = (
+        {
+            "torch/_utils_internal.py": text,
+            "mylib/__init__.py": package,
+            **dict.fromkeys(("mylib/idle.py", "mylib/maker.py"), FUNCTION.format(number)),
+        }
+        for text, number in ((old, "2"), (new, "1 + 1"))
+    )
+    files = changed_files(tmp_path, torch_python, *sides, "--setup=import mylib", "--stmt=torch.ones(mylib.SIZE)")
+    assert {path: file["state"] for path, file in files.items()} == {
+        "torch/_utils_internal.py": "unknown",
+        "mylib/maker.py": "setup",  # its import is part of the setup, and so is seen
+        "mylib/idle.py": "not run",
+    }
+
+
+def test_no_name_from_a_new_module_in_a_developers_torch_is_published(tmp_path, torch_python):
+    draft = {"torch/draft.py": "ACME_PRICE = 1\n"}
+    (found,) = changed_files(tmp_path, torch_python, {}, draft, "--stmt=torch.ones(1)").values()
+    assert found["lines_unknown"] == [{"line": 1, "name": ""}]

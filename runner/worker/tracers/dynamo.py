@@ -6,7 +6,7 @@ import sys
 import types
 from typing import Any
 
-from .seen import SeenLines
+from .seen import RAN, RECORDED, SeenLines
 
 _TRANSLATOR = "torch/_dynamo/symbolic_convert.py"
 
@@ -38,7 +38,7 @@ class DynamoTracer:
         root = translator.output.root_tx.f_code
         self._read.setdefault(root, set()).add((file, line))
         self.compiled_files.add(root.co_filename)
-        self._seen.mark(file, line)
+        self._seen.mark(file, line, RECORDED if translator.output.export else RAN)
 
     def _on_function(self, code: types.CodeType) -> None:
         if code not in self._compiled:

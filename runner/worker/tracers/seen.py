@@ -11,7 +11,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, BinaryIO, Iterable, NamedTuple
 
+# Bits, since a line can have both marks.
 RAN, POSSIBLE = 1, 2
+# It has run, and a graph that was made of it may run again unseen.
+RECORDED = RAN | POSSIBLE
 _MARK = re.compile(rb"[^\0]")
 
 
@@ -59,8 +62,8 @@ class SeenLines:
 
     def mark(self, file: str, line: int, how: int = RAN) -> None:
         place = self.places[file]
-        if 0 < line < len(place) and self._bytes[place[line]] != RAN:
-            self._bytes[place[line]] = how
+        if 0 < line < len(place) and how & ~self._bytes[place[line]]:
+            self._bytes[place[line]] |= how
 
     def mark_gap(self) -> None:
         """Something has run that could not be followed."""
@@ -71,7 +74,9 @@ class SeenLines:
         found: dict[int, dict[str, list[int]]] = {RAN: defaultdict(list), POSSIBLE: defaultdict(list)}
         for file, place in self.places.items():
             for mark in _MARK.finditer(self._bytes[place.start : place.stop]):
-                found[ord(mark[0])][file].append(mark.start())
+                for how, lines in found.items():
+                    if ord(mark[0]) & how:
+                        lines[file].append(mark.start())
                 self._bytes[place[mark.start()]] = 0
         has_gaps = bool(self._bytes[self._gap])
         self._bytes[self._gap] = 0
