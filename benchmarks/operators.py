@@ -8,7 +8,7 @@ from pathlib import Path
 from runner.console import notice
 from runner.environments.backends import Backends
 from runner.environments.provision import provision_all
-from runner.measure.launcher import open_launcher
+from runner.measure.processes.launcher import open_launcher
 from runner.measure.screen import Screen, for_screening
 from runner.workflows.operators import samples_of, timeable
 from runner.workflows.pinning import pinned_builds

@@ -13,9 +13,9 @@ from runner.cases.calls.matrix import matrix_of
 from runner.environments.backends import Backends
 from runner.environments.provision import provision_all
 from runner.measure.first_pass import probe_case
-from runner.measure.launcher import Group, SandboxRestarted, WorkerLauncher, open_launcher
+from runner.measure.processes.launcher import Group, Restarted, WorkerLauncher, open_launcher
+from runner.measure.processes.pool import CellFailure, WorkerSet
 from runner.measure.screen import Screen, for_screening
-from runner.measure.workers import CellFailure, WorkerSet
 from runner.model.call import Call
 from runner.model.records import OutputCheck
 from runner.workflows.operators import samples_of, timeable
@@ -63,11 +63,11 @@ def _calls_of_all_operators(launcher: WorkerLauncher) -> Iterator[tuple[str, Cal
 def _findings(launcher: WorkerLauncher) -> Iterator[tuple[str, str, str]]:
     experiment = launcher.experiment
     for group in dict.fromkeys(map(Group.of, experiment.cases)):
-        with contextlib.closing(WorkerSet(launcher, group, in_forks=group.threads == 1)) as workers:
+        with contextlib.closing(WorkerSet(launcher, group)) as workers:
             for case in (case for case in experiment.cases if Group.of(case) == group):
                 try:
                     checks = probe_case(workers, case, experiment.cells(case)).outputs
-                except (CellFailure, SandboxRestarted) as failure:
+                except (CellFailure, Restarted) as failure:
                     yield case.label, "failed", str(failure)
                     continue
                 for check in (check for check in checks if check.base.build != check.head.build):

@@ -34,7 +34,7 @@ setup: |
   layout = torch.channels_last if memory_format == "channels_last" else torch.contiguous_format
   x = torch.empty(1, channels, *size, dtype=getattr(torch, dtype), device=device, memory_format=layout)
   x.copy_(torch.from_numpy(pixels).permute(2, 0, 1))
-  if channels == 3 and antialias:  # here, since a variant with a setup of its own needs a process of its own
+  if channels == 3 and antialias:
       image, width_height = Image.fromarray(pixels), tuple(out[::-1])
 variants:
   torch:

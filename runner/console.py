@@ -1,5 +1,6 @@
 """Notices and progress. They go to stderr; results go to stdout."""
 
+import logging
 import sys
 import threading
 import time
@@ -14,10 +15,23 @@ if TYPE_CHECKING:
 # Gets what a command prints as its result.
 Show = Callable[[str], None]
 _SECONDS_BETWEEN_PLAIN_LINES = 10
+_ROWS_ON_A_TERMINAL = 16
 
 
 def notice(message: str) -> None:
     print(without_credentials(printable(message)), file=sys.stderr, flush=True)
+
+
+def log_decisions(is_wanted: bool) -> None:
+    """For `--verbose`. They go where the notices go, and are cleaned as those are."""
+    logger = logging.getLogger("runner")
+    logger.setLevel(logging.INFO if is_wanted else logging.NOTSET)
+    logger.handlers = [_NoticeHandler()] if is_wanted else []
+
+
+class _NoticeHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        notice(f"[{record.relativeCreated / 1000:6.1f} s] {record.getMessage()}")
 
 
 def confirm(question: str) -> bool:
@@ -29,18 +43,25 @@ def confirm(question: str) -> bool:
 
 
 class Progress:
-    """One line that is redrawn on a terminal, and a plain line every few seconds elsewhere."""
+    """A line under a table of the latest results, redrawn on a terminal. Elsewhere both come as plain lines."""
 
     def __init__(self, title: str, expected_seconds: float | None = None) -> None:
         self._title, self._detail, self._started = title, "", time.monotonic()
         self._expected_end = None if expected_seconds is None else self._started + expected_seconds
         self._finished = threading.Event()
         self._live: Live | None = None
+        self._rows: list[str] = []
 
     def update(self, detail: str, seconds_left: float | None = None) -> None:
         self._detail = detail
         if seconds_left is not None:
             self._expected_end = time.monotonic() + seconds_left
+
+    def add_row(self, row: str) -> None:
+        if self._live:
+            self._rows = [*self._rows[-_ROWS_ON_A_TERMINAL + 1 :], without_credentials(printable(row))]
+        else:
+            notice(f"  {row}")
 
     def advance_to(self, done: int, total: int, detail: str) -> None:
         """Estimates the time left from the share that is done."""
@@ -62,7 +83,8 @@ class Progress:
             if self._live:
                 from rich.text import Text
 
-                self._live.update(Text(self._line(), no_wrap=True, overflow="ellipsis"), refresh=True)
+                lines = "\n".join([*self._rows, self._line()])
+                self._live.update(Text(lines, no_wrap=True, overflow="ellipsis"), refresh=True)
             else:
                 notice(self._line())
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from runner.environments.host import this_machine
-from runner.measure.cpus import cores_of
+from runner.measure.processes.cpus import cores_of
 from support import command, needs
 from support.ci import Ci
 from support.github import FakeGitHub

@@ -12,9 +12,10 @@ from runner.analysis.groups import find_groups, unspent_level
 from runner.analysis.rates import RATE_METRICS, rates
 from runner.analysis.rounds import is_uneven
 from runner.analysis.samples import CaseSamples, Samples
+from runner.analysis.scatter import standard_deviation
 from runner.analysis.search import command_for_the_rows, reported_search
 from runner.analysis.timed_code import timed_code
-from runner.analysis.verdict import CHANGED, Judgement, standard_deviation
+from runner.analysis.verdict import CHANGED, Judgement
 from runner.analysis.warnings import package_differences, warnings_for
 from runner.model.experiment import Experiment, Metric, Pair, shard_of, worker_log_name
 from runner.model.facts import BuildFacts
@@ -224,6 +225,7 @@ class _CaseReader:
             head_memory_peak_bytes=peak.head if peak else None,
             base_memory_growth_bytes=growth.base if growth else None,
             head_memory_growth_bytes=growth.head if growth else None,
+            method=None if not rounds.values else "at once" if self.entry.ran_at_once(base, head) else "turns",
             measured=rounds,
             lacks_a_check=outputs == "unchecked" and is_to_be_compared and not self.case.variant(head.variant).check,
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from runner.analysis.reach import ChangedFile
-from runner.analysis.rounds import Rounds
+from runner.analysis.verdict import Rounds
 from runner.model.build import LEFT_OUT_ON_REQUEST
 from runner.model.experiment import Metric
 from runner.model.records import MemoryVerdict, OutputCheck, Outputs
@@ -197,10 +197,12 @@ class Row(CaseVariant):
     head_memory_peak_bytes: int | None = None
     base_memory_growth_bytes: int | None = None
     head_memory_growth_bytes: int | None = None
+    # How the sides were timed. None if they never were.
+    method: Literal["turns", "at once"] | None = None
     # The rest is not in `report.json`.
     spread: float | None = None
     check: OutputCheck | None = None
-    measured: Rounds = field(default_factory=lambda: Rounds([]))
+    measured: Rounds = field(default_factory=Rounds)
     # Its outputs were to be compared but could not be, and its variant has no `check`.
     lacks_a_check: bool = False
 

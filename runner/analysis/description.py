@@ -144,8 +144,14 @@ def describe_method(experiment: Experiment, samples: Samples) -> list[str]:
     options = experiment.options
     if experiment.search and not experiment.cases:
         return []
-    steady = "a steady allocator (glibc keeps freed memory, which hides page-fault costs)"
+    # A released version timed without parents, and under an allocator that gave no memory back.
+    steady = "a steady allocator" if samples.last_parent else "an allocator that hides the cost of page faults"
     allocator = steady if options.allocator == "steady" else "the system's allocator"
+    rounds = max(
+        (samples[case].rounds(cell) for case in experiment.cases for cell in experiment.cells(case)), default=0
+    )
+    at_once = sum(samples[case].ran_at_once() for case in experiment.cases)
+    long_calls = f"In {count(at_once, 'case')} with long calls, they ran at once on one CPU and were timed by CPU time."
     cache = " and a cold L2 cache" if options.cold_l2 else ""
     kernels = "The times are the kernels' own, on the GPU's timeline. What the host takes to launch them is left out."
     if any(variant.once for matrix in experiment.matrices for variant in matrix.variants):
@@ -153,7 +159,8 @@ def describe_method(experiment: Experiment, samples: Samples) -> list[str]:
     return [
         *[kernels] * (options.clock == "device"),
         f"The sides took turns in short blocks, in random order on the same CPUs, with {allocator}{cache}: "
-        f"up to {count(samples.last_round, 'round')} of fresh processes, in {duration(samples.seconds)}.",
+        f"up to {count(rounds, 'round')}, in {duration(samples.seconds)}.",
+        *([long_calls] if at_once else []),
         f"Speed-up is base time over head time, with a 95% interval over the rounds. Faster and slower are past "
         f"{options.threshold_percent:g}%, with a {FALSE_ALARM_RATE:.0%} chance of any false alarm among "
         f"{count(experiment.comparisons, 'ratio')}; same has its whole interval within {options.threshold_percent:g}%.",

@@ -36,5 +36,8 @@ def _is_incomplete(comparison: Comparison) -> bool:
     if must_run_the_change and reach.is_missed(comparison.changed_files, comparison.builds[-1].name):
         return True
     if comparison.search:
+        needs_a_check = comparison.fail_on_regression and not comparison.allow_output_changes
+        if needs_a_check and comparison.search.given.get("unchecked"):
+            return True
         return bool(comparison.search.undecided) or not comparison.search.is_complete
     return any(time.is_unmeasured and not time.is_reference for time in comparison.times)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from runner.analysis import verdict
 from runner.analysis.comparison import Row, RowGroup, by_pairing
+from runner.analysis.scatter import Scatter, scatter_of
 from runner.model.values import canonical
 
 _LEAST_ROWS = 3
@@ -99,10 +100,12 @@ def _judge(candidate: _Candidate, threshold_percent: float, level: float) -> Row
     rounds = statistics.median_low(len(row.measured.values) for row in rows)
     if leaning < _LEAST_SHARE_LEANING * len(rows) or rounds < verdict.rounds_needed(abs(mean)):
         return None
-    error = _standard_error(rows, means)
-    if abs(mean) <= error * verdict.t_quantile(level, rounds):
+    if any(len(set(row.measured.parents)) < row.measured.parents_needed(abs(mean)) for row in rows):
         return None
-    margin = error * verdict.t_quantile(verdict.INTERVAL_LEVEL, rounds)
+    scatter = _scatter(rows, means, rounds)
+    if abs(mean) <= scatter.margin(level):
+        return None
+    margin = scatter.margin(verdict.INTERVAL_LEVEL)
     return RowGroup(
         matrix=rows[0].matrix,
         where=candidate.where,
@@ -120,12 +123,23 @@ def _judge(candidate: _Candidate, threshold_percent: float, level: float) -> Row
     )
 
 
-def _standard_error(rows: Sequence[Row], means: Sequence[float]) -> float:
-    """Of the mean of the rows' means. Rows of one round share its processes, so their errors are added up first."""
+def _scatter(rows: Sequence[Row], means: Sequence[float], rounds: int) -> Scatter:
+    """Of the mean of the rows' means. Rows can err together, so their errors are added up by round and by parent."""
     by_round = defaultdict[int, float](float)
+    by_parent = defaultdict[int, list[float]](list)
     for row, mean in zip(rows, means, strict=True):
-        rounds = len(row.measured.values)
-        weight = 1 / (len(rows) * math.sqrt(rounds * (rounds - 1)))
-        for number, value in zip(row.measured.numbers, row.measured.values, strict=True):
+        measured = row.measured
+        count = len(measured.values)
+        weight = 1 / (len(rows) * math.sqrt(count * (count - 1)))
+        for number, parent, value in zip(measured.numbers, measured.parents, measured.values, strict=True):
             by_round[number] += weight * (value - mean)
-    return math.hypot(*by_round.values())
+            by_parent[parent].append(value - mean)
+    errors = [error for own in by_parent.values() for error in own]
+    shared = scatter_of(errors, [parent for parent, own in by_parent.items() for _ in own])
+    return Scatter(
+        rounds=rounds,
+        deviation=math.hypot(*by_round.values()) * math.sqrt(rounds),
+        parents=statistics.median(row.measured.scatter.parents for row in rows),
+        expected_offset=statistics.median(row.measured.scatter.expected_offset for row in rows),
+        seen_offset=shared.seen_offset,
+    )

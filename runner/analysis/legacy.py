@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.analysis.comparison import BuildSummary, Comparison, Row, Time
-from runner.analysis.verdict import standard_deviation
+from runner.analysis.scatter import standard_deviation
 from runner.analysis.warnings import differing, stated_in
 from runner.errors import InputError
 from runner.model.experiment import FORMAT_1_METRICS

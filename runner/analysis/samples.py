@@ -4,11 +4,12 @@ import itertools
 import threading
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from runner.analysis.rounds import Rounds, read_rounds
-from runner.analysis.verdict import Judgement, Turns, comparisons_in_doubt, judge
+from runner.analysis.rounds import Round, is_uneven, read_rounds
+from runner.analysis.verdict import Judgement, Rounds, Turns, comparisons_in_doubt, judge
 from runner.model.experiment import Experiment, Pair
 from runner.model.facts import BuildFacts
 from runner.model.matrix import Case
@@ -18,14 +19,26 @@ from runner.model.records import BuildRecord, Cell, CellProbe, DamagedLine, EndR
 _ADDING = threading.Lock()
 
 
+class Visit(NamedTuple):
+    """One round of a case, or one stretch."""
+
+    round: int
+    # Each cell's seconds per call, block by block.
+    blocks: dict[Cell, "array[float]"]
+    parent: int
+    parent_offset: float
+    shares_processes: bool
+    at_once: bool
+
+
 @dataclass(slots=True)
 class CaseSamples:
     probes: dict[Cell, CellProbe] | None = None
     outputs: dict[Pair, OutputCheck] = field(default_factory=dict)
     failures: dict[Cell, str] = field(default_factory=dict)
-    # For each visit its round, and each cell's seconds per call, block by block.
-    visits: list[tuple[int, dict[Cell, "array[float]"]]] = field(default_factory=list)
-    spent_seconds: float = 0
+    visits: list[Visit] = field(default_factory=list)
+    stretches: list[Visit] = field(default_factory=list)
+    last_round: int = 0
     known_rounds: dict[Pair, Rounds] = field(default_factory=dict)
 
     @property
@@ -38,38 +51,52 @@ class CaseSamples:
     def is_random(self, *cells: Cell) -> bool:
         return any(probe.generators for cell, probe in (self.probes or {}).items() if cell in cells)
 
+    def has_a_stretch(self, cells: Iterable[Cell]) -> bool:
+        return all(any(cell in stretch.blocks for stretch in self.stretches) for cell in cells)
+
     def seconds(self, cell: Cell) -> list[float]:
-        return list(itertools.chain.from_iterable(blocks.get(cell, ()) for _, blocks in self.visits))
+        """Per call: of each block, or of each stretch as a whole where only those have every cost in them."""
+        stretches = [stretch.blocks[cell] for stretch in self.stretches if cell in stretch.blocks]
+        stretches = stretches[1:] or stretches
+        others = [other for other in self.probes or () if other != cell] if len(self.stretches) > 1 else []
+        if is_uneven(stretches, 1) or any(self.rounds_of(cell, other).are_stretches for other in others):
+            return [sum(blocks) / len(blocks) for blocks in stretches]
+        return list(itertools.chain.from_iterable(visit.blocks.get(cell, ()) for visit in self.visits))
 
     def blocks_by_round(self, cell: Cell) -> list[list[float]]:
         rounds = defaultdict[int, list[float]](list)
-        for number, blocks in self.visits:
-            rounds[number] += blocks.get(cell, ())
+        for visit in self.visits:
+            rounds[visit.round] += visit.blocks.get(cell, ())
         return [seconds for seconds in rounds.values() if seconds]
 
     def rounds(self, cell: Cell) -> int:
-        return len({number for number, blocks in self.visits if cell in blocks})
+        return len({visit.round for visit in self.visits if cell in visit.blocks})
 
-    def round_values(self, base: Cell, head: Cell) -> list[float]:
-        """One log speed-up a round, and none if a side has failed."""
-        return self.rounds_of(base, head).values
+    def ran_at_once(self, *cells: Cell) -> bool:
+        return any(visit.at_once and visit.blocks.keys() >= set(cells) for visit in self.visits)
 
     def judge(self, pair: Pair, threshold_percent: float, comparisons: int) -> Judgement:
-        rounds = self.rounds_of(*pair)
-        return judge(rounds.values, threshold_percent, comparisons, rounds.doubt)
+        return judge(self.rounds_of(*pair), threshold_percent, comparisons)
 
     def rounds_of(self, base: Cell, head: Cell) -> Rounds:
+        """There are none if a side has failed."""
         if base in self.failures or head in self.failures:
-            return Rounds([])
+            return Rounds()
         if (base, head) not in self.known_rounds:
-            rounds: dict[int, list[Turns]] = {}
-            for number, blocks in self.visits:
-                if base in blocks and head in blocks and len(blocks[base]) == len(blocks[head]):
-                    base_went_first = next(cell for cell in blocks if cell in (base, head)) == base
-                    rounds.setdefault(number, []).append(Turns(blocks[base], blocks[head], base_went_first))
-            read = read_rounds(list(rounds.values()), self.is_random(base, head))
-            self.known_rounds[base, head] = read._replace(numbers=tuple(rounds))
+            has_state = any(probe.changes_state for cell, probe in (self.probes or {}).items() if cell in (base, head))
+            rounds, stretches = (_paired(own, base, head, has_state) for own in (self.visits, self.stretches))
+            self.known_rounds[base, head] = read_rounds(rounds, stretches, self.is_random(base, head))
         return self.known_rounds[base, head]
+
+
+def _paired(visits: Sequence[Visit], base: Cell, head: Cell, has_state: bool = False) -> list[Round]:
+    rounds: dict[int, Round] = {}
+    for number, blocks, parent, parent_offset, shares_processes, _ in visits:
+        if base in blocks and head in blocks and len(blocks[base]) == len(blocks[head]):
+            base_went_first = next(cell for cell in blocks if cell in (base, head)) == base
+            paired = rounds.setdefault(number, Round(number, parent, parent_offset, shares_processes, []))
+            paired.visits.append(Turns(blocks[base], blocks[head], base_went_first, has_state))
+    return list(rounds.values())
 
 
 class Samples:
@@ -80,14 +107,16 @@ class Samples:
         self._cases: dict[str, CaseSamples] = defaultdict(CaseSamples)
         self._cells: dict[Cell, Cell] = {}
         self._store = store
+        self.on_added: Callable[[Record], None] = lambda record: None
         self.builds: list[BuildRecord] = []
         self.traces: list[TraceRecord] = []
         self.end: EndRecord | None = None
-        self.last_round, self.seconds, self.timed_seconds = 0, 0.0, 0.0
+        self.last_round = self.last_parent = 0
+        self.seconds = self.timed_seconds = 0.0
+        self.has_other_outputs = False
         self.most_jobs = 1
         self.timed_blocks, self.throttled_blocks = 0, Counter[str]()
-        # What the visits have taken of the budget, and the budget that `resume` has set.
-        self.spent_seconds = 0.0
+        # The budget that `resume` has set.
         self.granted_seconds: float | None = None
         # The journal's damaged lines, and those of them that have not been made up for.
         self.damaged_lines: list[int] = []
@@ -102,6 +131,7 @@ class Samples:
         with _ADDING:
             self._store(record)
             self._take_in(record)
+            self.on_added(record)
 
     def _take_in(self, record: Record | DamagedLine) -> None:
         if record.type == "visit":
@@ -114,16 +144,20 @@ class Samples:
                 self.timed_blocks += len(entry.nanoseconds)
                 if entry.throttled:
                     self.throttled_blocks.update(entry.throttled)
-            case.visits.append((record.round, blocks))
+            visit = Visit(
+                record.round, blocks, record.parent, record.parent_offset, record.shares_processes, record.at_once
+            )
+            (case.stretches if record.is_stretch else case.visits).append(visit)
+            case.last_round = max(case.last_round, record.round)
             case.known_rounds.clear()
-            case.spent_seconds += record.seconds or timed
-            self.spent_seconds += record.seconds or timed
+            self.last_parent = max(self.last_parent, record.parent)
             self.timed_seconds += timed
             self.most_jobs = max(self.most_jobs, record.jobs)
             self.last_round, self.seconds = max(self.last_round, record.round), max(self.seconds, record.at)
         elif record.type == "probe":
             self._cases[record.case_id].probes = {probe.cell: probe for probe in record.cells}
             self._cases[record.case_id].outputs = {(check.base, check.head): check for check in record.outputs}
+            self.has_other_outputs |= any(check.result == "differ" for check in record.outputs)
             self.seconds = max(self.seconds, record.at)
         elif record.type == "failure":
             self._cases[record.case_id].failures.setdefault(record.cell, record.cause)
@@ -145,8 +179,8 @@ class Samples:
         return self.end is not None and not self.lost_lines
 
     def comparisons_in_doubt(self, experiment: Experiment) -> int:
-        values = [self[case].round_values(*pair) for case in experiment.cases for pair in experiment.judged_pairs(case)]
-        return comparisons_in_doubt(values, experiment.options.threshold_percent, experiment.comparisons)
+        rows = [self[case].rounds_of(*pair) for case in experiment.cases for pair in experiment.judged_pairs(case)]
+        return comparisons_in_doubt(rows, experiment.options.threshold_percent, experiment.comparisons)
 
     def facts(self, build: int) -> BuildFacts | None:
         return next((record.facts for record in self.builds if record.build == build), None)

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from runner.analysis.rounds import Rounds
-from runner.analysis.verdict import Judgement
+from runner.analysis.verdict import Judgement, Rounds
 from runner.model.matrix import Variant
 from runner.model.records import CellProbe
 from runner.text import call_time, count
@@ -17,8 +16,6 @@ _LAUNCH_BOUND_SHARE = 0.8
 
 
 def of_cell(probe: CellProbe | None, threads: int) -> Iterator[str]:
-    if probe and probe.period:
-        yield f"a slow call comes back about every {count(probe.period, 'call')}, and the time is the average with it"
     if probe and probe.kernel_share is not None and probe.kernel_share < _LAUNCH_BOUND_SHARE:
         yield "it is launch-bound, so a faster or slower kernel may not show; --clock device times the kernels"
     if probe and probe.processes:
@@ -48,7 +45,9 @@ def of_row(
     base, head = probes
     if not (base and head):
         return
-    if rounds.counts_every_block and not any(probe.period or probe.generators for probe in (base, head)):
+    if rounds.are_stretches:
+        yield "a long run of calls gives another ratio than short ones, so the speed-up is that of long runs"
+    elif rounds.counts_every_block and not (base.generators or head.generators):
         yield "slow calls come back in every round, so the speed-up is that of the total times"
     if base.cell.build != head.cell.build and not variant.reference:
         yield from _one_off_costs(names, base, head, variant)

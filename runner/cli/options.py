@@ -12,6 +12,7 @@ import click
 
 from runner.cases.sources import SOURCE_OPTIONS
 from runner.cli.completion import FOR
+from runner.console import log_decisions
 from runner.environments.backends import BACKENDS
 
 if TYPE_CHECKING:
@@ -158,6 +159,13 @@ building = stacked(
     click.option("--exact", is_flag=True, help="Take a commit's own tree, as `build` and `bisect` always do."),
     click.option("--from-source", is_flag=True, help="Compile commits even where a wheel could stand in."),
     repeated("--build-env", type=ASSIGNMENT, help="A flag for compiling, such as USE_DISTRIBUTED=0."),
+    click.option(
+        "--verbose",
+        is_flag=True,
+        expose_value=False,
+        callback=lambda context, option, is_given: log_decisions(is_given),
+        help="Log each decision on routes and on scheduling.",
+    ),
 )
 selecting = stacked(
     repeated("--only", metavar="AXIS=VALUE[,…]", help="Keep these cases; `variant` is an axis too. May repeat."),
@@ -176,7 +184,9 @@ running = stacked(
     click.option("--out", type=PATH, metavar="DIR", help="The run folder.  [default: results/<time>-<matrix>]"),
     _setting("--cpus", type=CPUS, help="The CPUs to time on. By default, free ones."),
     _setting("--timeout", "timeout_seconds", type=DURATION, default="10m", help="How long a case may take to answer."),
-    _setting("--allocator", type=_ALLOCATORS, default="steady", help="`system` counts page faults, and is noisier."),
+    _setting(
+        "--allocator", type=_ALLOCATORS, default="steady", help="`system` leaves glibc's thresholds free to move."
+    ),
 )
 
 
@@ -195,12 +205,12 @@ timing = stacked(
         "--jobs",
         type=click.IntRange(1, _LARGEST_NUMBER),
         metavar="N",
-        help="Measure N cases at a time, each on cores of its own.  [default: by the machine]",
+        help="Measure N cases at a time, each on cores of its own.  [default: 1]",
     ),
     click.option("--cold-l2", is_flag=True, help="Flush the GPU's L2 cache before each call."),
     _setting("--clock", type=_CLOCKS, default="wall", help="`device` times a GPU's kernels without their launch cost."),
 )
-judging = stacked(limits("3", "A cap on the time in setups and calls.  [default: by the cases]"), timing)
+judging = stacked(limits("3", "A cap on the wait, once the builds are ready.  [default: by the cases]"), timing)
 repository = click.option(
     "--repo", metavar="OWNER/NAME", help="The PR's repository.  [default: $GITHUB_REPOSITORY, then torch's]"
 )

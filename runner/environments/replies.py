@@ -21,6 +21,7 @@ class Envelope(Frozen):
     result: dict[str, Any] = {}
     error: Long = ""
     healthy: bool = False
+    imports: Annotated[list[Short], Field(max_length=10_000)] = []
 
 
 class Done(Frozen):
@@ -46,10 +47,10 @@ class Leaf(Frozen):
 
 
 class Prepared(Frozen):
-    # Then nothing was run.
-    has_leftovers: bool = False
-    # Of the warm-up.
-    calls: Count = 0
+    # Of a program that cannot go on to this timing. Then nothing was run.
+    needs_new_process: bool = False
+    # Nothing of the process can run between its requests.
+    is_alone: bool = False
     seconds: Seconds = 0
     # What went into imports and compiling.
     starting_seconds: Seconds = 0
@@ -102,7 +103,6 @@ class CallResult(Leaves):
     # The rest is only of the first call. Each switch of the process, with its value if the call has changed it.
     modes: Annotated[dict[Short, Short], Field(max_length=1000)] = {}
     check_failure: Long = ""
-    footprint: Short = ""
     seconds: Seconds = 0
     starting_seconds: Seconds = 0
     compile_seconds: Seconds | None = None
@@ -157,33 +157,42 @@ class TracedCall(Lines):
     has_gaps: bool
 
 
-class Watched(Frozen):
-    batch: Annotated[int, Field(gt=0, lt=2**31)]
-    nanoseconds: list[Nanoseconds]
+class Repeated(Frozen):
+    calls: Count
+    # In bytes.
+    grown: Count
+    # Of one of the last calls. 0 if there were too few.
+    seconds: Seconds = 0
 
 
 class Calibration(Frozen):
     seconds: Annotated[float, Field(gt=1e-10, lt=1e9)]
-    metrics: Annotated[dict[Short, Count | Annotated[float, Field(allow_inf_nan=False)] | None], Field(max_length=50)]
-    generators: Annotated[list[Generator], Field(max_length=4)]
+    metrics: Annotated[
+        dict[Short, Count | Annotated[float, Field(allow_inf_nan=False)] | None], Field(max_length=50)
+    ] = {}
+    generators: Annotated[list[Generator], Field(max_length=4)] = []
     has_work_between: bool = False
     kernel_share: Size | None = None
+    is_alone: bool = False
+    can_share_cpu: bool = False
 
 
 class Timing(Frozen):
     nanoseconds: Nanoseconds
-    has_grown_heap: bool = False
     throttled_by: Literal["", "power", "heat", "hardware"] = ""
 
 
 class TurnsTaken(Frozen):
+    # Fewer than were asked for if the turn has not come round in time.
     timings: list[Timing]
-    # The next block has begun, and its outcome follows as a reply of its own.
-    is_busy: bool
 
 
-class ForkEnded(Frozen):
-    is_clean: bool
+class CaseEnded(Frozen):
+    has_changed_process: bool
+
+
+class Ended(Frozen):
+    code: int | None
 
 
 class Piece(Frozen):

@@ -5,37 +5,49 @@ import re
 from collections.abc import Callable
 
 from runner.analysis.samples import Samples
-from runner.measure.launcher import SandboxRestarted
-from runner.measure.workers import CellFailure
+from runner.measure.processes.launcher import Restarted
+from runner.measure.processes.pool import CellFailure
 from runner.model.matrix import Case
-from runner.model.records import Cell, FailureRecord, Record
+from runner.model.records import Cell, FailureRecord, ProbeRecord
 
-# No other failure gets a second chance, or a crash that comes only now and then would be lost.
-_A_NEIGHBOURS_DOING = re.compile(r"out of memory|allocate memory|Unable to allocate|bad_alloc|\[Errno |was lost")
-
-
-class NeedsTheMachine(Exception):
-    """The case has failed beside another, which may have taken its memory or its files. It is to be tried alone."""
+# No crash gets a second chance, or one that comes only now and then would be lost.
+_CRASH = re.compile(r"crashed with|the process exited")
 
 
-def note_known_failures(case: Case, cells: list[Cell], samples: Samples) -> None:
-    """Those that the listing of a program has met."""
-    causes = case.timing.failures if case.timing else ()
+class RetryAlone(Exception):
+    """The case has gone wrong beside another, which may have taken its memory or written to its files."""
+
+
+def probe_skipping_failed_cells(
+    probe: Callable[[Case, list[Cell]], ProbeRecord],
+    case: Case,
+    cells: list[Cell],
+    samples: Samples,
+    is_alone: bool = True,
+) -> ProbeRecord:
+    causes = case.timing.failures if case.timing else ()  # those that the listing of a program has met
     for cell in cells:
-        if causes and causes[cell.build]:
+        if causes and causes[cell.build] and cell not in samples[case].failures:
             samples.add(FailureRecord(case=case.position, case_id=case.id, cell=cell, cause=causes[cell.build]))
+    records = [ProbeRecord(case=case.position, case_id=case.id, cells=())]
+    run_skipping_failed_cells(lambda working: records.append(probe(case, working)), case, cells, samples, is_alone)
+    record = records[-1]
+    has_doubts = any(own.result != "match" for own in record.outputs) or any(own.check_failure for own in record.cells)
+    if has_doubts and not is_alone:
+        raise RetryAlone
+    return record
 
 
-def despite_failures(
-    step: Callable[[Case, list[Cell]], Record], case: Case, cells: list[Cell], samples: Samples, is_alone: bool
-) -> Record | None:
+def run_skipping_failed_cells(
+    step: Callable[[list[Cell]], None], case: Case, cells: list[Cell], samples: Samples, is_alone: bool = True
+) -> None:
     """Leaves out each cell that fails, until the rest get through."""
     while working := [cell for cell in cells if cell not in samples[case].failures]:
         try:
-            with contextlib.suppress(SandboxRestarted):
-                return step(case, working)
+            with contextlib.suppress(Restarted):
+                step(working)
+                return
         except CellFailure as failure:
-            if not is_alone and _A_NEIGHBOURS_DOING.search(failure.cause):
-                raise NeedsTheMachine from None
+            if not is_alone and not _CRASH.match(failure.cause):
+                raise RetryAlone from None
             samples.add(FailureRecord(case=case.position, case_id=case.id, cell=failure.cell, cause=failure.cause))
-    return None

@@ -1,29 +1,29 @@
 """The untimed first pass over a case: does it run, what does it give, and how long are its calls?"""
 
-import contextlib
 from pathlib import Path
 from typing import Any
 
-from runner.environments.replies import Calibration, Prepared, Watched
+from runner.environments.replies import Calibration, Prepared, Repeated
 from runner.errors import listing
 from runner.measure import generated_code
-from runner.measure.budget import watch_seconds
-from runner.measure.checks.check import CaseCheck
+from runner.measure.checks.check import LATE_CALL, CaseCheck
 from runner.measure.checks.memory import MemoryCheck
 from runner.measure.checks.outcome import Outcome
 from runner.measure.checks.results import Result, ResultReader
-from runner.measure.rhythm import Rhythm, find_rhythm, find_rhythm_amid_work
-from runner.measure.workers import CellFailure, WorkerSet
+from runner.measure.processes.pool import WorkerSet
 from runner.model.experiment import Pair
 from runner.model.matrix import Case
 from runner.model.records import Cell, CellProbe, OutputCheck, ProbeRecord
 from runner.worker import requests
 from runner.worker.metrics import compile_time
 
-# A watch is long enough when it has seen both, which shows a cost on every thousandth call.
-_CALLS_TO_WATCH, _SECONDS_TO_WATCH = 1100, 0.25
-# A statement that changes its state is the likeliest to have a period, such as that of gradient accumulation.
-_FACTOR_FOR_STATE, _CALLS_FOR_STATE = 3, 34
+# For the calls before a late one: in all, and at least and at most in one cell. A statement with state gets more.
+_LATE_SECONDS, _LEAST_LATE_SECONDS, _MOST_LATE_SECONDS, _FACTOR_FOR_STATE = 3, 0.005, 0.4, 6
+_SECONDS_OF_FAST_CALLS = 0.05
+# Calls that have become so much slower have a state, although none can be seen.
+_FACTOR_OF_A_TREND = 3
+# What a stretch may leak. The later ones make four times the calls of the first.
+_BYTES_FOR_A_STRETCH, _HARMLESS_BYTES = 256 << 20, 1 << 20
 
 
 def probe_case(workers: WorkerSet, case: Case, cells: list[Cell], code_folder: Path | None = None) -> ProbeRecord:
@@ -37,87 +37,61 @@ class _FirstPass:
         self._experiment, self._reader = workers.launcher.experiment, ResultReader(workers, case)
         self._setups: dict[Cell, Prepared] = {}
         self._results: dict[Cell, Result] = {}
-        # Of a cell that had to begin again, and then found its code compiled.
-        self._compile_seconds: dict[Cell, float | None] = {}
+        share = _LATE_SECONDS / self._experiment.cell_count
+        self._late_seconds = min(max(share, _LEAST_LATE_SECONDS), _MOST_LATE_SECONDS)
 
     def run(self) -> ProbeRecord:
         experiment, case, cells = self._experiment, self._case, self._cells
-        while not self._call_all():
-            pass
+        self._call_all()
         pairs = experiment.pairs_across_builds(case, references=True) + experiment.pairs_within_builds(case, True)
         pairs = [pair for pair in pairs if set(pair) <= set(cells)]
-        check = CaseCheck(self._reader, self._results, pairs, _FACTOR_FOR_STATE * watch_seconds(experiment))
-        watched = {cell: self._watch(cell) for cell in cells}
+        check = CaseCheck(self._reader, self._results, pairs, _FACTOR_FOR_STATE * self._late_seconds)
         calibrations = {cell: self._calibrate(cell) for cell in cells}
+        probes = [self._probe(cell, found, self._repeat(cell, found)) for cell, found in calibrations.items()]
         subjects = {cell: own for cell, own in calibrations.items() if self._has_memory_verdict(cell, pairs)}
         memory = MemoryCheck(self._reader, self._results, subjects)
         check.look_again()
-        # From here on a setup runs again, which ends the other variants in its process.
-        probes = [self._probe(c, found, self._rhythm(c, watched[c], found)) for c, found in calibrations.items()]
         checks = []
         for pair in pairs:
             found = self._as_check(pair, check.outcome(pair, max(calibrations[cell].seconds for cell in pair)))
             peak, growth = memory.figures(pair)
             checks.append(found.replace(peak=peak, growth=growth))
+        changing = self._workers.end_case()
+        probes = [probe.model_copy(update={"changes_process": probe.cell in changing}) for probe in probes]
         return ProbeRecord(case=case.position, case_id=case.id, cells=tuple(probes), outputs=tuple(checks))
 
-    def _call_all(self) -> bool:
-        """False if a cell turns out to need a process that no other has left anything in."""
-        self._workers.begin(self._case, self._cells, {})
+    def _call_all(self) -> None:
+        self._workers.begin(self._case, self._cells)
         for cell in self._cells:
             if self._code_folder:
                 generated_code.discard(self._workers, cell)
             self._setups[cell] = self._workers.prepare(self._case, cell)
-            result = self._results[cell] = self._reader.call(cell, is_checked=True, watches_memory=True)
-            self._compile_seconds.setdefault(cell, result.content.compile_seconds)
+            self._results[cell] = self._reader.call(cell, is_checked=True, watches_memory=True)
             if self._code_folder:
                 generated_code.collect(self._workers, self._case, cell, self._code_folder)
-            if not self._workers.has_run_cleanly(cell, result.content.footprint):
-                return False
-        return True
 
     def _has_memory_verdict(self, cell: Cell, pairs: list[Pair]) -> bool:
         variant = self._case.variant(cell.variant)
         return not (variant.once or variant.reference) and any(cell in pair for pair in pairs)
 
-    def _watch(self, cell: Cell) -> Watched | None:
-        first, variant = self._results[cell].content, self._case.variant(cell.variant)
-        seconds, call_seconds = watch_seconds(self._experiment), first.seconds - first.starting_seconds
-        if first.changed_inputs:
-            seconds = max(_FACTOR_FOR_STATE * seconds, _CALLS_FOR_STATE * call_seconds)
-        seconds = min(seconds, self._workers.launcher.patience_seconds)
-        if variant.once or (call_seconds > max(seconds / 2, 1) and not first.changed_inputs):
-            return None
-        request = requests.Watch(cell.variant, [*first.draws], 0, 0, _CALLS_TO_WATCH, _SECONDS_TO_WATCH, seconds)
-        return self._workers.ask(cell, request, Watched)
-
     def _calibrate(self, cell: Cell) -> Calibration:
-        return self._workers.ask(
-            cell, requests.Calibrate(cell.variant, self._case.variant(cell.variant).once), Calibration
-        )
+        return self._workers.ask(cell, requests.Calibrate(self._case.variant(cell.variant).once), Calibration)
 
-    def _rhythm(self, cell: Cell, watched: Watched | None, found: Calibration) -> Rhythm:
-        generators: list[str] = [*self._results[cell].content.draws]
-        limit = 3 * self._workers.launcher.patience_seconds
+    def _repeat(self, cell: Cell, found: Calibration) -> Repeated:
+        """Many calls in a row, after which a late one is checked and a leak has added up."""
+        if self._case.variant(cell.variant).once or found.seconds > _MOST_LATE_SECONDS:
+            return Repeated(calls=0, grown=0)
+        calls = max(LATE_CALL, round(_SECONDS_OF_FAST_CALLS / found.seconds))
+        return self._workers.ask(cell, requests.Repeat(calls, self._late_seconds), Repeated)
 
-        def replay(batch: int, calls: int) -> Watched:
-            self._workers.prepare_again(self._case, cell)
-            return self._workers.ask(cell, requests.Watch(cell.variant, generators, 1, batch, calls, 0, limit), Watched)
-
-        with contextlib.suppress(CellFailure):  # a setup need not be able to run twice in one process
-            if watched and found.has_work_between:
-                return find_rhythm_amid_work(watched, replay, found.seconds)
-            if watched:
-                return find_rhythm(watched, replay)
-        return Rhythm()
-
-    def _probe(self, cell: Cell, found: Calibration, rhythm: Rhythm) -> CellProbe:
+    def _probe(self, cell: Cell, found: Calibration, repeated: Repeated) -> CellProbe:
         first, setup = self._results[cell].content, self._setups[cell]
-        figures = {**found.metrics, compile_time.NAME: self._compile_seconds[cell]}
+        figures = {**found.metrics, compile_time.NAME: first.compile_seconds}
         metrics: dict[str, Any] = {metric.name: figures.get(metric.name) for metric in self._experiment.metrics}
+        is_leaking = repeated.grown > _HARMLESS_BYTES
         return CellProbe(
             cell=cell,
-            seconds=rhythm.seconds or found.seconds,
+            seconds=found.seconds,
             has_work_between=found.has_work_between,
             kernel_share=found.kernel_share,
             setup_seconds=max(setup.seconds - setup.starting_seconds, 0),
@@ -125,11 +99,10 @@ class _FirstPass:
             check_failure=first.check_failure[:1000],
             first_seconds=first.seconds,
             first_setup_seconds=None if self._case.timing else setup.seconds,
-            changes_state=bool(first.changed_inputs) or rhythm.has_trend,
-            period=rhythm.period,
-            span=rhythm.span,
-            settling_calls=rhythm.settling_calls,
-            footprint=first.footprint,
+            changes_state=bool(first.changed_inputs) or repeated.seconds > _FACTOR_OF_A_TREND * found.seconds,
+            is_alone=found.is_alone,
+            can_share_cpu=found.can_share_cpu,
+            most_calls=repeated.calls * _BYTES_FOR_A_STRETCH // repeated.grown if is_leaking else None,
             processes=first.processes,
             **metrics,
         )

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from runner.environments.replies import FileNames
-from runner.measure.workers import WorkerSet
+from runner.measure.processes.pool import WorkerSet
 from runner.model.matrix import Case
 from runner.model.records import Cell
 from runner.text import slug

@@ -1,4 +1,4 @@
-"""A quick look at one call in both builds. It only names suspects: its processes are the same for every look."""
+"""A quick look at one call in both builds. It only names suspects: its parents are the same for every look."""
 
 import contextlib
 import math
@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from runner.analysis.verdict import Turns, round_value
 from runner.cases.calls.matrix import FILE, MEMORY_LIMIT, STATEMENT, case_for
-from runner.environments.replies import Done
+from runner.environments.replies import Done, Timing
 from runner.measure.checks.check import CaseCheck
 from runner.measure.checks.results import Result, ResultReader
-from runner.measure.launcher import Group, SandboxRestarted, WorkerLauncher
-from runner.measure.plan import BLOCK_SECONDS, Block
-from runner.measure.visit import padding
-from runner.measure.workers import CellFailure, WorkerSet
+from runner.measure.processes.launcher import Group, Restarted, WorkerLauncher
+from runner.measure.processes.pool import CellFailure, WorkerSet
+from runner.measure.timing.plan import HOSTS_BLOCK_SECONDS
+from runner.measure.timing.turns import TurnTaker
+from runner.measure.timing.visit import padding
 from runner.model.call import Call
 from runner.model.experiment import Experiment
 from runner.model.matrix import SOLE_VARIANT, Case, ListedCase, Matrix, Variant
@@ -89,21 +90,21 @@ class Screen:
     def output_elements(self, call: Call) -> int | None:
         """On the base. None if it fails there."""
         while True:
-            with contextlib.suppress(SandboxRestarted):
+            with contextlib.suppress(Restarted):
                 result = self._first_result(*self._begin(call, [BASE]), BASE)
                 return None if isinstance(result, str) else _elements(result)
 
     def look(self, call: Call) -> Look:
         while True:
             try:
-                with contextlib.suppress(SandboxRestarted):
+                with contextlib.suppress(Restarted):
                     return self._look(call, *self._begin(call, CELLS))
             except CellFailure as failure:  # in a later call than the first
                 return _failure(*((failure.cause, "") if failure.cell == BASE else ("", failure.cause)))
 
     def goes_wrong(self, call: Call, seed: int) -> bool:
         """Whether the head fails or gives another result, with the inputs' values drawn from this seed."""
-        with contextlib.suppress(SandboxRestarted, CellFailure):
+        with contextlib.suppress(Restarted, CellFailure):
             workers, case = self._begin(call, CELLS)
             base, head = (self._first_result(workers, case, cell, seed) for cell in CELLS)
             if isinstance(base, str) or isinstance(head, str):
@@ -114,7 +115,7 @@ class Screen:
     def reads_unwritten(self, call: Call) -> bool:
         """Whether the base's result follows what is left in memory that nothing has written."""
         digests = set()
-        with contextlib.suppress(SandboxRestarted, CellFailure):
+        with contextlib.suppress(Restarted, CellFailure):
             for byte in _SCRIBBLES:
                 workers, case = self._begin(call, [BASE])
                 workers.ask(BASE, requests.Scribble(byte), Done)
@@ -127,16 +128,13 @@ class Screen:
         case = case_for(call, self._launcher.experiment.matrices[0], self._launcher.options.device)
         if call.threads not in self._sets:
             self._sets[call.threads] = WorkerSet(self._launcher, Group.of(case))
-            self._sets[call.threads].expects_errors = True
-        self._sets[call.threads].begin(case, cells, dict.fromkeys(cells, ""))
+        self._sets[call.threads].begin(case, cells)
         return self._sets[call.threads], case
 
     def _first_result(self, workers: WorkerSet, case: Case, cell: Cell, seed: int = 0) -> Result | str:
         """Or why there is none."""
         try:
-            workers.prepare(case, cell, padding(self._random))
-            if seed:
-                workers.prepare_again(case, cell, seed)
+            workers.prepare(case, cell, padding(self._random), seed=seed)
             return ResultReader(workers, case).call(cell)
         except CellFailure as failure:
             return failure.cause
@@ -154,12 +152,9 @@ class Screen:
         look = Look(fate, symptoms, digest=_digest(base))
         if any(tensor.special or not tensor.elements for tensor in call.tensors):
             return look
-        seconds, slowdown = self._time(workers, _CYCLES[0])
+        seconds, slowdown = self._time(workers, case, _CYCLES[0])
         if slowdown > SHARE_TO_LOOK_AGAIN * self._threshold:
-            workers.begin(case, CELLS, dict.fromkeys(CELLS, ""))
-            for cell in CELLS:  # with the data in other places
-                workers.prepare(case, cell, padding(self._random))
-            seconds, slowdown = self._time(workers, _CYCLES[1])
+            seconds, slowdown = self._time(workers, case, _CYCLES[1])
         if slowdown > self._threshold:
             symptoms["slower"] = slowdown
         return look._replace(seconds=seconds, slowdown=slowdown)
@@ -180,14 +175,16 @@ class Screen:
         errors = [min(gap.largest / scale, _GROSS) if gap and not gap.odd else _GROSS for gap in gaps]
         return "compared", {"wrong": max(errors)} if errors else {}
 
-    def _time(self, workers: WorkerSet, cycles: int) -> tuple[float, float]:
-        """The base's seconds for a call, and the slowdown."""
+    def _time(self, workers: WorkerSet, case: Case, cycles: int) -> tuple[float, float]:
+        """The base's seconds for a call, and the slowdown. Each time has a new setup, with the data in other places."""
         order = self._random.sample(CELLS, 2)
-        slowest = max(workers.time(cell, Block(1, 1)).nanoseconds for cell in order) / 1e9
-        block = Block(max(1, round(BLOCK_SECONDS / slowest)), int(slowest < 2 * BLOCK_SECONDS))
+        prepared = [workers.prepare(case, cell, padding(self._random), warm_up_calls=1, settles=True) for cell in order]
+        slowest = max(workers.ask(cell, requests.TimeBlock(1), Timing).nanoseconds for cell in order) / 1e9
+        block = requests.TimeBlock(max(1, round(HOSTS_BLOCK_SECONDS / slowest)), int(slowest < 2 * HOSTS_BLOCK_SECONDS))
         cycles = max(_FEWEST_CYCLES, min(cycles, round(cycles * _SECONDS_FOR_BLOCKS / _CYCLES[0] / slowest)))
-        timings = workers.take_turns([(cell, block) for _ in range(cycles) for cell in order])
-        times = {cell: [own.nanoseconds / block.calls / 1e9 for own in timings[at::2]] for at, cell in enumerate(order)}
+        blocks = dict.fromkeys(order, [block] * cycles)
+        timings = TurnTaker(workers).take_turns(blocks, all(own.is_alone for own in prepared))
+        times = {cell: [own.nanoseconds / block.calls / 1e9 for own in timings[cell]] for cell in order}
         return min(times[BASE]), -round_value([Turns(times[BASE], times[HEAD], order[0] == BASE)], is_random=False)
 
 

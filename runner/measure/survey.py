@@ -10,7 +10,7 @@ from runner.console import Progress
 from runner.environments.replies import Piece, Step
 from runner.environments.worker import Worker, WorkerFailure
 from runner.errors import InputError
-from runner.measure.launcher import Group, Launch, WorkerLauncher
+from runner.measure.processes.launcher import Group, WorkerLauncher
 from runner.model.echoes import Echoes
 from runner.model.matrix import MAX_CASES, Matrix
 from runner.model.program import Ending, Sighting
@@ -29,9 +29,7 @@ def survey(launcher: WorkerLauncher, matrix: Matrix, folder: Path) -> tuple[list
     """Also gives the time of each first call in the first build that made it, which all builds are told."""
     builds, listings, seconds = launcher.builds, [], dict[str, float]()
     with contextlib.ExitStack() as stack, Progress(f"Listing what {matrix.file} times") as progress:
-        workers = launcher.start_workers(Group(matrix.name, 1), [Launch(at, {}) for at in range(len(builds))])
-        for worker in workers:
-            stack.callback(worker.close)
+        workers = stack.enter_context(launcher.workers(Group(matrix.name, 1), range(len(builds))))
         for build, role, worker in zip(builds, launcher.experiment.roles, workers, strict=True):
             sightings: dict[str, Sighting] = {}
             step = _next(worker, seconds, launcher, None)

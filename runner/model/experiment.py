@@ -15,8 +15,8 @@ from runner.model.search import Search
 RUN_FORMAT = 2
 Pair = tuple[Cell, Cell]
 # Without these, glibc moves its thresholds as it goes, and a case's time depends on what ran before.
-# A high mmap threshold would not do: glibc before 2.35 ignores one above 32 MiB.
-STEADY_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+# 32 MiB is the highest that it ever chooses, so a larger block gets fresh pages, as in any process.
+STEADY_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 
 
 class Options(Frozen):
@@ -30,7 +30,7 @@ class Options(Frozen):
     cold_l2: bool = False
     clock: Literal["wall", "device"] = "wall"
     cpus: tuple[int, ...] = ()
-    # 0 leaves it to the machine's size.
+    # 0 if none were asked for, which gives one.
     jobs: int = 0
     budget_seconds: float | None = None
     timeout_seconds: float = 600.0

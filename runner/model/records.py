@@ -1,8 +1,8 @@
 """The lines of `samples.jsonl`. A field may be added with a default; none may change its meaning."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from runner.model.facts import BuildFacts
 from runner.model.frozen import Frozen
@@ -44,20 +44,27 @@ class CellProbe(Frozen, extra="allow"):
     first_setup_seconds: float | None = None
     # A call leaves something behind that later calls find.
     changes_state: bool = False
-    # A slow call comes back after this many calls. 0 if none was seen to.
-    period: Annotated[int, Field(ge=0)] = 0
-    # The calls that a visit needs to meet slow ones that come at no fixed place. 0 if none were seen.
-    span: Annotated[int, Field(ge=0)] = 0
-    # The calls after the setup that hold all those which are slow only once.
-    settling_calls: Annotated[int, Field(ge=0)] = 0
-    # A digest of what the cell changes in its process. Cells whose footprints differ never share one.
-    footprint: str = ""
+    # Nothing of its process can run between two blocks, so it need not be stopped there.
+    is_alone: bool = False
+    # It keeps one CPU busy, so its CPU time is its time.
+    can_share_cpu: bool = False
+    # It leaves something in its process that a later case could find, so it has one to itself.
+    changes_process: bool = True
+    # For a statement that takes more memory with each call: how many a process can afford.
+    most_calls: int | None = None
     # How many processes it starts.
     processes: int = 0
     # Untimed work comes between its calls, and `seconds` includes it.
     has_work_between: bool = False
     # What its kernels take of a call's wall time, where the wall clock times a GPU.
     kernel_share: float | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_dropped_fields(cls, fields: Any) -> Any:
+        """Released journals have these, which would be taken for metrics."""
+        dropped = ("period", "span", "settling_calls", "footprint")
+        return {name: fields[name] for name in fields if name not in dropped} if isinstance(fields, dict) else fields
 
     def metric(self, name: str) -> float | None:
         return self.__pydantic_extra__.get(name)
@@ -136,7 +143,7 @@ class Blocks(Frozen):
 
 
 class VisitRecord(CaseRecord):
-    """One set-up of a case and its blocks. The cells took turns in the order of `blocks`, again and again."""
+    """One round or one stretch of a case. The cells took turns in the order of `blocks`, again and again."""
 
     type: Literal["visit"] = "visit"
     round: int
@@ -144,8 +151,16 @@ class VisitRecord(CaseRecord):
     # Gives the draws of a random statement.
     seed: int
     blocks: tuple[Blocks, ...]
-    # What it took of the budget.
-    seconds: float | None = None
+    # The number of the parents that its processes were forked from. 0 if they were not.
+    parent: int = 0
+    # How far the log speed-up under one pair of parents is expected to be from that under others.
+    parent_offset: Annotated[float, Field(ge=0, le=1)] = 0
+    # Its setup was so costly that other rounds have run in the same processes.
+    shares_processes: bool = False
+    # Cells of about equal speed ran at the same time on one CPU, and the blocks have their CPU time.
+    at_once: bool = False
+    # A long run of calls with none left out. It checks the rounds, and is not one of them.
+    is_stretch: bool = False
     # How many cases were being measured at the time.
     jobs: int = 1
 
@@ -176,7 +191,8 @@ class TraceRecord(Frozen):
 
 class EndRecord(Frozen):
     type: Literal["end"] = "end"
-    reason: Literal["settled", "budget"]
+    # With `outputs`, small changes were left open because some outputs differ.
+    reason: Literal["settled", "budget", "outputs"]
     budget_seconds: float
     # How much more the cases that are still open are likely to need.
     wanted_seconds: float | None = None
@@ -186,7 +202,7 @@ class ResumeRecord(Frozen):
     """The run goes on, also if it had ended."""
 
     type: Literal["resume"] = "resume"
-    # The whole budget from here on, with what is already spent.
+    # The whole budget from here on, with the seconds so far.
     budget_seconds: float | None = None
     # The damaged lines of the journal that have been made up for.
     replaced_lines: tuple[int, ...] = ()

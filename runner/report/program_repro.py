@@ -37,18 +37,7 @@ if len(sys.argv) - 1 != len(_WITHHELD):
 for (_position, _start), _value in zip(_WITHHELD.items(), sys.argv[1:]):
     PROGRAM["arguments"][_position] = _start + _value
 """
-_NOT_NEEDED = (
-    "supervisor",
-    "baton",
-    "branch",
-    "server",
-    "session",
-    "facts",
-    "profiles",
-    "results",
-    "attributes",
-    "metrics",
-)
+_NOT_NEEDED = ("supervisor", "server", "channel", "session", "facts", "profiles", "metrics", "calibration", "tracers")
 
 
 def replay_code(case: Case, once: bool) -> str:

@@ -26,7 +26,7 @@ _calls = 1
 while timeit.timeit(lambda: _run(_calls), number=1) < 0.05:
     _calls *= 2
 # The average, so that a cost on every n-th call is in it.
-_seconds = timeit.timeit(lambda: _run(_calls), number=10)
+_seconds = timeit.timeit(lambda: _run(_calls), "gc.enable()", number=10)
 print(f"{{_seconds / (10 * _calls) * 1e6:.2f}} us per call")
 """
 

@@ -17,7 +17,6 @@ class DynamoWatch(logging.Filter):
     def __init__(self) -> None:
         super().__init__()
         self._fallback = ""
-        self._graphs_at_reset = 0
         # A filter, because torch replaces this logger's handlers when it sets up its logging.
         logging.getLogger("torch._dynamo.convert_frame").addFilter(self)
 
@@ -41,9 +40,3 @@ class DynamoWatch(logging.Filter):
         fallback, self._fallback = self._fallback, ""
         if fallback:
             raise CaseError(f"torch.compile fell back to eager code: {fallback}")
-
-    def reset(self) -> None:
-        """Earlier cases must not use up the recompile limit, or make shapes dynamic."""
-        if self.graphs() != self._graphs_at_reset:
-            sys.modules["torch._dynamo"].reset()
-            self._graphs_at_reset = self.graphs()

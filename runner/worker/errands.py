@@ -10,10 +10,6 @@ class Errand:
     pass
 
 
-class Stop(Errand):
-    """Leave the program, if it is running."""
-
-
 @dataclass
 class Reach(Errand):
     """Run on to this timing, and give its statement."""

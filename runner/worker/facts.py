@@ -17,9 +17,8 @@ from typing import Any, Iterator
 
 import torch
 
-from .heap import libc
 from .requests import Describe
-from .state import current_cpus
+from .state import current_cpus, libc
 
 _ALWAYS_NAMED = ("torchvision", "numpy", "pillow", "pillow-simd")
 _MOST_LISTED_FILES = 20_000

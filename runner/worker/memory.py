@@ -9,13 +9,14 @@ import gc
 import os
 import re
 import sys
+import time
 from pathlib import Path
 from typing import Any, Iterator
 
 import torch
 
-from .heap import libc
-from .requests import MeasureMemory
+from .requests import MeasureMemory, Repeat
+from .state import libc
 from .statement import Statement
 
 _M_MMAP_THRESHOLD, _M_MMAP_MAX = -3, -4
@@ -65,7 +66,9 @@ class MemoryWatch:
             return {}
         grown = self._held() - self._held_at_first
         has_grown = request.insists or grown > _HARMLESS_BYTES
-        growth = sorted(self._growth(statement, request.calls) for _ in range(_WINDOWS)) if has_grown else [0]
+        growth = [self._growth(statement, request.calls)] if has_grown else [0]
+        if request.insists or growth[0] * request.calls > _HARMLESS_BYTES:  # the least window counts
+            growth = sorted([*growth, *(self._growth(statement, request.calls) for _ in range(_WINDOWS - 1))])
         return {
             "kept": self._kept,
             "grown": grown,
@@ -89,8 +92,31 @@ class MemoryWatch:
         return int(_status("VmData", "RssShmem") - _allocator().mallinfo2().free + objects + on_gpu)
 
 
+def repeat(statement: Statement, request: Repeat) -> dict[str, Any]:
+    """The runs double in length, so that a large leak is stopped before it fills the machine."""
+    deadline = time.monotonic() + request.seconds
+    before = None
+    calls = grown = 0
+    seconds = [0.0]
+    while calls < request.calls and grown < _MOST_BYTES_TO_GROW and time.monotonic() < deadline:
+        run = min(max(calls // 2, 1), request.calls - calls)
+        started = time.perf_counter()
+        statement.repeater(run)()
+        seconds.append((time.perf_counter() - started) / run)
+        calls += run
+        now = _status("VmData") + (torch.cuda.memory_allocated() if torch.cuda.is_initialized() else 0)
+        before = now if before is None else before  # the first call makes room for its own needs
+        grown = now - before
+    return {"calls": calls, "grown": max(grown, 0), "seconds": min(seconds[-2:])}
+
+
+def data_bytes() -> int:
+    return _status("VmData")
+
+
 def _status(*names: str) -> int:
-    text = Path("/proc/self/status").read_text(errors="replace")
+    file = Path("/proc/self/status")
+    text = file.read_text(errors="replace") if file.exists() else ""
     return sum(1024 * int(number) for name in names for number in re.findall(rf"{name}:\s*(\d+)", text))
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Sequence
 
-# A watch begins with this many single calls.
-SINGLE_CALLS = 16
+# In a series of turns, a wait of more than this leaves the rest to the host, which has the timeout.
+TURN_PATIENCE_SECONDS = 1.0
 _FEWEST_THINNED = 1024
 
 
@@ -21,40 +21,49 @@ class Request:
 
 @dataclass
 class Load:
-    """What a worker is launched with. It imports torch at once, and may then wait long for its `Start`."""
+    """What a parent is launched with. It imports torch at once."""
 
     cpus: list[int]
     bytecode_dir: str
-    preload: list[str]
-    # The named pipe through which other workers give it the turn. Empty if the builds share no folder.
-    pipe: str
-    redraws_pages: bool = False
-    device: str = "cpu"
+    program_kind: str
+    redraws_pages: bool
+    device: str
+
+
+@dataclass
+class Preload(Request):
+    """Makes a new fork a parent with more modules."""
+
+    modules: list[str]
+
+
+@dataclass
+class ExitCode(Request):
+    """For the parent of a fork that has died."""
+
+    fork: int
 
 
 @dataclass
 class Start(Request):
-    import_cpus: list[int]
+    """Makes a new fork a worker that runs cases."""
+
     cpus: list[int]
     device: str
     threads: int
     cold_l2: bool
-    # The most time that one request may spend on calls that nobody has asked for by number.
-    patience_seconds: float
+    # On the GPU's own timeline, and not by the wall clock.
+    times_kernels: bool
+    variables: dict[str, str]
     # Emptied first, so that nothing is found compiled.
     cold_folder: str
+    # Where it keeps copies of results, for later forks to read.
+    copies_folder: str
+    # The named pipe through which other workers give it the turn. Empty if the builds share no folder.
+    pipe: str
     # The fields of `Program`, if the cases come from one, and a folder for it to run in.
-    program: dict[str, Any] | None = None
-    program_folder: str = ""
-    # Whether all requests up to `EndFork` are for a fork, after which the worker can be started again.
-    in_a_fork: bool = False
-    # On the GPU's own timeline, and not by the wall clock.
-    times_kernels: bool = False
-
-
-@dataclass
-class EndFork(Request):
-    pass
+    program: dict[str, Any] | None
+    program_folder: str
 
 
 @dataclass
@@ -71,18 +80,23 @@ class Prepare(Request):
     variables: dict[str, Any]
     setups: list[str]
     stmt: str
-    # Frees what the worker holds of the case before.
-    new_case: bool
     padding: list[int]
-    warm_up_calls: int
-    seed: int
-    # Whether changes to modules and classes are to be noticed, and taken back before the next setup.
-    follows_attributes: bool
-    # Without this, a process in which something could not be taken back runs nothing, and says so.
-    accepts_leftovers: bool
-    fills_empty: bool
+    seed: int = 0
+    fills_empty: bool = False
+    # For a timing. If it `settles`, further calls follow until the heap has stopped growing.
+    warm_up_calls: int = 0
+    settles: bool = False
+    # Only its first call will be timed.
+    once: bool = False
+    # None if the worker is to find that out.
+    changes_process: bool | None = None
     # The fields of `Timing`. The program then gives the statement.
     timing: dict[str, Any] | None = None
+
+
+@dataclass
+class EndCase(Request):
+    """Frees what the worker holds of its case, and asks whether it can take another."""
 
 
 @dataclass
@@ -95,7 +109,6 @@ class NextTiming(Request):
 
 @dataclass
 class KeepInputs(Request):
-    variant: str
     # If not 0, they are copied with this stride, and can be read until `Forget`. Else until the variant's next call.
     copy_stride: int = 0
 
@@ -104,7 +117,6 @@ class KeepInputs(Request):
 class Perturb(Request):
     """Changes the inputs in a way that should not matter. The next setup takes it back."""
 
-    variant: str
     # By up to so many steps of their dtype.
     steps: float = 0
     to_float64: bool = False
@@ -114,7 +126,6 @@ class Perturb(Request):
 class CheckedCall(Request):
     """A call whose result is compared. The first after a setup also shows what the statement is like."""
 
-    variant: str
     output: str = ""
     check: str = ""
     compiled: bool = False
@@ -133,13 +144,11 @@ class CheckedCall(Request):
 class DescribeState(Request):
     """As the last checked call has left it."""
 
-    variant: str
     copy_stride: int = 0
 
 
 @dataclass
 class MeasureMemory(Request):
-    variant: str
     # In each window that growth is measured over. There are none if nothing has grown, unless it `insists`.
     calls: int
     insists: bool = False
@@ -154,7 +163,7 @@ class Scribble(Request):
 
 @dataclass
 class RecordCalls(Request):
-    variant: str
+    pass
 
 
 @dataclass
@@ -177,7 +186,6 @@ class StartTrace(Request):
 
 @dataclass
 class TraceCall(Request):
-    variant: str
     paths: list[str]
 
 
@@ -191,7 +199,6 @@ class TraceOperator(Request):
 class ReadPiece(Request):
     """Empty past the end."""
 
-    variant: str
     digest: str
     stride: int
     piece: int
@@ -199,7 +206,6 @@ class ReadPiece(Request):
 
 @dataclass
 class WritePiece(Request):
-    variant: str
     path: str
     piece: int
     dtype: str
@@ -212,58 +218,43 @@ class Forget(Request):
 
 
 @dataclass
-class Watch(Request):
-    """Times calls one after the other, until there are enough of them and of seconds, or the limit is reached."""
+class Repeat(Request):
+    """Makes so many calls, unless the seconds are over before or the process grows too much."""
 
-    variant: str
-    generators: list[str]
-    skipped_calls: int
-    # How many calls make one time, after the first few. 0 leaves that to the worker.
-    batch: int
     calls: int
     seconds: float
-    limit_seconds: float
 
 
 @dataclass
 class Calibrate(Request):
-    variant: str
     once: bool = False
 
 
 @dataclass
 class TimeBlock(Request):
-    variant: str
     calls: int
-    lead_in: int
-    generators: list[str]
-    seed: int
-    seeds_each_call: bool
+    # Untimed calls before those.
+    lead_in: int = 0
+    generators: Sequence[str] = ()
+    seed: int = 0
+    seeds_each_call: bool = False
+    # Another side runs on the same CPU meanwhile.
+    shares_cpu: bool = False
 
 
 @dataclass
 class TakeTurns(Request):
-    """For the supervisor, which asks its worker for the blocks."""
+    """The workers form a ring, and each times its next block whenever the turn comes round."""
 
     series: int
-    # Each has its number in the series, whether it waits for the turn, the fields of a `TimeBlock` if it has one,
-    # and the pipe of the worker that gets the turn next.
-    steps: list[tuple[int, bool, dict[str, Any] | None, str]]
-
-
-@dataclass
-class TimeOnce(Request):
-    variant: str
-    variables: dict[str, Any]
-    setups: list[str]
-    stmt: str
-    padding: list[int]
-    timing: dict[str, Any] | None = None
+    is_first: bool
+    next_pipe: str
+    # The fields of a `TimeBlock` each.
+    blocks: list[dict[str, Any]]
 
 
 @dataclass
 class RunProfiler(Request):
-    variant: str
     profiler: str
     calls: int
     generators: list[str]

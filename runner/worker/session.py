@@ -7,46 +7,51 @@ import dataclasses
 import gc
 import os
 import re
-import sys
-import time
-from typing import TYPE_CHECKING, Any, Generator
+import shutil
+import threading
+from typing import TYPE_CHECKING, Any, Generator, Iterator
 
 import numpy
 import torch
 
-from . import facts, once, opinfo, pages, profiles, requests, state, tracing
+from . import facts, memory, opinfo, profiles, requests, state, tracing
 from .calls import record
-from .clock import LONG_CALL_NS, Clock
 from .dynamo import DynamoWatch
-from .errands import Errand, Handler, Reach, Stop, Survey
+from .errands import Errand, Handler, Reach, Survey
 from .files import Files
-from .footprint import Footprint
-from .imports import ImportWatch
 from .lines import line_of
 from .memory import MemoryWatch
-from .metrics import METRICS
-from .metrics.call import Call
 from .outputs import uninitialised
 from .outputs.float64 import in_float64
 from .outputs.held import Held
 from .outputs.observer import Observer
+from .process import pages
+from .process.children import adopt_orphans, has_children
+from .process.global_state import GlobalState
+from .process.imports import ImportWatch
 from .spending import Meter, Spent
 from .state import CaseError
 from .statement import Statement
-from .switches import Settings, changed_modes, read_settings, write_settings
-from .throttling import ThrottleWatch
+from .switches import Settings, changed_modes, read_settings
+from .timing import once
+from .timing.calibration import calibrate
+from .timing.clock import Clock
+from .timing.throttling import ThrottleWatch
+from .timing.turn_pipe import TurnPipe
+from .timing.usage import MOST_IDLE_SHARE
 
 if TYPE_CHECKING:
     from .programs.stage import Stage
 
 _FIRST_CALL_SEED = 1
+_MOST_BYTES_LEFT = 32 << 20
 
 
 @dataclasses.dataclass
 class _Prepared:
     statement: Statement
+    request: requests.Prepare
     observer: Observer
-    settings: Settings
     setup: Spent
     draws: dict[str, str]
     fills_empty: bool
@@ -63,25 +68,39 @@ class _Prepared:
 
 class Session:
     def __init__(self, request: requests.Start) -> None:
+        state.pin_to(request.cpus)
+        adopt_orphans()
+        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+            score.write("1000")  # when memory runs out, this is the process to end
+        os.environ.update(request.variables)
+        if request.cold_folder:
+            shutil.rmtree(request.cold_folder, ignore_errors=True)
         torch.set_num_threads(request.threads)
         if request.device == "cuda":
-            if not torch.cuda.is_available():
-                reason = "it sees no GPU" if torch.version.cuda else "it was built without CUDA"
-                raise CaseError(f"torch {torch.__version__} cannot use CUDA: {reason}")
-            torch.zeros(1, device="cuda")
-        state.pin_to(request.cpus)
+            _start_cuda()
         self._device, self._threads, self._cpus = request.device, request.threads, state.current_cpus()
-        self._clock = Clock(request.device, request.cold_l2, request.times_kernels)
-        self._patience_seconds = request.patience_seconds
+        # A first call cannot be made again, as the device's clock may have to.
+        self._clock = Clock(request.device, request.cold_l2, request.times_kernels and not request.cold_folder)
+        self._turn_pipe = TurnPipe(request.pipe)
         self._throttling = ThrottleWatch() if request.device == "cuda" else None
-        self._dynamo, self._held, self.files = DynamoWatch(), Held(), Files()
-        self.stage = _stage_for(request, self._dynamo)
-        self._footprint = Footprint()
-        self._meter = Meter(ImportWatch(self._footprint.importing), self._dynamo, self._clock)
-        self._variants: dict[str, _Prepared] = {}
-        self._selected: _Prepared | None = None
-        self._padding: list[Any] = []
-        self._modules_at_freeze = 0
+        self._dynamo = DynamoWatch()
+        self._held = Held(request.copies_folder)
+        self.files = Files()
+        self.imports = ImportWatch()
+        self._meter = Meter(self.imports, self._dynamo, self._clock)
+        with self.imports.watching():
+            self.stage = _stage_for(request, self._dynamo)
+        self._untouched: GlobalState | None = None
+        self._size_at_first = memory.data_bytes()
+        self._last_setup: requests.Prepare | None = None
+        self._case: _Prepared | None = None
+        # Memory that is only to be kept.
+        self._ballast: list[Any] = []
+
+    @property
+    def _prepared(self) -> _Prepared:
+        assert self._case, "no case is prepared"
+        return self._case
 
     def describe(self, request: requests.Describe) -> dict[str, Any]:
         return facts.describe(self._device, request)
@@ -94,28 +113,22 @@ class Session:
             return False
 
     def prepare(self, request: requests.Prepare) -> Handler:
-        for prepared in self._variants.values():
-            prepared.observer.take_back()  # a module's tensors outlive the setup
-        if request.new_case:
-            self._forget_case()
-        self._put_aside()
-        is_plain = not (request.seed or request.fills_empty)
-        if not (self.stage and request.timing and is_plain and self.stage.can_go_on_to(request.timing["key"])):
-            if self.stage:
-                yield Stop()
-            if request.new_case:
-                self._dynamo.reset()
-            if not self._footprint.erase() and not request.accepts_leftovers:
-                return {"has_leftovers": True}
-            if request.follows_attributes:
-                code = [*request.setups, request.stmt, ascii(list(request.variables.values()))]
-                self._footprint.watch_for([*code, *(self.stage.sources if self.stage else ())])
+        if self._last_setup and self.stage and request.timing:
+            if not (_is_plain(request) and self.stage.can_go_on_to(request.timing["key"])):
+                return {"needs_new_process": True}
+        else:
             state.seed_generators(request.seed)
-        self._pad(request.padding)
-        generators = None if request.warm_up_calls else state.generator_states()
+        if request.changes_process is None and not (self.stage or request.once):
+            self._untouched = self._untouched or GlobalState()
+            self._untouched.watch("\n".join([*request.setups, request.stmt, ascii(list(request.variables.values()))]))
+        self._last_setup = request
+        # This shifts where the case's buffers land, so that no lucky alignment lasts through a run.
+        self._ballast = [numpy.empty(size, numpy.uint8) for size in request.padding]
+        is_timed = request.once or request.warm_up_calls
+        generators = None if is_timed else state.generator_states()
         filling = uninitialised.filled() if request.fills_empty else contextlib.nullcontext()
         with filling as makers, self._meter.spending() as setup:
-            statement = yield from _statement_for(request, request.seed, is_plain)
+            statement = yield from _statement_for(request)
         if request.timing:
             setup.compile_seconds = None  # it may have gone into earlier timings
         draws = state.draws_since(generators) if generators else {}
@@ -123,34 +136,57 @@ class Session:
         sources = " ".join([*request.setups, statement.stmt])
         is_plain_code = "empty" in sources and not re.search(r"compile|jit|dynamo|export", sources)
         fills_empty = request.fills_empty and (is_plain_code or "empty" in statement.stmt)
-        observer = Observer(statement, request.variant, self._held)
-        self._selected = self._variants[request.variant] = _Prepared(statement, observer, {}, setup, draws, fills_empty)
+        self._case = _Prepared(statement, request, Observer(statement, self._held), setup, draws, fills_empty)
         # Quantized weights are packed, and then no longer show whether they were ever written.
-        self._selected.may_read_unwritten = any("quantized" in name for name in makers or ())
-        calls, warm_up = 0, Spent()
-        if request.warm_up_calls:
-            mark = self._clock.heap.mark()
-            with self._clock.undisturbed(), self._meter.spending() as warm_up:
-                statement.repeater(1)()
-            calls = self._clock.warm_up(statement, request.warm_up_calls, self._patience_seconds, mark)
+        self._case.may_read_unwritten = any("quantized" in name for name in makers or ())
+        if is_timed:
+            self._warm_up(statement, request)
         self._finish_turn()
-        starting = setup.starting_seconds + warm_up.starting_seconds
-        return {"calls": calls, "seconds": setup.seconds, "starting_seconds": starting}
+        return {
+            "seconds": setup.seconds,
+            "starting_seconds": setup.starting_seconds,
+            "is_alone": self._clock.is_alone(),
+        }
+
+    def _warm_up(self, statement: Statement, request: requests.Prepare) -> None:
+        gc.unfreeze()  # a full collection walks all that the imports have made, as in any process
+        if request.once:
+            self._ballast += pages.hold_in_memory(self._device)
+        with self._clock.silenced():
+            with self._meter.spending() as warm_up:
+                statement.repeater(request.warm_up_calls)()
+            if request.settles:
+                self._clock.settle(statement, warm_up.seconds - warm_up.starting_seconds)
+        self._clock.begin()
+
+    def end_case(self, request: requests.EndCase) -> dict[str, Any]:
+        if self._case:
+            self._case.observer.let_go()  # a module's tensors outlive the setup
+            self._case.statement.close()
+        self._case = None
+        self._ballast.clear()
+        self._held.keep_only_copies()
+        if self._device == "cuda":
+            gc.collect()
+            torch.cuda.empty_cache()  # the other side needs that memory too
+        else:
+            gc.collect(1)  # a full collection takes as long as several forks
+        return {"has_changed_process": self._last_setup is not None and self._has_changed_process(self._last_setup)}
 
     def scribble(self, request: requests.Scribble) -> dict[str, Any]:
         uninitialised.scribble(request.byte)
         return {}
 
     def keep_inputs(self, request: requests.KeepInputs) -> dict[str, Any]:
-        prepared = self._select(request.variant)
+        prepared = self._prepared
         return {**prepared.observer.inputs(request.copy_stride), "draws": prepared.draws}
 
     def perturb(self, request: requests.Perturb) -> dict[str, Any]:
-        self._select(request.variant).observer.perturb(request)
+        self._prepared.observer.perturb(request)
         return {}
 
     def checked_call(self, request: requests.CheckedCall) -> dict[str, Any]:
-        prepared = self._select(request.variant)
+        prepared = self._prepared
         statement, observer = prepared.statement, prepared.observer
         if is_first := not observer.has_begun:
             prepared.memory = MemoryWatch(self._device) if request.watches_memory else None
@@ -166,14 +202,14 @@ class Session:
         try:
             with filling as makers, in_float64() if request.in_float64 else contextlib.nullcontext():
                 if request.calls_before:
-                    with self._clock.undisturbed(collects=True):
+                    with self._clock.silenced():
                         statement.repeater(request.calls_before)()
                 generators = state.generator_states()
                 keeping = prepared.memory.first_call() if is_first and prepared.memory else contextlib.nullcontext()
                 with keeping, self._meter.spending() as spent:
                     value = statement.call()
                 if request.output:
-                    value = statement.evaluate(request.output, f"<output of {request.variant}>")
+                    value = statement.evaluate(request.output, f"<output of {prepared.request.variant}>")
         except Exception as error:
             if not ((request.other_values or request.in_float64) and self.is_healthy()):
                 raise
@@ -196,42 +232,40 @@ class Session:
             raise CaseError("the variant is marked `compiled`, but torch.compile compiled nothing")
         return {
             "modes": changed_modes(settings),
-            # What a program changes is meant to hold for its later timings.
-            "footprint": "" if self.stage else self._footprint.digest(),
-            "check_failure": _run_check(prepared.statement, request, value),
+            "check_failure": _run_check(prepared.statement, request.check, prepared.request.variant, value),
             "has_unwritten": prepared.may_read_unwritten,
             "compile_seconds": prepared.compile_seconds,
             "processes": prepared.setup.processes + prepared.first_call.processes,
         }
 
     def describe_state(self, request: requests.DescribeState) -> dict[str, Any]:
-        return self._variants[request.variant].observer.state(request.copy_stride)
+        return self._prepared.observer.state(request.copy_stride)
 
     def read_piece(self, request: requests.ReadPiece) -> dict[str, Any]:
         return self._held.read(request)
 
     def write_piece(self, request: requests.WritePiece) -> dict[str, Any]:
-        self._variants[request.variant].observer.write(request)
+        self._prepared.observer.write(request)
         return {}
 
     def forget(self, request: requests.Forget) -> dict[str, Any]:
         self._held.clear()
-        for prepared in self._variants.values():
-            prepared.observer.let_go()
-        for memory in filter(None, (prepared.memory for prepared in self._variants.values())):
-            memory.begin()
+        if self._case:
+            self._case.observer.let_go()
+            if self._case.memory:
+                self._case.memory.begin()
         return {}
 
     def measure_memory(self, request: requests.MeasureMemory) -> dict[str, Any]:
-        prepared = self._select(request.variant)
+        prepared = self._prepared
         state.seed_generators(_FIRST_CALL_SEED)
-        with self._clock.undisturbed(collects=True):
+        with self._clock.silenced():
             found = prepared.memory.measure(prepared.statement, request) if prepared.memory else {}
         self._finish_turn()
         return found
 
     def record_calls(self, request: requests.RecordCalls) -> dict[str, Any]:
-        statement = self._select(request.variant).statement
+        statement = self._prepared.statement
         statement.make_ready()
         return record(statement.call)
 
@@ -243,86 +277,74 @@ class Session:
         return {"text": file.read_text(encoding="utf-8", errors="replace") if file else ""}
 
     def start_trace(self, request: requests.StartTrace) -> dict[str, Any]:
-        with self._footprint.importing():  # the variables that carry the trace to new interpreters must stay
+        with self.imports.accepting_variables():  # the variables that carry the trace to new interpreters must stay
             trace = tracing.of(*request.paths)
         trace.take()
         return {"lines": trace.lines_with_code() if request.lists_lines else {}}
 
     def trace_call(self, request: requests.TraceCall) -> dict[str, Any]:
-        return tracing.of(*request.paths).follow(self._select(request.variant).statement)
+        return tracing.of(*request.paths).follow(self._prepared.statement)
 
     def trace_operator(self, request: requests.TraceOperator) -> dict[str, Any]:
         return {"lines": opinfo.lines_run_by(request.operator, tracing.of(*request.paths))}
 
-    def watch(self, request: requests.Watch) -> dict[str, Any]:
-        prepared = self._select(request.variant)
+    def repeat(self, request: requests.Repeat) -> dict[str, Any]:
+        prepared = self._prepared
         generators = state.generator_states()
-        batch, times = self._clock.watch(prepared.statement, request)
+        with self._clock.silenced():
+            found = memory.repeat(prepared.statement, request)
         prepared.generators.update(state.draws_since(generators))
         self._finish_turn()
-        return {"batch": batch, "nanoseconds": times}
+        return found
 
     def calibrate(self, request: requests.Calibrate) -> dict[str, Any]:
-        prepared = self._select(request.variant)
-        statement, first, before, times = prepared.statement, prepared.first_call, state.generator_states(), []
-
-        def run() -> None:
-            started = time.perf_counter_ns()
-            statement.repeater(1)()
-            self._clock.synchronize()
-            times.append(float(time.perf_counter_ns() - started))
-
-        call = Call(run, self._device, prepared.compile_seconds)
+        prepared = self._prepared
+        first = prepared.first_call
         if request.once:
-            return {"seconds": first.seconds, "metrics": {}, "generators": []}
-        with self._clock.undisturbed():
-            statement.make_ready()
-            metrics = {metric.NAME: metric.measure(call) for metric in METRICS}
-            if not times:
-                run()
-            generators = sorted({*prepared.generators, *state.draws_since(before)})
-            is_long = min(first.seconds * 1e9, *times) >= LONG_CALL_NS and not statement.has_work_between
-            per_call = min(times) if is_long else self._clock.guess_nanoseconds(statement, generators)
-            kernel_share = self._clock.kernel_share(statement, per_call)
+            seconds, is_busy = first.seconds, first.was_busy
+            if once.needs_bare_interpreter(prepared.request):
+                seconds, cpu = once.time_in_bare_interpreter(prepared.request)
+                is_busy = cpu >= (1 - MOST_IDLE_SHARE) * seconds
+            return {"seconds": seconds, "can_share_cpu": is_busy and self._clock.can_share_cpu()}
+        with self._clock.silenced():
+            found = calibrate(prepared.statement, self._clock, first, prepared.generators, prepared.compile_seconds)
         self._finish_turn()
-        found = {"metrics": metrics, "generators": generators, "has_work_between": statement.has_work_between}
-        return {"seconds": per_call / 1e9, "kernel_share": kernel_share, **found}
+        return found
 
     def time_block(self, request: requests.TimeBlock) -> dict[str, Any]:
-        statement, clock, generators = self._select(request.variant).statement, self._clock, request.generators
-        graphs = self._dynamo.graphs()
-        with clock.undisturbed():
+        prepared = self._prepared.request
+        if prepared.once and once.needs_bare_interpreter(prepared):
+            elapsed, cpu = once.time_in_bare_interpreter(prepared)
+            return {"nanoseconds": round(1e9 * (cpu if request.shares_cpu else elapsed))}
+        with self._timing():
             os.sched_yield()  # lets the supervisor go to sleep now, and not in the middle of the block
-            mark = clock.heap.mark()
-            if request.lead_in:  # the other side has just had the caches
-                state.seed_generators(request.seed + request.calls, generators)
-                statement.repeater(request.lead_in)()
-            nanoseconds = clock.nanoseconds(statement, request.calls, generators, request.seed, request.seeds_each_call)
-            has_grown = clock.heap.has_grown(mark)
-        self._finish_turn()
-        if self._dynamo.graphs() != graphs:
-            raise CaseError("torch.compile recompiled while the case was being timed")
-        throttling = {"throttled_by": self._throttling.reason()} if self._throttling else {}
-        return {"nanoseconds": nanoseconds, "has_grown_heap": has_grown, **throttling}
+            return self._timed(request)
 
-    def time_once(self, request: requests.TimeOnce) -> Handler:
-        with pages.held_in_memory(self._device):
-            if once.needs_bare_interpreter(request.setups, request.stmt):
-                return {"nanoseconds": once.time_in_bare_interpreter(request.variables, request.setups, request.stmt)}
-            self._pad(request.padding)
-            state.seed_generators(0)
-            statement = yield from _statement_for(request, 0, True)
-            with self._clock.undisturbed():
-                nanoseconds = self._clock.first_call_nanoseconds(statement, state.GENERATORS, _FIRST_CALL_SEED)
+    def take_turns(self, request: requests.TakeTurns) -> dict[str, Any]:
+        blocks = [requests.TimeBlock(**fields) for fields in request.blocks]
+        with self._timing():
+            return {"timings": [self._timed(blocks[position]) for position in self._turn_pipe.turns(request)]}
+
+    @contextlib.contextmanager
+    def _timing(self) -> Iterator[None]:
+        graphs = self._dynamo.graphs()
+        with self._clock.silenced():
+            yield
         self._finish_turn()
-        return {"nanoseconds": nanoseconds}
+        if self._dynamo.graphs() != graphs and not self._prepared.request.once:
+            raise CaseError("torch.compile recompiled while the case was being timed")
+
+    def _timed(self, block: requests.TimeBlock) -> dict[str, Any]:
+        nanoseconds = self._clock.time_block(self._prepared.statement, block)
+        throttling = {"throttled_by": self._throttling.reason()} if self._throttling else {}
+        return {"nanoseconds": nanoseconds, **throttling}
 
     def next_timing(self, request: requests.NextTiming) -> Handler:
         found: dict[str, Any] = yield Survey(request.seconds)
         return found
 
     def run_profiler(self, request: requests.RunProfiler) -> Any:
-        statement = self._select(request.variant).statement
+        statement = self._prepared.statement
         os.makedirs(os.path.dirname(request.path), exist_ok=True)
 
         def run() -> None:
@@ -331,32 +353,12 @@ class Session:
                 statement.repeater(1)()
             self._clock.synchronize()
 
-        with self._clock.undisturbed():
+        with self._clock.silenced():
             if request.warms_up:
                 run()
             if request.profiler == "torch":
                 return {"entries": profiles.by_operator(run, self._device, request.path, request.warms_up)}
             return {"entries": profiles.by_function(run, request.path)}
-
-    def _select(self, variant: str) -> _Prepared:
-        """Variants can share a process, so each gets back the switches as it left them."""
-        prepared = self._variants[variant]
-        if prepared is not self._selected:
-            if self._put_aside() != prepared.settings:
-                write_settings(prepared.settings)
-            self._selected = prepared
-        return prepared
-
-    def _put_aside(self) -> Settings | None:
-        """Returns the switches if it has read them, which takes as long as a short call."""
-        prepared, self._selected = self._selected, None
-        if prepared:
-            prepared.settings = read_settings()
-        return prepared.settings if prepared else None
-
-    def _pad(self, sizes: list[int]) -> None:
-        """Shifts where the case's buffers land, so that no lucky alignment lasts through a run."""
-        self._padding.extend(numpy.empty(size, numpy.uint8) for size in sizes)
 
     def _finish_turn(self) -> None:
         self._clock.synchronize()
@@ -369,20 +371,24 @@ class Session:
         if (cpus := state.current_cpus()) != self._cpus:
             raise CaseError(f"the case changed the CPU set from {self._cpus} to {cpus}")
 
-    def _forget_case(self) -> None:
-        for prepared in self._variants.values():
-            prepared.statement.close()
-        self._variants.clear()
-        self._held.keep_only_copies()
-        self._selected = None
-        self._padding.clear()
-        self._clock.forget_case()
-        gc.collect()
-        if self._device == "cuda":
-            torch.cuda.empty_cache()  # the other side needs that memory too
-        if len(sys.modules) != self._modules_at_freeze:
-            gc.freeze()  # or each collection would walk all that the imports made
-            self._modules_at_freeze = len(sys.modules)
+    def _has_changed_process(self, setup: requests.Prepare) -> bool:
+        """What a program changes is meant to hold for its later timings."""
+        if self.stage or setup.once:
+            return setup.once
+        # Room in the heap would spare a later case's large blocks their fresh pages.
+        has_grown = self._device == "cpu" and memory.data_bytes() - self._size_at_first > _MOST_BYTES_LEFT
+        if has_grown or setup.changes_process or self.imports.has_imported or self._dynamo.graphs():
+            return True
+        if has_children() or threading.active_count() > 1:
+            return True
+        return setup.changes_process is None and self._untouched is not None and self._untouched.has_changed
+
+
+def _start_cuda() -> None:
+    if not torch.cuda.is_available():
+        reason = "it sees no GPU" if torch.version.cuda else "it was built without CUDA"
+        raise CaseError(f"torch {torch.__version__} cannot use CUDA: {reason}")
+    torch.zeros(1, device="cuda")
 
 
 def _stage_for(request: requests.Start, dynamo: DynamoWatch) -> Stage | None:
@@ -393,22 +399,26 @@ def _stage_for(request: requests.Start, dynamo: DynamoWatch) -> Stage | None:
     return Stage(request.program, request.program_folder, dynamo)
 
 
-def _statement_for(
-    request: requests.Prepare | requests.TimeOnce, seed: int, is_plain: bool
-) -> Generator[Errand, Any, Statement]:
+def _is_plain(request: requests.Prepare) -> bool:
+    return not (request.seed or request.fills_empty)
+
+
+def _statement_for(request: requests.Prepare) -> Generator[Errand, Any, Statement]:
+    if request.once and once.needs_bare_interpreter(request):
+        return Statement(request.variant, {}, [], request.stmt)
     if not request.timing:
         return Statement(request.variant, request.variables, request.setups, request.stmt)
-    statement: Statement = yield Reach(request.timing["key"], request.timing["form"], seed, is_plain)
+    statement: Statement = yield Reach(request.timing["key"], request.timing["form"], request.seed, _is_plain(request))
     return statement
 
 
-def _run_check(statement: Statement, request: requests.CheckedCall, value: Any) -> str:
-    if not request.check:
+def _run_check(statement: Statement, check: str, variant: str, value: Any) -> str:
+    if not check:
         return ""
     shadowed = {"output": statement.namespace["output"]} if "output" in statement.namespace else {}
     statement.namespace["output"] = value
     try:
-        statement.execute(request.check, f"<check of {request.variant}>")
+        statement.execute(check, f"<check of {variant}>")
     except Exception as error:
         return f"{type(error).__name__}: {error}".rstrip(": ")[:450] + line_of(error)
     finally:

@@ -8,9 +8,10 @@ import multiprocessing
 import time
 from typing import Iterator
 
-from .clock import Clock
 from .dynamo import DynamoWatch
-from .imports import ImportWatch
+from .process.imports import ImportWatch
+from .timing.clock import Clock
+from .timing.usage import Usage
 
 
 @dataclasses.dataclass
@@ -20,6 +21,7 @@ class Spent:
     starting_seconds: float = 0
     compile_seconds: float | None = None
     processes: int = 0
+    was_busy: bool = False
 
 
 class Meter:
@@ -29,12 +31,14 @@ class Meter:
     @contextlib.contextmanager
     def spending(self) -> Iterator[Spent]:
         spent, imports, dynamo, processes = Spent(), self._imports, self._dynamo, _processes_made()
-        importing, watching, graphs, compiling = imports.seconds, imports.own_seconds, dynamo.graphs(), dynamo.seconds()
+        importing, graphs, compiling = imports.seconds, dynamo.graphs(), dynamo.seconds()
         with imports.watching():
+            usage = Usage.now(in_full=True)
             started = time.perf_counter()
             yield spent
             self._clock.synchronize()
-            spent.seconds = max(time.perf_counter() - started - (imports.own_seconds - watching), 1e-9)
+            spent.seconds = max(time.perf_counter() - started, 1e-9)
+            spent.was_busy = usage.was_busy(round(spent.seconds * 1e9))
         if dynamo.graphs() > graphs:
             spent.compile_seconds = (dynamo.seconds() - compiling) or spent.seconds
         spent.starting_seconds = min(imports.seconds - importing + (spent.compile_seconds or 0), spent.seconds)

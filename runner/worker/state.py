@@ -1,10 +1,12 @@
-"""The process's random generators and its CPU set."""
+"""The process's random generators, its C library and its CPU set."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
+import platform
 import random
 from typing import Any, Callable, Iterable
 
@@ -75,6 +77,12 @@ def draws_since(before: dict[str, Any]) -> dict[str, str]:
         twin.set_state(torch.get_rng_state())
         moved["torch"] = torch.empty(4, dtype=torch.int32, device="cpu").random_(generator=twin).tolist()
     return {name: hashlib.sha256(repr(now).encode()).hexdigest()[:16] for name, now in moved.items()}
+
+
+@functools.lru_cache(maxsize=None)
+def libc() -> str:
+    """Such as `glibc 2.36`, or empty."""
+    return " ".join(platform.libc_ver()).strip()
 
 
 def current_cpus() -> list[int]:

@@ -19,7 +19,7 @@ import numpy
 import torch
 
 from .breakpoints import Breakpoints
-from .company import has_children
+from .process.children import has_children
 from .statement import Statement
 from .tracers import interpreters
 from .tracers.python import PythonTracer, lines_in_functions

@@ -1,4 +1,7 @@
-"""The messages' framing: a 4-byte length, then that many bytes of JSON."""
+"""The messages' framing. A worker writes a 4-byte length, and then that many bytes of JSON.
+
+Between the host and the supervisor, a message also says which worker it is for or from.
+"""
 
 from __future__ import annotations
 
@@ -7,14 +10,16 @@ import struct
 from typing import Any
 
 HEADER = struct.Struct(">I")
+# The length, the worker's number, and that of a new fork which is to answer in its place, or 0.
+# Without a body, the message orders the worker's end or reports it.
+ROUTE = struct.Struct(">III")
+PARENT = 0
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 
 
-def frame(message: dict[str, Any]) -> bytes:
-    body = json.dumps(message, separators=(",", ":")).encode()
-    return HEADER.pack(len(body)) + body
+def encoded(message: dict[str, Any]) -> bytes:
+    return json.dumps(message, separators=(",", ":")).encode()
 
 
-def announced_size(buffer: bytes | bytearray) -> int | None:
-    """The size of the frame that starts the buffer, header included, once the header is there."""
-    return HEADER.size + HEADER.unpack_from(buffer)[0] if len(buffer) >= HEADER.size else None
+def routed(body: bytes, worker: int, fork: int = 0) -> bytes:
+    return ROUTE.pack(len(body), worker, fork) + body

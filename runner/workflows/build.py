@@ -6,7 +6,7 @@ from runner.environments.backends import CONTAINERS, HOST, Backends
 from runner.environments.provision import as_made, compiled_sources, compiled_wheel, provision
 from runner.errors import InputError
 from runner.leases import hold
-from runner.measure.launcher import Group, Launch, open_launcher
+from runner.measure.processes.launcher import Group, close_all, open_launcher
 from runner.model.build import Build, WheelFile
 from runner.scratch import cache_dir
 from runner.workflows.pinning import builds_without_a_backend, pinned_builds
@@ -28,7 +28,7 @@ def build_ahead(request: RunRequest, dry_run: bool, push: str | None) -> dict[st
     # On the CPU even for a CUDA build: the machine that compiles often has no GPU.
     experiment = RunRequest(sources={"stmt": "pass"}).experiment([build])
     with open_launcher(experiment, [environment], backends, cache_dir("logs")) as launcher:
-        launcher.start_workers(Group.of(experiment.cases[0]), [Launch(0, {})])[0].close()
+        close_all(launcher.start_parents(Group.of(experiment.cases[0]), [0]))
     facts = launcher.records[0, 1].facts
     pins = _pins_of(build) | {
         "torch": build.torch or facts.torch_version,

@@ -11,7 +11,7 @@ from runner.builds.catalog import Catalog
 from runner.builds.index import Index
 from runner.environments.backends import CONTAINERS, HOST, Backends
 from runner.errors import RunnerError
-from runner.measure.cpus import reserve
+from runner.measure.processes.cpus import reserve
 from runner.scratch import cache_dir
 from runner.text import byte_size, count, one_line
 

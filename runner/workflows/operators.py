@@ -13,7 +13,7 @@ from runner.environments.base import Environment
 from runner.environments.replies import OperatorSamples
 from runner.environments.worker import WorkerFailure
 from runner.errors import InputError, listing, suggest
-from runner.measure.launcher import Group, Launch, WorkerLauncher, open_launcher
+from runner.measure.processes.launcher import Group, WorkerLauncher, open_launcher
 from runner.measure.screen import Screen, for_screening
 from runner.measure.tracer import Tracer
 from runner.model.call import Call
@@ -86,8 +86,7 @@ def _chosen(launcher: WorkerLauncher, screen: Screen) -> tuple[list[Call], list[
 
 
 def samples_of(launcher: WorkerLauncher, names: Sequence[str]) -> Iterator[OperatorSamples]:
-    (worker,) = launcher.start_workers(Group.of(launcher.experiment.cases[0]), [Launch(0, {})])
-    with contextlib.closing(worker):
+    with launcher.workers(Group.of(launcher.experiment.cases[0]), [0]) as (worker,):
         for name in names:
             try:
                 yield worker.ask(ListSamples(name), OperatorSamples, _SECONDS_TO_LIST)

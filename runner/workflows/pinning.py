@@ -14,7 +14,7 @@ from runner.environments.base import Backend
 from runner.environments.choice import assumed_target, choose_backend
 from runner.environments.patch.library import refusals
 from runner.errors import EngineError, InputError
-from runner.measure.cpus import check_cpus
+from runner.measure.processes.cpus import check_cpus
 from runner.model.build import Build
 from runner.store.choices import is_a_newer_build
 from runner.store.pins import Pins, read_pins

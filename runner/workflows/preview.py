@@ -18,7 +18,7 @@ from runner.environments.patch.flags import capabilities_of
 from runner.environments.patch.library import PatchLibrary
 from runner.environments.provision import compiled_sources, environment_key, missing_keys, restore_change
 from runner.errors import listing
-from runner.measure.budget import expected_measuring_seconds
+from runner.measure.timing.budget import expected_measuring_seconds
 from runner.model.build import Build, Library, Recipe, Source
 from runner.model.experiment import Experiment
 from runner.model.matrix import OF_THE_CHANGE, Matrix

@@ -9,11 +9,10 @@ from pathlib import Path
 from runner.console import Show, notice
 from runner.environments.backends import Backends
 from runner.environments.provision import provision_all
-from runner.environments.replies import Calibration, CallResult, Profile
+from runner.environments.replies import Calibration, CallResult, Profile, Timing
 from runner.errors import ExitCode
-from runner.measure.launcher import Group, SandboxRestarted, WorkerLauncher, open_launcher
-from runner.measure.plan import Block
-from runner.measure.workers import CellFailure, WorkerSet
+from runner.measure.processes.launcher import Group, Restarted, WorkerLauncher, open_launcher
+from runner.measure.processes.pool import CellFailure, WorkerSet
 from runner.model.echoes import Echoes
 from runner.report import profile_table
 from runner.report.profile_table import Cost, SubjectProfile
@@ -62,8 +61,8 @@ def _profile_all(
 ) -> list[SubjectProfile]:
     """Raises CellFailure. Every subject makes the same number of calls, with the same seeds."""
     while True:
-        with contextlib.suppress(SandboxRestarted), contextlib.ExitStack() as stack:
-            # A process for each, so that none runs under what another's setup has left.
+        with contextlib.suppress(Restarted), contextlib.ExitStack() as stack:
+            # Subjects can be one cell of several cases, so each has a set of its own.
             sets = [stack.enter_context(contextlib.closing(WorkerSet(launcher, Group.of(s.case)))) for s in subjects]
             calibrations = list(map(_warm_up, sets, subjects))
             generators = tuple(sorted({name for calibration in calibrations for name in calibration.generators}))
@@ -72,7 +71,7 @@ def _profile_all(
             calls = max(fewest, min(int(_SECONDS_PER_SUBJECT / slowest), _MOST_CALLS))
             has_once = any(case.variant(cell.variant).once for _, case, cell in subjects)
             turns = 3 if has_once else max(1, min(round(_UNPROFILED_SECONDS / (calls * slowest)), _MOST_TURNS))
-            block = Block(calls, 1, generators, seeds_each_call=bool(generators))
+            block = requests.TimeBlock(calls, 1, generators, seeds_each_call=bool(generators))
             times = [
                 [_seconds_per_call(*pair, block) for pair in zip(sets, subjects, strict=True)] for _ in range(turns)
             ]
@@ -86,33 +85,32 @@ def _profile_all(
 
 def _warm_up(workers: WorkerSet, subject: Subject) -> Calibration:
     _, case, cell = subject
-    workers.begin(case, [cell], {})
+    once = case.variant(cell.variant).once
+    workers.begin(case, [cell])
     workers.prepare(case, cell)
-    workers.ask(cell, requests.CheckedCall(cell.variant), CallResult)
-    calibration = workers.ask(
-        cell, requests.Calibrate(cell.variant, once := case.variant(cell.variant).once), Calibration
-    )
+    workers.ask(cell, requests.CheckedCall(), CallResult)
+    calibration = workers.ask(cell, requests.Calibrate(once), Calibration)
     if not once:
-        workers.begin(case, [cell], {})
-        workers.prepare(case, cell, warm_up=2)
+        workers.prepare(case, cell, warm_up_calls=2, settles=True)
     return calibration
 
 
-def _seconds_per_call(workers: WorkerSet, subject: Subject, block: Block) -> float:
+def _seconds_per_call(workers: WorkerSet, subject: Subject, block: requests.TimeBlock) -> float:
     _, case, cell = subject
-    if not case.variant(cell.variant).once:
-        return workers.time(cell, block).nanoseconds / block.calls / 1e9
-    workers.begin(case, [cell], {})
-    return workers.time_once(case, cell, ()).nanoseconds / 1e9
+    if case.variant(cell.variant).once:
+        workers.prepare(case, cell, once=True)
+        block = requests.TimeBlock(1)
+    return workers.ask(cell, block, Timing).nanoseconds / block.calls / 1e9
 
 
-def _profile_one(workers: WorkerSet, subject: Subject, profiler: str, block: Block, file: Path) -> dict[str, Cost]:
+def _profile_one(
+    workers: WorkerSet, subject: Subject, profiler: str, block: requests.TimeBlock, file: Path
+) -> dict[str, Cost]:
     _, case, cell = subject
     inside = f"{workers.launcher.sandboxes[cell.build].scratch}/profile{_SUFFIXES[profiler]}"
     calls = 1 if (once := case.variant(cell.variant).once) else block.calls
-    workers.begin(case, [cell], {})
     workers.prepare(case, cell)
-    request = requests.RunProfiler(cell.variant, profiler, calls, [*block.generators], inside, warms_up=not once)
+    request = requests.RunProfiler(profiler, calls, [*block.generators], inside, warms_up=not once)
     found = workers.ask(cell, request, Profile)
     workers.take_file(cell, inside, file)
     return _per_call(found, calls, workers.launcher.echoes)

@@ -9,8 +9,8 @@ from runner.environments.backends import Backends
 from runner.environments.base import Environment
 from runner.environments.choice import timing_runtime
 from runner.errors import InputError
-from runner.measure.cpus import cores_of
-from runner.measure.launcher import open_launcher
+from runner.measure.processes.cpus import cores_of
+from runner.measure.processes.launcher import open_launcher
 from runner.measure.survey import survey
 from runner.model.echoes import Echoes
 from runner.model.experiment import Experiment

@@ -18,7 +18,7 @@ from runner.cases.sources import SOURCE_OPTIONS
 from runner.console import notice
 from runner.environments import host
 from runner.errors import InputError
-from runner.measure.launcher import refuse_thread_variables
+from runner.measure.processes.launcher import refuse_thread_variables
 from runner.model.build import Build
 from runner.model.experiment import Experiment, Metric, Options, Shard, SlurmRequest
 from runner.model.matrix import OF_THE_CHANGE, Case, Matrix, cases_of

@@ -8,7 +8,7 @@ import pytest
 
 from runner.environments.venv.runtime import HostRuntime
 from runner.errors import InputError
-from runner.measure.cpus import reserve
+from runner.measure.processes.cpus import reserve
 from runner.model.experiment import Machine
 
 
@@ -56,7 +56,7 @@ def test_each_job_gets_cpus_of_its_own(wanted, jobs, lanes, spare):
 
 
 def test_jobs_share_no_physical_core(monkeypatch):
-    monkeypatch.setattr("runner.measure.cpus.cores_of", lambda machine: [(1, 3), (0, 2)])
+    monkeypatch.setattr("runner.measure.processes.cpus.cores_of", lambda machine: [(1, 3), (0, 2)])
     with reserve(engine_with(4), 1, jobs=2) as reservation:
         assert (reservation.lanes, reservation.spare) == (((1,), (0,)), ())
     with reserve(engine_with(4), 2) as reservation:

@@ -38,7 +38,7 @@ def gpu(monkeypatch):
     gpu, before = Gpu(), set(sys.modules)
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=gpu))
     monkeypatch.setitem(sys.modules, "runner.worker.state", SimpleNamespace(CaseError=ValueError))
-    module = importlib.import_module("runner.worker.device_clock")
+    module = importlib.import_module("runner.worker.timing.device_clock")
     monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter_ns=lambda: int(gpu.now)))
 
     clock = module.DeviceClock()

@@ -18,8 +18,8 @@ from runner.cases.calls.sizes import grown_to, ties_of
 from runner.cases.calls.strides import stored_elements, with_shape
 from runner.cases.calls.variation import Variation
 from runner.console import Progress
-from runner.measure.schedule import Scheduler
 from runner.measure.screen import Look, for_screening, is_the_heads_failure
+from runner.measure.timing.schedule import Scheduler
 from runner.model.call import Argument, Call, Tensor, Value
 from runner.model.experiment import Options
 from runner.model.matrix import Matrix

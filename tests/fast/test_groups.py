@@ -11,6 +11,7 @@ import pytest
 from runner.analysis.compare import compare
 from runner.analysis.gate import exit_code
 from runner.analysis.samples import Samples
+from runner.analysis.scatter import Scatter
 from runner.analysis.verdict import CHANGED, FALSE_ALARM_RATE, FIRST_LOOK, level_after, look_level
 from runner.model.experiment import Options
 from runner.model.records import TracedFile, TraceRecord
@@ -98,7 +99,7 @@ def test_the_groups_get_what_the_rows_have_not_spent(rounds):
 def alarms(common_offset):
     """For each run of equal builds, whether a row and whether a group has a verdict. There is next to no threshold."""
     text = "axes: {layout: [last, first], n: [0, 1, 2, 3, 4, 5]}\nstmt: f()"
-    experiment = experiment_of(text, options=Options(threshold_percent=1e-6, budget_seconds=30))
+    experiment = experiment_of(text, options=Options(threshold_percent=1e-6, budget_seconds=60))
     found = []
     for seed in range(RUNS):
         samples = Samples()
@@ -113,7 +114,7 @@ def with_common_offsets(samples, deviation, seed):
     """Each round's process has one offset for all its cases."""
     draw = random.Random(seed)
     offsets = defaultdict(lambda: math.exp(draw.gauss(0, deviation)))
-    return lambda case, cell: 5e-3 * offsets[samples[case].rounds(cell), cell.build]
+    return lambda case, cell: 5e-3 * offsets[samples[case].last_round, cell.build]
 
 
 @pytest.mark.parametrize("common_offset", [0, 0.02, 0.1])
@@ -122,8 +123,8 @@ def test_rows_and_groups_together_hold_the_false_alarm_rate(common_offset):
 
 
 def test_taking_the_rows_for_independent_would_not_hold_it(monkeypatch):
-    def error_across_rows(rows, means):
-        return statistics.stdev(means) / math.sqrt(len(means))
+    def error_across_rows(rows, means, rounds):
+        return Scatter(rounds, statistics.stdev(means) * math.sqrt(rounds / len(means)))
 
-    monkeypatch.setattr("runner.analysis.groups._standard_error", error_across_rows)
+    monkeypatch.setattr("runner.analysis.groups._scatter", error_across_rows)
     assert sum(group for _, group in alarms(0.1)) > 3 * FALSE_ALARM_RATE * RUNS

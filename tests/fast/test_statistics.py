@@ -5,9 +5,11 @@ import math
 import pytest
 
 from runner.analysis.patterns import find_rules
+from runner.analysis.scatter import scatter_of
 from runner.analysis.verdict import (
     FALSE_ALARM_RATE,
     FIRST_LOOK,
+    Rounds,
     Turns,
     comparisons_in_doubt,
     judge,
@@ -21,6 +23,7 @@ RUNS = 60
 NOISES = {
     "offsets": Noise(offset=0.02),
     "two speeds of process": Noise(offset=0.003, slow_processes=0.3),
+    "offsets of parents": Noise(parent_offset=0.006),
     "drift": Noise(drift=0.2),
     "bursts": Noise(bursts=True),
     "heavy tails": Noise(heavy_tails=True),
@@ -84,7 +87,8 @@ def test_the_levels_of_all_looks_and_rows_sum_to_the_false_alarm_rate():
 
 
 def wobbling(speedup, rounds, by=0.001):
-    return [math.log(speedup) + by * (-1) ** number for number in range(rounds)]
+    values = [math.log(speedup) + by * (-1) ** number for number in range(rounds)]
+    return Rounds(values, scatter_of(values))
 
 
 @pytest.mark.parametrize(
@@ -102,6 +106,32 @@ def wobbling(speedup, rounds, by=0.001):
 )
 def test_a_verdict_needs_its_evidence(values, verdict):
     assert judge(values, 3, 100).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("speedup", "parents", "share_processes", "verdict"),
+    [
+        (1.5, 1, False, "faster"),
+        (1.05, 1, False, "inconclusive"),
+        (1.05, 4, False, "faster"),
+        (1, 1, False, "inconclusive"),
+        (1, 2, False, "same"),
+        (1, 3, True, "inconclusive"),
+        (1, 4, True, "same"),
+        (1.2, 2, True, "inconclusive"),
+        (1.6, 1, True, "faster"),
+    ],
+)
+def test_no_number_of_rounds_makes_up_for_too_few_parents(speedup, parents, share_processes, verdict):
+    values, numbers = wobbling(speedup, 120).values, tuple(1 + at * parents // 120 for at in range(120))
+    rounds = Rounds(values, scatter_of(values, numbers, 0.008), (), numbers, share_processes)
+    assert judge(rounds, 3, 1).verdict == verdict
+
+
+def test_an_offset_that_the_parents_show_widens_the_interval():
+    parents = [1] * 20 + [2] * 20 + [3] * 20
+    agreeing = [0.02 * (at % 3 - 1) for at in range(60)]
+    assert scatter_of(sorted(agreeing), parents).margin(0.05) > 4 * scatter_of(agreeing, parents).margin(0.05)
 
 
 def test_more_rows_in_the_report_ask_for_more_evidence():

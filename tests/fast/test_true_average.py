@@ -1,13 +1,10 @@
 """Statements whose calls are not all alike, on a simulated machine whose stalls look just like their slow calls."""
 
 import collections
-import random
 
 import pytest
 
 from runner.analysis.compare import compare
-from runner.environments.replies import Watched
-from runner.measure.rhythm import Rhythm, find_rhythm_amid_work
 from runner.model.records import Cell
 from support.simulation import Noise, Work, numbered_cases, simulate
 
@@ -17,13 +14,13 @@ NOISES = {"quiet": Noise(), "stalls": Noise(drift=0.1, bursts=True, heavy_tails=
 SEEDS = range(12)
 
 
-def rows_for(base, head, noise=NOISES["quiet"]):
-    runs = (simulate(CASE, lambda case, cell: (base, head)[cell.build], noise, seed)[0] for seed in SEEDS)
+def rows_for(base, head, noise=NOISES["quiet"], seeds=SEEDS):
+    runs = (simulate(CASE, lambda case, cell: (base, head)[cell.build], noise, seed)[0] for seed in seeds)
     return [compare(CASE, samples).rows[0] for samples in runs]
 
 
 def every(period, usual, slow, phase=0, **more):
-    return Work(lambda number, draw: slow if (number + phase) % period == 0 else usual, **more)
+    return Work(lambda number, draw: slow if (number + phase) % period == 0 else usual, changes_state=True, **more)
 
 
 @pytest.mark.parametrize("noise", NOISES.values(), ids=NOISES)
@@ -45,17 +42,22 @@ def test_a_cost_on_every_nth_call_is_averaged_in(period, usual, slow, phase, noi
     assert {row.verdict for row in rows} <= {"slower", "inconclusive"}
     assert sum(row.verdict == "slower" for row in rows) >= (12 if noise is NOISES["quiet"] else 9)
     assert sum(row.low <= 1 / average <= row.high for row in rows) >= 10
-    assert all(f"about every {period} calls" in row.timing_note for row in rows)
 
 
 @pytest.mark.parametrize(
     ("period", "usual", "slow"), [(2, 0.8, 1.8), (4, 0.8, 3), (5, 1, 10), (10, 1, 10), (16, 0.9, 9)]
 )
 @pytest.mark.parametrize("phase", [0, 1])
-def test_the_rounds_alone_never_give_a_wrong_verdict_on_a_period(period, usual, slow, phase):
-    rows = rows_for(1e-3, every(period, usual / 1000, slow / 1000, phase, is_watched=False))
+def test_a_short_period_never_gives_a_wrong_verdict(period, usual, slow, phase):
+    rows = rows_for(1e-3, every(period, usual / 1000, slow / 1000, phase))
     assert {row.verdict for row in rows} == {"slower"}
-    assert all("come back in every round" in row.timing_note for row in rows if period > 2)
+
+
+def test_a_cost_that_no_round_reaches_is_found_by_the_stretch():
+    rows = rows_for(7.5e-6, every(20_000, 7.5e-6, 0.2, phase=1), seeds=range(2))
+    assert [(row.verdict, row.speedup) for row in rows] == [("slower", pytest.approx(7.5 / 17.5, rel=0.1))] * 2
+    assert [row.head_seconds for row in rows] == [pytest.approx(17.5e-6, rel=0.15)] * 2
+    assert all("that of long runs" in row.timing_note for row in rows)
 
 
 def test_every_call_is_as_likely_to_be_timed():
@@ -98,15 +100,15 @@ def test_slow_calls_at_no_fixed_place_count_or_withhold_the_verdict():
 
 def test_a_verdict_that_hangs_on_a_few_slow_blocks_is_withheld_with_the_reason():
     samples, _ = simulate(CASE, lambda case, cell: 1e-3)
-    for _, blocks in samples[CASE.cases[0]].visits[:3:2]:
-        blocks[HEAD][0] *= 50
+    for visit in samples[CASE.cases[0]].visits[:3:2]:
+        visit.blocks[HEAD][0] *= 50
     samples[CASE.cases[0]].known_rounds.clear()
     (row,) = compare(CASE, samples).rows
     assert (row.verdict, row.low < 0.9) == ("inconclusive", True)
     assert "stalls could not be told from a recurring cost" in row.timing_note
 
 
-def test_stalls_give_no_period():
+def test_stalls_give_no_note():
     even = Work(lambda number, draw: 1e-3)
     rows = rows_for(even, even, Noise(drift=0.1, bursts=True))
     assert [(row.verdict, row.timing_note) for row in rows] == [("same", None)] * len(rows)
@@ -127,25 +129,10 @@ def test_a_side_that_draws_is_timed_like_one_that_does_not():
     assert all(one[2:] == other[2:] for one, other in zip(machine.blocks[::2], machine.blocks[1::2], strict=True))
 
 
-@pytest.mark.parametrize("is_seen", [True, False])
-def test_a_statement_that_grows_gets_equal_calls(is_seen):
+def test_a_statement_that_grows_gets_equal_calls():
     def growing(passes):
-        return Work(lambda number, draw: passes * (1 + number) * 1e-7, changes_state=is_seen)
+        return Work(lambda number, draw: passes * (1 + number) * 1e-7, changes_state=True)
 
     samples, machine = simulate(CASE, lambda case, cell: growing((4, 1)[cell.build]))
     assert all(calls[BASE] == calls[HEAD] for calls in machine.calls_by_visit)
     assert compare(CASE, samples).rows[0].speedup == pytest.approx(4, rel=0.02)
-
-
-@pytest.mark.parametrize("period", [0, 8])
-def test_refilling_the_caches_after_untimed_work_makes_no_call_slow(period):
-    chance = random.Random(0)
-
-    def watch(batch=1, calls=1100):
-        """As measured on a busy machine, for `list.remove` after 2 ms of other work."""
-        levels = [chance.choice([300, 300, 900, 5000]) for _ in range(calls // 10 + 1)]
-        costs = [200_000 * bool(period and call % period == 0) for call in range(calls)]
-        times = [round(levels[call // 10] * chance.uniform(1, 3)) + cost for call, cost in enumerate(costs)]
-        return Watched(batch=batch, nanoseconds=times)
-
-    assert {find_rhythm_amid_work(watch(), watch, 0.002) for _ in SEEDS} == {Rhythm(period=period)}

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 
 import pytest
 
@@ -9,12 +10,13 @@ from runner.environments import replies
 from runner.environments.backends import Backends
 from runner.environments.base import Environment
 from runner.measure.first_pass import probe_case
-from runner.measure.launcher import Group, open_launcher
-from runner.measure.plan import Block
-from runner.measure.workers import CellFailure, WorkerSet
+from runner.measure.processes.launcher import Group, Restarted, open_launcher
+from runner.measure.processes.pool import CellFailure, WorkerSet
+from runner.measure.timing.turns import TurnTaker
 from runner.model.records import Cell
 from runner.worker import requests
-from support.command import short_watch
+from runner.worker.requests import TimeBlock
+from support.command import short_watch, write
 from support.simulation import experiment_of, release
 
 BASE, HEAD = Cell(0, "torch"), Cell(1, "torch")
@@ -24,14 +26,14 @@ LEAVE_A_CHILD, LEAVE_AN_ORPHAN = "__import__('subprocess').Popen(['sleep', '60']
 
 @pytest.fixture
 def start(miniature, tmp_path):
-    def workers_for(stmt, setup="", more="", in_forks=False):
+    def workers_for(stmt, setup="", more=""):
         builds = [release("2.9.0", backend="local", env={**miniature, "HEAD": head}) for head in "01"]
         experiment = experiment_of(f"setup: |\n  {SETUP}\n  {setup}\nstmt: |\n  {stmt}\n{more}", builds)
         environments = [Environment(sys.executable)] * 2
         launcher = stack.enter_context(open_launcher(experiment, environments, Backends(), tmp_path))
-        workers = WorkerSet(launcher, Group.of(experiment.cases[0]), in_forks=in_forks)
+        workers = WorkerSet(launcher, Group.of(experiment.cases[0]))
         stack.callback(workers.close)
-        workers.begin(experiment.cases[0], [BASE, HEAD], {})
+        workers.begin(experiment.cases[0], [BASE, HEAD])
         return workers, experiment.cases[0]
 
     with contextlib.ExitStack() as stack:
@@ -41,46 +43,31 @@ def start(miniature, tmp_path):
 def test_a_block_makes_exactly_its_calls_and_times_only_those(start):
     workers, case = start("calls.append(time.sleep(0.002))", more="output: len(calls)")
     workers.prepare(case, BASE)
-    assert workers.time(BASE, Block(23, 4)).nanoseconds >= 23 * 2_000_000
-    first = workers.ask(BASE, requests.CheckedCall("torch", check="assert len(calls) == 28, calls"), replies.CallResult)
+    assert workers.ask(BASE, TimeBlock(23, 4), replies.Timing).nanoseconds >= 23 * 2_000_000
+    first = workers.ask(BASE, requests.CheckedCall(check="assert len(calls) == 28, calls"), replies.CallResult)
     assert first.check_failure == ""
 
 
-def test_a_block_that_waits_for_one_page_from_the_disk_is_to_be_timed_again(start, tmp_path):
-    (tmp_path / "code").write_text("code")
-    setup = (
-        f"import mmap; file = os.open('{tmp_path}/code', 0); os.fsync(file); "
-        "os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED); code = mmap.mmap(file, 0, prot=mmap.PROT_READ)"
-    )
-    workers, case = start("calls.append(len(calls) > 1 and code[0])", setup)
-    workers.prepare(case, BASE)
-    assert [workers.time(BASE, Block(1, 0)).has_grown_heap for _ in range(4)][1:] == [False, True, False]
-
-
-def test_an_error_is_answered_and_a_repeated_one_keeps_its_process(start):
-    workers, case = start("x", setup="raise ValueError(os.getpid())")
-    causes = []
-    for _ in range(3):
-        with pytest.raises(CellFailure, match="ValueError") as failure:
-            workers.prepare(case, BASE)
-        causes.append(failure.value.cause)
-    assert causes[0] != causes[1] == causes[2]
-
-
-@pytest.mark.parametrize(
-    ("more", "is_kept"),
-    [("", True), (f"{LEAVE_A_CHILD};", False), (f"{LEAVE_AN_ORPHAN};", False), ("time.sleep(99);", False)],
-    ids=["an error", "a child is left", "an orphan is left", "a hang"],
-)
-def test_the_first_pass_replaces_a_spoilt_fork_without_importing_torch_again(start, tmp_path, more, is_kept):
+@pytest.mark.parametrize("more", ["1 / 0", "os.abort()", "time.sleep(99)"])
+def test_a_spoilt_fork_is_replaced_without_importing_torch_again(start, tmp_path, more):
     noting = f"print(os.getppid(), hasattr(os, 'spoilt'), file=open('{tmp_path}/seen', 'a'), flush=True); os.spoilt = 1"
-    workers, case = start("x", setup=f"{noting}; {more} 1 / 0", in_forks=True)
+    workers, case = start("x", setup=f"{noting}; {more}")
     workers.launcher.options = workers.launcher.options.replace(timeout_seconds=3)
     for _ in range(2):
         with pytest.raises(CellFailure):
             workers.prepare(case, BASE)
     parents, spoilt = zip(*map(str.split, (tmp_path / "seen").read_text().splitlines()), strict=True)
-    assert (parents[0] == parents[1], spoilt) == (is_kept, ("False", "False"))
+    assert (parents[0], spoilt) == (parents[1], ("False", "False"))
+
+
+def test_a_parent_that_has_died_is_replaced_and_no_case_is_blamed(start):
+    workers, case = start("x", setup="os.mark = 1; head and os.kill(os.getppid(), 9)")
+    with contextlib.suppress(CellFailure):
+        workers.prepare(case, HEAD)
+    with contextlib.suppress(Restarted):
+        workers.begin(case, [BASE, HEAD])
+    workers.begin(case, [BASE, HEAD])
+    assert workers.ask(HEAD, requests.ListFiles("."), replies.FileNames).names == [".keep"]
 
 
 def test_a_process_does_not_compile_the_worker_again(start):
@@ -88,7 +75,7 @@ def test_a_process_does_not_compile_the_worker_again(start):
     workers, case = start("x", setup=f"{noting}; import torch_ab_worker.programs.stage; compile('', 'own', 'exec')")
     workers.prepare(case, BASE)
     check = "assert 'own' in calls and 'torch_ab_worker' not in str(calls), calls"
-    assert workers.ask(BASE, requests.CheckedCall("torch", check=check), replies.CallResult).check_failure == ""
+    assert workers.ask(BASE, requests.CheckedCall(check=check), replies.CallResult).check_failure == ""
 
 
 def test_only_a_request_reaches_the_session(start):
@@ -228,8 +215,9 @@ def test_a_package_with_unreadable_metadata_does_not_stop_a_build(start, miniatu
     assert (found["sound"], found["bare"]) == ("2", "unknown")
 
 
-def turns_of(cycles):
-    return [(BASE, Block(1, 0)), (HEAD, Block(1, 0))] * cycles
+def take_turns(workers, cycles, are_alone=True):
+    timings = TurnTaker(workers).take_turns(dict.fromkeys((BASE, HEAD), [TimeBlock(1)] * cycles), are_alone)
+    return [timing for cycle in zip(*timings.values(), strict=True) for timing in cycle]
 
 
 @pytest.fixture
@@ -249,15 +237,15 @@ def noting(start, tmp_path):
 
 def test_the_workers_pass_the_turn_without_the_host(noting, monkeypatch):
     workers, diary = noting()
-    monkeypatch.setattr(workers, "time", lambda cell, block: pytest.fail("the host gave a turn"))
-    assert (len(workers.take_turns(turns_of(50))), diary()) == (100, "01" * 50)
+    monkeypatch.setattr(workers, "ask", lambda *request: pytest.fail("the host gave a turn"))
+    assert (len(take_turns(workers, 50)), diary()) == (100, "01" * 50)
 
 
 def test_a_slow_block_is_kept_and_no_turn_is_lost_or_taken_twice(noting):
     workers, diary = noting("time.sleep(2.5)")
-    slow = [at for at, timing in enumerate(workers.take_turns(turns_of(5))) if timing.nanoseconds >= 2.5e9]
+    slow = [at for at, timing in enumerate(take_turns(workers, 5)) if timing.nanoseconds >= 2.5e9]
     assert (slow, diary()) == ([5], "01" * 5)
-    assert (len(workers.take_turns(turns_of(5))), diary()) == (10, "01" * 10)
+    assert (len(take_turns(workers, 5)), diary()) == (10, "01" * 10)
 
 
 def test_the_host_gives_the_turns_where_the_pipes_do_not_work(noting, empty_cache):
@@ -265,7 +253,7 @@ def test_the_host_gives_the_turns_where_the_pipes_do_not_work(noting, empty_cach
     pipes = [path for path in empty_cache.glob("scratch/*/*") if path.is_fifo()]
     for pipe in pipes:
         pipe.unlink()
-    assert (len(pipes), len(workers.take_turns(turns_of(5))), diary()) == (2, 10, "01" * 5)
+    assert (len(pipes), len(take_turns(workers, 5)), diary()) == (2, 10, "01" * 5)
 
 
 @pytest.mark.parametrize(
@@ -279,9 +267,9 @@ def test_the_host_gives_the_turns_where_the_pipes_do_not_work(noting, empty_cach
 def test_a_failure_in_a_series_is_laid_on_its_own_cell(noting, code, cause):
     workers, diary = noting(code)
     with pytest.raises(CellFailure, match=cause) as failure:
-        workers.take_turns(turns_of(5))
+        take_turns(workers, 5)
     assert (failure.value.cell, diary()) == (HEAD, "01010")
-    assert workers.time(BASE, Block(1, 0)).nanoseconds
+    assert workers.ask(BASE, TimeBlock(1), replies.Timing).nanoseconds
 
 
 def test_a_waiting_workers_threads_rest_during_a_series(start):
@@ -289,11 +277,10 @@ def test_a_waiting_workers_threads_rest_during_a_series(start):
     workers, case = start(
         "time.sleep(0.1) if not head else calls.append(time.process_time())", f"{spin} if head else 0"
     )
-    for cell in (BASE, HEAD):
-        workers.prepare(case, cell)
-    workers.take_turns(turns_of(6))
+    assert [workers.prepare(case, cell).is_alone for cell in (BASE, HEAD)] == [True, False]
+    take_turns(workers, 6, are_alone=False)
     check = "assert calls[5] - calls[0] < 0.25, calls"  # unfrozen, it would have had half a second
-    assert workers.ask(HEAD, requests.CheckedCall("torch", check=check), replies.CallResult).check_failure == ""
+    assert workers.ask(HEAD, requests.CheckedCall(check=check), replies.CallResult).check_failure == ""
 
 
 def test_a_failure_names_its_line_and_the_log_names_its_case(start, tmp_path):
@@ -303,18 +290,75 @@ def test_a_failure_names_its_line_and_the_log_names_its_case(start, tmp_path):
     assert "[test [torch] failed: AttributeError" in (tmp_path / "base-worker.log").read_text()
 
 
-@pytest.mark.parametrize("leave", ["", LEAVE_A_CHILD, LEAVE_AN_ORPHAN])
-def test_what_the_first_pass_does_in_a_fork_leaves_no_trace(start, leave):
-    plain, case = start(
-        "(str(os.getpid()), str(os.getppid()))", f"assert not hasattr(time, 'mark'); time.mark = 1; {leave}"
-    )
+def process_of(workers, case):
+    workers.begin(case, [BASE])
+    workers.prepare(case, BASE)
+    return workers.ask(BASE, requests.CheckedCall(), replies.CallResult).leaves[0].text
 
-    def process_of(workers):
-        workers.begin(case, [BASE], {})
-        workers.prepare(case, BASE)
-        return [leaf.text for leaf in workers.ask(BASE, requests.CheckedCall("torch"), replies.CallResult).leaves]
 
-    with contextlib.closing(WorkerSet(plain.launcher, plain.group, in_forks=True)) as forks:
-        _, parent = process_of(forks)
-        with contextlib.closing(forks.without_its_forks()) as clean:
-            assert (process_of(clean)[0] == parent) != bool(leave)
+@pytest.mark.parametrize(
+    "change",
+    [
+        "",
+        LEAVE_A_CHILD,
+        LEAVE_AN_ORPHAN,
+        "time.mark = 1",
+        "random.Random.seed = random.Random.seed.__call__",
+        "os.environ['MODE'] = str(time.time())",
+        "import sys; sys.path.append('x')",
+        "import sys; sys.path_hooks.append(sys.path_hooks[0])",
+        "import ctypes",
+        "import threading; threading.Thread(target=time.sleep, args=(9,)).start()",
+        "holes = [numpy.ones(10**6) for _ in range(9)]",
+    ],
+)
+def test_a_fork_takes_the_next_case_only_if_the_last_has_left_it_as_it_was(start, change):
+    workers, case = start("str(os.getpid())", change)
+    assert (process_of(workers, case) == process_of(workers, case)) == (not change)
+
+
+@pytest.mark.parametrize(
+    ("setup", "is_shared"),
+    [("import slow", True), ("os.environ['MODE'] = '1'; import slow", False), ("if x.size: import slow", False)],
+)
+def test_a_parent_makes_the_imports_that_do_not_depend_on_the_case(
+    start, miniature, monkeypatch, tmp_path, setup, is_shared
+):
+    write(tmp_path / "site/slow.py", f"print('imported', file=open('{tmp_path}/seen', 'a'))")
+    monkeypatch.setitem(miniature, "PYTHONPATH", f"{miniature['PYTHONPATH']}:{tmp_path / 'site'}")
+    workers, case = start("str(os.getpid())", f"os.mark = 1\n  {setup}")
+    assert len({process_of(workers, case) for _ in range(4)}) == 4
+    assert len((tmp_path / "seen").read_text().split()) == (2 if is_shared else 4)
+
+
+WORK = "sum(range(3_000_000))"
+SPIN = "end = time.perf_counter() + 0.05; any(time.perf_counter() > end for _ in iter(int, 1))"
+
+
+@pytest.mark.parametrize(("stmt", "can_share_cpu"), [(WORK, True), (f"{WORK}; time.sleep(0.02)", False), (SPIN, False)])
+def test_only_a_call_that_keeps_the_cpu_busy_with_work_may_run_at_once(start, stmt, can_share_cpu):
+    workers, case = start(stmt)
+    assert [probe.can_share_cpu for probe in probe_case(workers, case, [BASE]).cells] == [can_share_cpu]
+
+
+def time_at_once(start, stmt):
+    workers, case = start(stmt, "import subprocess, sys; began = time.time()", "output: began")
+    for cell in (BASE, HEAD):
+        workers.prepare(case, cell, warm_up_calls=1)
+    began = time.monotonic()
+    timings = TurnTaker(workers).time_at_once({cell: [TimeBlock(1)] for cell in (BASE, HEAD)}, [[BASE, HEAD]])
+    return [timings[cell][0].nanoseconds / 1e9 for cell in (BASE, HEAD)], time.monotonic() - began
+
+
+BURN = "end = time.process_time() + 0.3; any(time.process_time() > end for _ in iter(int, 1))"
+
+
+@pytest.mark.parametrize("stmt", [BURN, f'subprocess.run([sys.executable, "-Sc", "import time; {BURN}"])'])
+def test_at_once_each_side_gets_its_own_cpu_time_with_that_of_its_children(start, stmt):
+    seconds, elapsed = time_at_once(start, stmt)
+    assert (seconds, elapsed >= 0.6) == ([pytest.approx(0.33, abs=0.04)] * 2, True)
+
+
+def test_at_once_a_sleep_still_counts(start):
+    (base, head), _ = time_at_once(start, f"{BURN}; head and time.sleep(0.3)")
+    assert (base < 0.37, head >= 0.59) == (True, True)

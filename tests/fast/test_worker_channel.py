@@ -7,16 +7,17 @@ from threading import Event
 import pytest
 
 from runner.environments.base import Environment
+from runner.environments.connection import Connection, WorkerLog
 from runner.environments.replies import Timing
 from runner.environments.venv.runtime import HostRuntime
-from runner.environments.worker import Worker, WorkerFailure, WorkerLog
+from runner.environments.worker import Worker, WorkerFailure
 from runner.worker.requests import Load, TimeBlock
 
 SUPERVISOR = """
 import json, os, struct, sys
 def send(body):
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
-    os.write(1, struct.pack(">I", len(body)) + body)
+    os.write(1, struct.pack(">III", len(body), 0, 0) + body)
 def main(launch):
     os.read(0, 1000)
     {action}
@@ -25,14 +26,14 @@ def main(launch):
 
 
 def ask(tmp_path, action, timeout=60):
-    files = {"torch_ab_worker/supervisor.py": SUPERVISOR.format(action=action).encode()}
+    files = {"torch_ab_worker/process/supervisor.py": SUPERVISOR.format(action=action).encode()}
     with (
         HostRuntime().sandbox(Environment(sys.executable), files, [], "cpu") as sandbox,
         contextlib.closing(
-            Worker(sandbox, ".", {}, Load([], "", [], ""), WorkerLog(tmp_path / "log"), Event())
-        ) as worker,
+            Connection(sandbox, ".", {}, Load([], "", "", False, "cpu"), WorkerLog(tmp_path / "log"), Event())
+        ) as connection,
     ):
-        return worker.ask(TimeBlock("torch", 1, 0, [], 0, False), Timing, timeout)
+        return Worker(connection).ask(TimeBlock(1), Timing, timeout)
 
 
 def test_a_proper_reply_gets_through_a_flood_of_output(tmp_path):
@@ -44,9 +45,10 @@ def test_a_proper_reply_gets_through_a_flood_of_output(tmp_path):
 @pytest.mark.parametrize(
     ("action", "cause"),
     [
-        ("os.write(1, b'\\xff' * 4)", "oversized"),
+        ("os.write(1, b'\\xff' * 12)", "oversized"),
         ("send(b'not json')", "malformed"),
         ("send(b'[' * 50_000)", "malformed"),
+        ("os.write(1, (struct.pack('>III', 1, 0, 0) + b'1') * 9)", "malformed"),
         ("send([1])", "malformed"),
         ("send({'id': 1, 'status': 'ok', 'result': {'nanoseconds': 0}})", "malformed"),
         ("send({'id': 1, 'status': 'ok', 'result': {'nanoseconds': float('nan')}})", "malformed"),

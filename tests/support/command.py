@@ -69,18 +69,20 @@ def runner_here(*words, code=0):
 
 
 def short_watch():
-    """For calls that are all alike. The first pass looks for slow ones among 1,100, however short they are."""
-    return mock.patch("runner.measure.first_pass._SECONDS_TO_WATCH", 0.01)
+    """For calls that are all alike. The first pass makes many before it checks a late one, however short they are."""
+    return mock.patch("runner.measure.first_pass._SECONDS_OF_FAST_CALLS", 0.005)
 
 
 def runner_for_one_round(*words, code=0):
-    """For a test that reads no verdict. Later rounds do the same in new processes, and each imports torch again."""
-    from runner.measure.stopping import open_cases
+    """For a test that reads no verdict. Later rounds do the same in new processes."""
+    from runner.measure.timing.needs import Needs
 
-    def open_until_timed(experiment, samples, cases):
-        return [] if samples.last_round else open_cases(experiment, samples, cases)
+    def until_timed(needs, *more):
+        untimed = (own for own in all_needs(needs, *more) if not all(map(needs._samples[own.case].rounds, own.cells)))
+        return [own._replace(rounds=1, stretches=0) for own in untimed]
 
-    with mock.patch("runner.measure.schedule.open_cases", open_until_timed), short_watch():
+    all_needs = Needs.of
+    with mock.patch.object(Needs, "of", until_timed), short_watch():
         return runner_here(*words, code=code)
 
 

@@ -10,11 +10,9 @@ from runner.analysis.samples import Samples
 from runner.cases.expand import expand
 from runner.cases.matrix_file.grid import read_grid
 from runner.environments.host import this_machine
-from runner.environments.replies import Prepared, Watched
-from runner.measure.plan import Block
-from runner.measure.rhythm import Rhythm, find_rhythm
-from runner.measure.schedule import Scheduler
-from runner.measure.workers import CellFailure
+from runner.environments.replies import Prepared
+from runner.measure.processes.pool import CellFailure
+from runner.measure.timing.schedule import Scheduler
 from runner.model.build import Build
 from runner.model.experiment import FORMAT_1_METRICS, Experiment, Machine, Options
 from runner.model.facts import BuildFacts
@@ -31,6 +29,8 @@ class Noise:
     block: float = 0.01
     # Of each process, for each case.
     offset: float = 0.005
+    # Of each parent, for each case.
+    parent_offset: float = 0
     # The share of processes that are 4% slower for as long as they live.
     slow_processes: float = 0
     drift: float = 0
@@ -54,8 +54,8 @@ class Work:
     compile_seconds: float = 0
     draws: bool = False
     changes_state: bool = False
-    # Whether the first pass looks for its period, or leaves that to the rounds.
-    is_watched: bool = True
+    # Whether it keeps the CPU busy, so that long calls can run at once.
+    is_busy: bool = True
 
 
 @dataclass(frozen=True)
@@ -69,85 +69,115 @@ class _Timing:
     """The tests make tens of millions, which is too many to validate as a worker's replies are."""
 
     nanoseconds: int
-    has_grown_heap: bool = False
     throttled_by: str = ""
+
+
+class _OutOfTime(Exception):
+    pass
 
 
 class SimulatedMachine:
     """`truth(case, cell)` gives a call's seconds, a Work, a Failure, or the text of one."""
 
+    STARTING_SECONDS = 2.0
+
     def __init__(self, truth, noise, seed, differing=lambda case: "", lanes=1):
         self.lanes, self.busy_lanes = lanes, 1
         self.clock = self.starting_seconds = 0.0
         self.blocks, self.calls_by_visit, self.timed_calls = [], [], []
+        self.parents = 0
         self._truth, self._noise, self._differing, self._random = truth, noise, differing, random.Random(seed)
-        self._running, self._offsets, self._case, self._calls = set(), {}, None, {}
-        self._burst = (0.0, 0.0)
+        self._running, self._offsets, self._parent_offsets, self._case, self._calls = set(), {}, {}, None, {}
+        self._burst, self._deadline = (0.0, 0.0), math.inf
 
     def now(self):
         return self.clock
 
-    @contextlib.contextmanager
-    def timing(self, group, lane=0):
-        self._running, self._offsets, self.starting_seconds = set(), {}, 0.0
-        yield self
+    def workers(self, group, lane, for_timing):
+        return self
 
-    def probing_lanes(self, group):
+    def end_parents(self):
+        self._running, self._parent_offsets, self.starting_seconds = set(), {}, 0.0
+
+    def end_forks(self):
+        pass
+
+    def probing_lanes(self, cases):
         return self.lanes
 
     def side_by_side(self, tasks):
-        began, ends, self.busy_lanes = self.clock, [], len(tasks)
-        for task in tasks:
-            self.clock = began
-            task()
-            ends.append(self.clock)
-        self.clock, self.busy_lanes = max(ends), 1
+        """The first lane takes all cases, so each takes that share of its time."""
+        self.busy_lanes = len(tasks)
+        try:
+            for task in tasks:
+                task()
+        finally:
+            self.busy_lanes = 1
 
     @contextlib.contextmanager
-    def probing(self, group, lane, upcoming):
-        with self.timing(group):
-            yield self._probe
+    def until(self, deadline):
+        self._deadline = deadline
+        try:
+            yield
+        except _OutOfTime:
+            self.end_parents()
 
-    def begin(self, case, cells, footprints):
+    def begin(self, case, cells):
         builds = {cell.build for cell in cells}
-        self._wait(2.0 * bool(builds - self._running or any(case.variant(cell.variant).once for cell in cells)))
-        self._running, self._case, self._calls = self._running | builds, case, {}
+        if builds - self._running:
+            self.parents += 1
+            self._spend(self.STARTING_SECONDS * self.busy_lanes)
+            self.starting_seconds += self.STARTING_SECONDS
+        self._running, self._case, self._calls, self._offsets = self._running | builds, case, {}, {}
         self.calls_by_visit.append(self._calls)
 
-    def prepare(self, case, cell, padding=(), warm_up=0):
+    def prepare(self, case, cell, padding=(), warm_up_calls=0, **more):
         work = self._work(cell)
         self._calls[cell] = 0
-        self._wait(work.compile_seconds)
-        self.clock += work.setup_seconds + self._run(cell, warm_up, 0)
-        return Prepared(calls=warm_up)
+        self._spend(work.compile_seconds + work.setup_seconds + self._run(cell, warm_up_calls, 0))
+        return Prepared(is_alone=True)
 
-    def time(self, cell, block):
-        noise, position, (calls, lead_in, _, seed, _) = self._noise, self._case.position, block
-        if (offset := self._offsets.get((position, cell))) is None:
+    def take_turns(self, blocks, are_alone):
+        timings = {cell: [] for cell in blocks}
+        for cycle in zip(*blocks.values(), strict=True):
+            for cell, block in zip(blocks, cycle, strict=True):
+                timings[cell].append(self._time(cell, block, self._disturbance()))
+        return timings
+
+    def time_at_once(self, blocks, groups):
+        """The cells of a group meet the same machine."""
+        timings = {cell: [] for cell in blocks}
+        for position in range(len(next(iter(blocks.values())))):
+            for group in groups:
+                shared = self._disturbance()
+                for cell in group:
+                    own = self._random.gauss(0, self._noise.block / 2)
+                    timings[cell].append(self._time(cell, blocks[cell][position], shared + own))
+        return timings
+
+    def _time(self, cell, block, disturbance):
+        noise, position, calls, lead_in = self._noise, self._case.position, block.calls, block.lead_in
+        if (offset := self._offsets.get(cell)) is None:
             is_slow = self._random.random() < noise.slow_processes
-            offset = self._offsets[position, cell] = self._random.gauss(0, noise.offset) + 0.04 * is_slow
-        factor, truth = math.exp(offset + self._disturbance()), self._known(cell)
+            shared = self._parent_offsets.setdefault((position, cell), self._random.gauss(0, noise.parent_offset))
+            offset = self._offsets[cell] = shared + self._random.gauss(0, noise.offset) + 0.04 * is_slow
+        factor, truth = math.exp(offset + disturbance), self._known(cell)
         first = self._calls[cell] + lead_in
         if isinstance(truth, Work):
-            untimed, seconds = self._run(cell, lead_in, -seed), self._run(cell, calls, seed)
+            untimed, seconds = self._run(cell, lead_in, -block.seed), self._run(cell, calls, block.seed)
         else:
             untimed, seconds, self._calls[cell] = truth * lead_in, truth * calls, first + calls
-        self.clock += (untimed + seconds) * factor + 0.0004
+        self._spend((untimed + seconds) * factor + 0.00004)
         self.timed_calls.append((cell, range(first, first + calls)))
-        self.blocks.append((position, cell, calls, seed))
+        self.blocks.append((position, cell, calls, block.seed))
         cold = seconds / calls * noise.cold_start / (1 + 2 * lead_in)
         return _Timing(round((seconds + cold + noise.wait) * factor * 1e9) or 1)
 
-    def take_turns(self, turns):
-        return [self.time(cell, block) for cell, block in turns]
-
-    def time_once(self, case, cell, padding):
-        self.prepare(case, cell)
-        return self.time(cell, Block(1, 0))
-
-    def _wait(self, seconds):
-        self.clock += seconds
-        self.starting_seconds += seconds
+    def _spend(self, seconds):
+        self.clock += seconds / self.busy_lanes
+        if self.clock > self._deadline:
+            self.clock = max(self._deadline, self.clock - seconds)
+            raise _OutOfTime
 
     def _disturbance(self):
         noise, draw = self._noise, self._random
@@ -165,13 +195,13 @@ class SimulatedMachine:
         truth = self._truth(self._case, cell)
         if isinstance(truth, (str, Failure)):
             failure = Failure(truth) if isinstance(truth, str) else truth
-            self.clock += failure.after_seconds
+            self._spend(failure.after_seconds)
             raise CellFailure(cell, failure.cause)
         return truth
 
     def _work(self, cell):
         truth = self._known(cell)
-        return truth if isinstance(truth, Work) else Work(lambda number, draw: truth, is_watched=False)
+        return truth if isinstance(truth, Work) else Work(lambda number, draw: truth)
 
     def _run(self, cell, calls, seed):
         truth, first = self._known(cell), self._calls[cell]
@@ -181,34 +211,25 @@ class SimulatedMachine:
         draw = random.Random(seed) if truth.draws else self._random
         return sum(truth.call(number, draw) for number in range(first, first + calls))
 
-    def _watch(self, cell, calls=1100):
-        self._calls[cell], times = 1, []
-        for _ in range(calls):
-            times.append(self._run(cell, 1, 0) * math.exp(self._disturbance()))
-            self.clock += times[-1]
-        return Watched(batch=1, nanoseconds=[max(1, round(seconds * 1e9)) for seconds in times])
-
     def _probe_cell(self, cell):
-        work, rhythm = self._work(cell), Rhythm()
+        work = self._work(cell)
         self.prepare(self._case, cell)
-        if work.is_watched:
-            rhythm = find_rhythm(self._watch(cell), lambda batch, calls: self._watch(cell, calls))
-        seconds = self._run(cell, 99, 0) / 99 if work.draws else self._run(cell, 3, 0) / 3
-        self.clock += 3 * seconds
+        seconds = self._run(cell, 99, 0) / 99 if work.draws else min(self._run(cell, 1, 0) for _ in range(3))
+        self._spend(3 * seconds)
         return CellProbe(
             cell=cell,
-            seconds=(rhythm.seconds or seconds) * self._noise.bad_probe**cell.build,
+            seconds=seconds * self._noise.bad_probe**cell.build,
             setup_seconds=work.setup_seconds,
             generators=("torch",) * work.draws,
-            changes_state=work.changes_state or rhythm.has_trend,
-            period=rhythm.period,
-            span=rhythm.span,
-            settling_calls=rhythm.settling_calls,
+            changes_state=work.changes_state,
+            is_alone=True,
+            can_share_cpu=work.is_busy and not self._noise.wait,
+            changes_process=False,
             peak_bytes=4096,
         )
 
-    def _probe(self, case, cells):
-        self.begin(case, cells, {})
+    def probe(self, case, cells):
+        self.begin(case, cells)
         self.calls_by_visit.pop()
         probes = list(map(self._probe_cell, cells))
         note = self._differing(case)

@@ -14,7 +14,7 @@ from runner.cases.calls.code import call_code, input_code, whole_code
 from runner.cases.calls.forms import form_changes, form_pairs
 from runner.environments.backends import Backends
 from runner.environments.provision import provision_all
-from runner.measure.launcher import open_launcher
+from runner.measure.processes.launcher import open_launcher
 from runner.measure.screen import Screen, for_screening
 from runner.model.call import Call
 from runner.report.search import conclusion

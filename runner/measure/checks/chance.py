@@ -9,7 +9,7 @@ import numpy
 from runner.measure.checks.comparing import Mismatch
 from runner.measure.checks.reruns import Reruns
 from runner.measure.checks.results import ResultReader
-from runner.measure.workers import CellFailure
+from runner.measure.processes.pool import CellFailure
 from runner.model.records import Cell
 
 DRAWS = 8

@@ -12,7 +12,7 @@ from runner.measure.checks.inquiry import Inquiry
 from runner.measure.checks.outcome import Outcome, accuracy_of, can_run_in_float64, take_in_float64
 from runner.measure.checks.results import FIRST, Result, ResultReader, Step
 from runner.measure.checks.values import precision_of
-from runner.measure.workers import CellFailure
+from runner.measure.processes.pool import CellFailure
 from runner.model.experiment import Pair
 from runner.model.records import Accuracy, Cell
 from runner.worker import requests
@@ -25,7 +25,7 @@ _OTHER_VALUES = (
 # A statement with state is checked at these calls, as far as they are quick. Some optimizers begin in earnest late.
 _CALLS, _SECONDS_FOR_CALLS = (3, 12), 2
 # And at a late one, which is later still where calls are fast.
-_LATE_CALL, _LATEST_CALL, _MOST_LATE_SECONDS, _SECONDS_FOR_FAST_CALLS = 1100, 10_000, 1, 0.05
+LATE_CALL, _LATEST_CALL, _MOST_LATE_SECONDS, _SECONDS_FOR_FAST_CALLS = 1100, 10_000, 1, 0.05
 
 
 @dataclass
@@ -69,7 +69,7 @@ class CaseCheck:
         self.forget()
 
     def outcome(self, pair: Pair, call_seconds: float = 0) -> Outcome:
-        """From here on a setup may run again, which ends the other variants in its process."""
+        """From here on a cell's setup may run again."""
         look = self._looks[pair]
         if look.crash:
             return Outcome((look.crash,))
@@ -141,10 +141,7 @@ class CaseCheck:
             look.crash = _crash(step, head)
             look.is_enough = False
             return
-        try:
-            found = self._compare_later(base, head)
-        except CellFailure:  # another variant has crashed its process
-            found = None
+        found = self._compare_later(base, head)
         look.is_exact = look.is_exact and not (found and found.unequal)
         look.is_enough = found is not None and not found.mismatches
         if step == _LATE and not look.is_enough:
@@ -184,7 +181,7 @@ class CaseCheck:
             return [FIRST]
         seconds = call_seconds or max(self._first[cell].call_seconds for cell in pair)
         calls = [number for number in _CALLS if number == _CALLS[0] or number * seconds < _SECONDS_FOR_CALLS]
-        wanted = max(_LATE_CALL, min(_SECONDS_FOR_FAST_CALLS / seconds, _LATEST_CALL))
+        wanted = max(LATE_CALL, min(_SECONDS_FOR_FAST_CALLS / seconds, _LATEST_CALL))
         late = int(min(wanted, self._late_seconds / seconds))
         # A difference that was seen is looked for at the same call.
         late = max(

@@ -15,7 +15,7 @@ from runner.measure.checks.own_error import OwnError
 from runner.measure.checks.reruns import Reruns
 from runner.measure.checks.results import FIRST, Result, ResultReader, Step
 from runner.measure.checks.values import precision_of
-from runner.measure.workers import CellFailure
+from runner.measure.processes.pool import CellFailure
 
 _SAME_INPUTS = "make them with numpy.random.RandomState(0), which draws alike in every build"
 
@@ -30,7 +30,7 @@ class Inquiry:
         self._base, self._head = first[0].cell, first[1].cell
         self._remarks: list[str] = []
         reruns = self._reruns = Reruns(reader, self._base, steps, max(result.stride for result in first))
-        own = reruns.set_up(self._head, or_anew=True)
+        own = reruns.set_up(self._head)
         self._unlike = self._inputs_unlike(own)
         self._setups_drew_alike = own.draws == reruns.given.draws
         self._replaced = reruns.give_inputs(self._head, own)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from runner.environments.replies import Calibration, Done, Memory
 from runner.measure.checks.results import Result, ResultReader
-from runner.measure.workers import CellFailure
+from runner.measure.processes.pool import CellFailure
 from runner.model.experiment import Pair
 from runner.model.records import Cell, MemoryFigure, MemoryVerdict
 from runner.worker import requests
@@ -50,7 +50,7 @@ class MemoryCheck:
         self._reader, self._first = reader, first
         seconds = max((own.seconds for own in found.values()), default=1)
         self._calls, self._more_calls = (
-            min(max(round(window / seconds), 2), _MOST_CALLS_IN_A_WINDOW) for window in _SECONDS_FOR_A_WINDOW
+            min(max(round(window / seconds), 1), _MOST_CALLS_IN_A_WINDOW) for window in _SECONDS_FOR_A_WINDOW
         )
         self._uses = {
             cell: self._use(first[cell], self._measure(cell, False), own, self._calls) for cell, own in found.items()
@@ -86,7 +86,7 @@ class MemoryCheck:
         drew_alike = self._first[pair[0]].content.draws == self._first[pair[1]].content.draws
         factor = _PEAK_FACTOR if drew_alike else _FACTOR_OF_OTHER_DRAWS
         peak = _figure(base.peak, head.peak, factor, _LEAST_PEAK_BYTES)
-        # Of two variants in one process, the first pays for what both need.
+        # Two variants may differ in what a library takes once, which says nothing about them.
         if pair[0].variant == pair[1].variant and _keep_unequally(base, head) and not _is_changed(peak):
             whole = _figure(_with_what_is_kept(base), _with_what_is_kept(head), factor, _LEAST_PEAK_BYTES)
             peak = whole if _is_changed(whole) else peak
@@ -100,11 +100,11 @@ class MemoryCheck:
         first = self._reader.call(cell, watches_memory=True)
         workers.ask(cell, requests.Forget(), Done)
         memory = self._measure(cell, True)
-        calibration = workers.ask(cell, requests.Calibrate(cell.variant), Calibration)
+        calibration = workers.ask(cell, requests.Calibrate(), Calibration)
         return self._use(first, memory, calibration, self._more_calls)
 
     def _measure(self, cell: Cell, insists: bool) -> Memory:
-        request = requests.MeasureMemory(cell.variant, self._more_calls if insists else self._calls, insists)
+        request = requests.MeasureMemory(self._more_calls if insists else self._calls, insists)
         return self._reader.workers.ask(cell, request, Memory)
 
     def _use(self, first: Result, memory: Memory, calibration: Calibration, calls: int) -> _Use:

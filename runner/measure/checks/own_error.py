@@ -10,7 +10,7 @@ from runner.measure.checks.outcome import accuracy_of, take_in_float64
 from runner.measure.checks.reruns import Reruns
 from runner.measure.checks.results import FIRST, Result, ResultReader, Step
 from runner.measure.checks.values import Gap, precision_of, tolerance_for
-from runner.measure.workers import CellFailure
+from runner.measure.processes.pool import CellFailure
 from runner.model.records import Accuracy
 
 # By how many steps of their dtype the inputs are moved. The large ones show where a result can jump.

@@ -11,11 +11,11 @@ from runner.worker import requests
 
 
 class Reruns:
-    """The base's inputs and results are copied in its worker, so that later runs can be held against them."""
+    """The base's inputs and results are copied, so that later runs can be held against them."""
 
     def __init__(self, reader: ResultReader, base: Cell, steps: Sequence[Step], stride: int) -> None:
         self._reader, self.base, self.stride = reader, base, stride
-        reader.workers.prepare_again(reader.case, base, fills_empty=True, or_anew=True)
+        reader.workers.prepare(reader.case, base, fills_empty=True)
         self.given = reader.inputs(base, copy_stride=1)
         self._starts = {leaf.path: leaf for leaf in self.given.leaves}
         self.reference: dict[Step, Result] = {}
@@ -27,9 +27,9 @@ class Reruns:
     def stride_at(self, step: Step) -> int:
         return 1 if step == FIRST else self.stride
 
-    def set_up(self, cell: Cell, seed: int = 0, or_anew: bool = False) -> Inputs:
+    def set_up(self, cell: Cell, seed: int = 0) -> Inputs:
         """Gives the inputs that its own setup has made."""
-        self._reader.workers.prepare_again(self._reader.case, cell, seed, fills_empty=True, or_anew=or_anew)
+        self._reader.workers.prepare(self._reader.case, cell, seed=seed, fills_empty=True)
         return self._reader.inputs(cell)
 
     def give_inputs(self, cell: Cell, own: Inputs) -> list[str]:
@@ -47,11 +47,11 @@ class Reruns:
         return self.results(cell, last, draw=draw)
 
     def in_float64(self, last: Step) -> Iterator[Result]:
-        self._perturb(requests.Perturb(self.base.variant, to_float64=True))
+        self._perturb(requests.Perturb(to_float64=True))
         return self.results(self.base, last, in_float64=True, copy_stride=self.stride)
 
     def jittered(self, last: Step, steps: float) -> Iterator[Result]:
-        self._perturb(requests.Perturb(self.base.variant, steps))
+        self._perturb(requests.Perturb(steps))
         changed = {leaf.path for result in self.reference.values() for leaf in result.state.leaves if leaf.is_changed}
         moved = self._reader.inputs(self.base, self.stride).leaves if changed else []
         starts = {leaf.path: leaf for leaf in moved}

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy
 
 from runner.environments.replies import CallResult, Done, Inputs, Leaf, Piece, State
-from runner.measure.workers import WorkerSet
+from runner.measure.processes.pool import WorkerSet
 from runner.model.matrix import Case
 from runner.model.records import Cell
 from runner.worker import requests
@@ -67,18 +67,18 @@ class ResultReader:
         variant = self.case.variant(cell.variant)
         options |= {"check": variant.check, "compiled": variant.compiled} if is_checked else {}
         options |= {"calls_before": step.calls_before, "other_values": step.other_values, "are_seen": step.are_seen}
-        request = requests.CheckedCall(variant.name, variant.output, **options)
+        request = requests.CheckedCall(variant.output, **options)
         return Result(cell, step, self.workers.ask(cell, request, CallResult))
 
     def with_state(self, result: Result, copy_stride: int = 0) -> Result:
         """Only until the cell's next call."""
         if result.content.error:
             return result
-        state = self.workers.ask(result.cell, requests.DescribeState(result.cell.variant, copy_stride), State)
+        state = self.workers.ask(result.cell, requests.DescribeState(copy_stride), State)
         return replace(result, state=state)
 
     def inputs(self, cell: Cell, copy_stride: int = 0) -> Inputs:
-        return self.workers.ask(cell, requests.KeepInputs(cell.variant, copy_stride), Inputs)
+        return self.workers.ask(cell, requests.KeepInputs(copy_stride), Inputs)
 
     def overwrite(self, target: Cell, own: Inputs, source: Cell, given: Inputs) -> list[str]:
         """Each input that has the same form and other values. Returns their paths."""
@@ -89,7 +89,7 @@ class ResultReader:
                 paths.append(leaf.path)
                 for number, piece in enumerate(self.pieces(source, wanted)):
                     data = base64.b64encode(piece.tobytes()).decode()
-                    request = requests.WritePiece(target.variant, leaf.path, number, piece.dtype.name, data)
+                    request = requests.WritePiece(leaf.path, number, piece.dtype.name, data)
                     self.workers.ask(target, request, Done)
         return paths
 
@@ -104,6 +104,6 @@ class ResultReader:
         return numpy.concatenate(list(self.pieces(cell, leaf, stride)))
 
     def _read_piece(self, cell: Cell, digest: str, stride: int, number: int) -> Any:
-        piece = self.workers.ask(cell, requests.ReadPiece(cell.variant, digest, stride, number), Piece)
+        piece = self.workers.ask(cell, requests.ReadPiece(digest, stride, number), Piece)
         data, dtype = base64.b64decode(piece.data), numpy.dtype(piece.dtype)
         return numpy.frombuffer(data, dtype, count=len(data) // dtype.itemsize)

@@ -4,46 +4,57 @@ from __future__ import annotations
 
 import base64
 import math
-from typing import Any, Iterable
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy
 
 from ..requests import ReadPiece, stride_for
 from .leaves import Leaf
 
 
 class Held:
-    def __init__(self) -> None:
-        # Each variant's own tensors, which its next call may change.
-        self._live: dict[str, dict[str, Leaf]] = {}
-        self._copies: dict[tuple[str, int], Leaf] = {}
+    """Copies go into files, since each setup has a process of its own and later ones must read them."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = Path(folder)
+        # By their digests and strides. Those of stride 1 may be the case's own tensors, which its next call may change.
+        self._leaves: dict[tuple[str, int], Leaf] = {}
 
     def clear(self) -> None:
-        self._live.clear()
-        self._copies.clear()
+        self.keep_only_copies()
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def keep_only_copies(self) -> None:
-        self._live.clear()
+        self._leaves.clear()
 
-    def replace(self, variant: str, leaves: Iterable[tuple[str, Leaf]]) -> None:
-        self._live[variant] = dict(leaves)
-
-    def add(self, variant: str, digest: str, leaf: Leaf, copy_stride: int) -> None:
-        self._live.setdefault(variant, {})[digest] = leaf
-        if copy_stride and leaf.piece_count:
-            self._copy(variant, digest, stride_for(math.prod(leaf.shape), copy_stride))
+    def add(self, digest: str, leaf: Leaf, copy_stride: int) -> None:
+        self._leaves[digest, 1] = leaf
+        if not (copy_stride and leaf.piece_count):
+            return
+        stride = stride_for(math.prod(leaf.shape), copy_stride)
+        file = self._file(digest, stride)
+        if not file.exists():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            unfinished = self._file("unfinished", 0)
+            numpy.save(unfinished, leaf.copy(stride).array)
+            unfinished.rename(file)
 
     def read(self, request: ReadPiece) -> dict[str, Any]:
-        is_live = request.stride == 1 and (request.digest, 1) not in self._copies
-        if is_live:
-            leaf = self._live[request.variant][request.digest]
-        else:
-            leaf = self._copy(request.variant, request.digest, request.stride)
+        leaf = self._leaf(request.digest, request.stride)
         if request.piece >= leaf.piece_count:
             return {"dtype": "uint8", "data": ""}
         elements = leaf.piece(request.piece)
         return {"dtype": elements.dtype.name, "data": base64.b64encode(elements.tobytes()).decode()}
 
-    def _copy(self, variant: str, digest: str, stride: int) -> Leaf:
-        if (digest, stride) not in self._copies:
-            whole = self._copies.get((digest, 1)) or self._live[variant][digest]
-            self._copies[digest, stride] = whole.copy(stride)
-        return self._copies[digest, stride]
+    def _leaf(self, digest: str, stride: int) -> Leaf:
+        file = self._file(digest, stride)
+        if file.exists():
+            return Leaf("", "array", numpy.load(file, mmap_mode="r"))
+        if stride != 1 and (digest, stride) not in self._leaves:
+            self._leaves[digest, stride] = self._leaf(digest, 1).copy(stride)
+        return self._leaves[digest, stride]
+
+    def _file(self, digest: str, stride: int) -> Path:
+        return self._folder / f"{digest}-{stride}.npy"

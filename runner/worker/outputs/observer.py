@@ -24,8 +24,8 @@ _MOST_PLAIN_VALUES, _MOST_NAMES = 1000, 100
 
 
 class Observer:
-    def __init__(self, statement: Statement, variant: str, held: Held) -> None:
-        self._statement, self._variant, self._held, self._rewriter = statement, variant, held, Rewriter()
+    def __init__(self, statement: Statement, held: Held) -> None:
+        self._statement, self._held, self._rewriter = statement, held, Rewriter()
         self.has_begun = False
         # As the setup has left them: the tensors' descriptions, the plain values, and each name's digest.
         self._first_arrays: dict[str, dict[str, Any]] = {}
@@ -51,7 +51,7 @@ class Observer:
         look = self._look = Variables(self._statement)
         kept = [variable for variable in look.arrays.values() if variable.description["pieces"]]
         for variable in kept:
-            self._held.add(self._variant, variable.description["digest"], variable.leaf, copy_stride)
+            self._held.add(variable.description["digest"], variable.leaf, copy_stride)
         return {
             "leaves": [variable.description for variable in kept],
             "reachable": [variable.leaf.path for variable in kept if variable.name in look.reachable],
@@ -88,7 +88,7 @@ class Observer:
 
     def observe(self, value: Any, copy_stride: int) -> dict[str, Any]:
         before, self._look = self._look, (look := Variables(self._statement))
-        self._held.replace(self._variant, ())
+        self._held.keep_only_copies()
         self._by_products = list(itertools.islice(self._leaves_of_by_products(), MAX_LEAVES // 10))
         changed = [name for name, digest in self._first_digests.items() if look.digests.get(name) != digest]
         if self._statement.has_work_between:
@@ -110,7 +110,7 @@ class Observer:
         assert self._look
         described = []
         for leaf, description in itertools.islice(self._state(self._look), MAX_LEAVES + _MOST_PLAIN_VALUES):
-            self._held.add(self._variant, description["digest"], leaf, copy_stride)
+            self._held.add(description["digest"], leaf, copy_stride)
             is_own = self._own is None or description["path"] in self._own
             described.append(description if is_own else {**description, "is_changed": False})
         return {"leaves": described, "is_whole": not self._look.left_out}
@@ -151,7 +151,7 @@ class Observer:
         except Exception as error:
             return {"leaves": [], "unreadable": f"{type(error).__name__}: {error}"[:300]}
         for leaf, description in zip(found, described):
-            self._held.add(self._variant, description["digest"], leaf, copy_stride)
+            self._held.add(description["digest"], leaf, copy_stride)
         return {"leaves": described}
 
     def _leaves_of_by_products(self) -> Iterator[Leaf]:

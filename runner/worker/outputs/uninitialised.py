@@ -10,7 +10,7 @@ from typing import Any, Callable, Iterator
 import numpy
 import torch
 
-from ..heap import libc
+from ..state import libc
 from .leaves import Leaf
 
 _FILLER = 77

@@ -66,9 +66,6 @@ class Hooks:
         self._stage, self._whereabouts, self._timers = stage, whereabouts, timers
         self._regions: list[_Timed] = []
         self._in_a_repeat: set[int] = set()
-        self.reset()
-
-    def reset(self) -> None:
         self.notes: list[str] = []
         self._origins: dict[Any, Any] = {}
         self._last_seconds: dict[int, float] = {}

@@ -38,20 +38,14 @@ class _Config(NamedTuple):
 
 
 class Player(BasePlayer):
-    writes_files = False
-
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
         self._file = ""
         sys.path.insert(0, stage.folder.path)
         self._registered = importlib.import_module("benchmark_core").BENCHMARK_TESTER
         importlib.import_module("operator_benchmark")
-        # Once for all, and not at each start.
-        self._modules = {name: module for name, module in sys.modules.items() if "benchmark" in name.split(".")[0]}
 
     def play(self) -> None:
-        sys.modules.update(self._modules)
-        sys.path.insert(0, self.stage.folder.path)
         if isinstance(wanted := self.stage.errand, Reach):
             self._file = wanted.key.partition(" ")[0]
             self._offer_the_wanted({config.key: config for config in self._configs(self._file)})

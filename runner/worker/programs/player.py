@@ -9,12 +9,8 @@ if TYPE_CHECKING:
 
 
 class BasePlayer:
-    writes_files = True
-
     def __init__(self, stage: Stage) -> None:
         self.stage, self.program = stage, stage.program
-        # The program's own code, which may change modules and classes.
-        self.sources: list[str] = []
         # What the user should know of its last run.
         self.notes: list[str] = []
 

@@ -8,7 +8,7 @@ import types
 from typing import TYPE_CHECKING, Any, Callable
 
 from .. import state
-from ..errands import Reach, Stop
+from ..errands import Reach
 from ..state import CaseError
 from ..switches import read_settings, write_settings
 from .captured import Captured
@@ -65,7 +65,8 @@ class Player(BasePlayer):
         self._has_run_tests, settings, threads = True, read_settings(), self.stage.threads.chosen
         items = {_key_of(item): item for item in session.items if "benchmark" in getattr(item, "fixturenames", ())}
         waiting = list(items)
-        while not isinstance(errand := self.stage.errand, Stop):
+        while True:
+            errand = self.stage.errand
             key = errand.key if isinstance(errand, Reach) else waiting.pop(0) if waiting else None
             if key not in items:
                 break

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from ..clock import Clock
 from ..dynamo import DynamoWatch
 from ..errands import Errand, Reach
+from ..timing.clock import Clock
 from .stage import Stage
 
 

@@ -34,11 +34,11 @@ class Player(BasePlayer):
         for name in self.program["modules"]:
             with open(name, "rb") as stream:
                 sources[os.path.abspath(name)] = Source(name, stream.read())
-        self.sources = ["\n".join(source.lines) for source in sources.values()]
+        text = "\n".join(line for source in sources.values() for line in source.lines)
         clocks = Clocks(sources.values())
         outlines = {path: Outline(source, clocks) for path, source in sources.items()}
         whereabouts = Whereabouts(outlines, stage.namer)
-        self._hooks = Hooks(stage, whereabouts, Timers(stage, whereabouts, "\n".join(self.sources)))
+        self._hooks = Hooks(stage, whereabouts, Timers(stage, whereabouts, text))
         trees = {
             path: rewritten(own, self._hooks.register(own), self.program["moved"]) for path, own in outlines.items()
         }
@@ -54,7 +54,6 @@ class Player(BasePlayer):
         self._main.__file__ = path
         sys.argv = [path, *self.program["arguments"]]
         sys.path.insert(0, os.path.dirname(path))
-        self._hooks.reset()
         self.notes = self._hooks.notes
         exec(self._code[path], vars(self._main))
 

@@ -16,7 +16,7 @@ from typing import Any, Callable, Iterator
 
 from .. import state
 from ..dynamo import DynamoWatch
-from ..errands import Errand, Reach, Stop, Survey
+from ..errands import Errand, Reach, Survey
 from ..state import CaseError
 from ..switches import read_settings
 from .captured import Captured
@@ -32,7 +32,7 @@ _REPEATS_TO_LOOK_AT = 3
 
 
 class Abandoned(BaseException):
-    """Unwinds a program that is of no more use."""
+    """Unwinds a test that is of no more use."""
 
 
 @dataclasses.dataclass
@@ -55,21 +55,21 @@ class Stage:
         self._ledger, self._line = Ledger(self.namer), ""
         self._open_turns: list[Turn] = []
         self._slow_at_first: dict[str, tuple[dict[str, Any], float]] = {}
-        self.errand: Errand = Stop()
-        self._resume: Callable[[Any], Errand] = lambda outcome: Stop()
+        self.errand = Errand()
+        self._resume: Callable[[Any], Errand] = lambda outcome: Errand()
         # Inside code that is being timed, timers and clocks are the real ones.
         self.is_inside_a_call = False
         self._can_go_on = self.runs_every_timing = False
         self._player = importlib.import_module(f".{program['kind']}", __package__).Player(self)
-        self.sources: list[str] = self._player.sources
 
     def run(self, errand: Errand, resume: Callable[[Any], Errand]) -> None:
         """`resume` reports an errand's outcome, and gives the next errand. This never returns."""
         self.errand, self._resume = errand, resume
+        error = self._perform()
+        self._can_go_on, self._line = False, ""
+        self.report(self._outcome_at_the_end(error))
         while True:
-            error = None if isinstance(self.errand, Stop) else self._perform()
-            self._can_go_on, self._line = False, ""
-            self.report(self._outcome_at_the_end(error))
+            self.report(CaseError("the program has ended"))
 
     def report(self, outcome: Any) -> None:
         with self.inside_a_call():
@@ -113,7 +113,6 @@ class Stage:
     @contextlib.contextmanager
     def timing(self, spot: Spot, capture: Callable[[], Captured], key: str = "") -> Iterator[Turn]:
         """`key` is for a suite, whose timings have names of their own."""
-        self.leave_if_stopped()
         for outer in self._open_turns:
             outer.encloses = True
         threads = spot.threads or self.threads.count
@@ -143,10 +142,6 @@ class Stage:
             turn.seconds = self._seconds.get(entry.key, _USUAL_SECONDS)
         if not key:
             self._ledger.leave(spot, threads, entry)
-
-    def leave_if_stopped(self) -> None:
-        if isinstance(self.errand, Stop):
-            raise Abandoned
 
     def _survey(self, spot: Spot, capture: Callable[[], Captured], entry: Entry, turn: Turn) -> Iterator[Turn]:
         assert isinstance(self.errand, Survey)
@@ -200,13 +195,8 @@ class Stage:
         is_spoilt = isinstance(outcome, Exception) or self._effects.get(wanted.key) == "changes"
         self._can_go_on = wanted.is_plain and not is_spoilt
         self.report(outcome)
-        self.leave_if_stopped()
 
     def _perform(self) -> BaseException | None:
-        self.folder.renew(only_modules=not self._player.writes_files)
-        self.folder.forget_modules()
-        self._ledger = Ledger(self.namer)
-        self.threads.reset()
         state.seed_generators(self.errand.seed if isinstance(self.errand, Reach) else 0)
         try:
             self._player.play()
@@ -220,8 +210,6 @@ class Stage:
         cause = self.describe_error(error) if error else ""
         if isinstance(self.errand, Reach):
             return CaseError(cause or "this build does not come to this timing: the program takes another path")
-        if isinstance(self.errand, Stop):
-            return None
         self._player.close()
         gc.collect()  # closes the files that it has left open
         repeated = [key for key, times in self._ledger.times_made.items() if times > 1]

@@ -18,10 +18,6 @@ class Threads:
         self._get_real, self._set_interop = torch.get_num_threads, getattr(torch, "set_num_interop_threads", bool)
         torch.get_num_threads, torch.set_num_threads = self._get, self._set
         torch.set_num_interop_threads = self._set_interop_threads
-        self.reset()
-
-    def reset(self) -> None:
-        self.chosen = 0
         for name in _VARIABLES:  # torch has read them
             os.environ.pop(name, None)
 
@@ -40,5 +36,5 @@ class Threads:
         self.chosen = int(count)
 
     def _set_interop_threads(self, count: int) -> None:
-        with contextlib.suppress(RuntimeError):  # only once in a process, and the program may start several times
+        with contextlib.suppress(RuntimeError):  # torch allows it only once
             self._set_interop(count)

@@ -116,7 +116,7 @@ class Trials:
         has_begun = (path / EXPERIMENT).exists()
         with released_afterwards():
             folder = RunFolder.open(path) if has_begun else self._new_step(path, base, head, longer_budget)
-            measure(folder, self._backends, traces=False)
+            measure(folder, self._backends, is_a_step=True, traces=False)
         end, comparison, builds = Samples(folder.records()).end, publish(folder), folder.experiment.builds
         row = next(row for row in comparison.rows if row.verdict != "reference")
         return Trial(

@@ -1,6 +1,5 @@
 """Which of OpInfo's operators run a change. Each is tried in the head, so no table of names is needed."""
 
-import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
@@ -12,7 +11,7 @@ from runner.console import Progress
 from runner.environments.replies import Lines, OperatorSamples
 from runner.environments.worker import WorkerFailure
 from runner.errors import InputError, listing
-from runner.measure.launcher import Group, Launch, WorkerLauncher
+from runner.measure.processes.launcher import Group, WorkerLauncher
 from runner.text import count, short_path
 from runner.worker.requests import ListSamples, StartTrace, TraceOperator
 
@@ -137,8 +136,7 @@ class _Sweep:
 
     def _in_one_process(self) -> Iterator[tuple[str, int]]:
         """Gives each operator before it is tried, and how many there are."""
-        (worker,) = self._launcher.start_workers(Group.of(self._launcher.experiment.cases[0]), [Launch(_HEAD, {})])
-        with contextlib.closing(worker):
+        with self._launcher.workers(Group.of(self._launcher.experiment.cases[0]), [_HEAD]) as (worker,):
             names = list(dict.fromkeys(worker.ask(ListSamples(""), OperatorSamples, _SECONDS_TO_LIST).known))
             self.with_code = worker.ask(StartTrace(self._paths, True), Lines, _SECONDS_TO_LIST).lines
             for name in (name for name in names if name not in self.lines and name not in self.crashed):

@@ -1,5 +1,7 @@
 """The files in which a head differs from the base: by their commits, or else as they are installed."""
 
+import contextlib
+
 from runner.analysis.diffs import withheld_paths
 from runner.analysis.edits import Edit
 from runner.builds.patch.selection import Unpatchable, relevant_changes
@@ -9,7 +11,7 @@ from runner.environments.provision import restore_change
 from runner.environments.replies import SourceText
 from runner.environments.worker import WorkerFailure
 from runner.errors import RunnerError
-from runner.measure.launcher import Group, Launch, WorkerLauncher, close_all, imported_packages
+from runner.measure.processes.launcher import Group, WorkerLauncher, imported_packages
 from runner.model.build import Build
 from runner.model.facts import BuildFacts
 from runner.services.repository import Repository
@@ -63,7 +65,8 @@ def _installed_edits(launcher: WorkerLauncher, head: int) -> list[Edit]:
     if not (_are_a_developers(*builds) or _differ_in_a_library(*builds)):
         return []
     packages = [name for name in imported_packages(experiment) if name != "torch" or _are_a_developers(*builds)]
-    workers = launcher.start_workers(Group.of(experiment.cases[0]), [Launch(0, {}), Launch(head, {})])
+    stack = contextlib.ExitStack()
+    workers = stack.enter_context(launcher.workers(Group.of(experiment.cases[0]), [0, head]))
     try:
         known = {record.build: record.facts.files for record in launcher.records.values()}
         old, new = (
@@ -78,7 +81,7 @@ def _installed_edits(launcher: WorkerLauncher, head: int) -> list[Edit]:
     except WorkerFailure:  # the run itself will say what is wrong with that build
         return []
     finally:
-        close_all(workers)
+        stack.close()
     # A compiled file has no text, and counts as changed as a whole.
     sides = {path: own if path.endswith(".py") else ["", path] for path, own in texts.items()}
     # A new module in torch's folder may be a private draft.

@@ -12,7 +12,7 @@ from runner.console import Progress
 from runner.environments.backends import Backends
 from runner.environments.base import Environment
 from runner.environments.replies import TracedCall
-from runner.measure.launcher import Group, WorkerLauncher, open_launcher
+from runner.measure.processes.launcher import Group, WorkerLauncher, open_launcher
 from runner.measure.tracer import Tracer
 from runner.model.build import ONLY_COMMENTS, Build
 from runner.model.experiment import Experiment

@@ -13,8 +13,8 @@ from runner.environments.backends import Backends
 from runner.environments.choice import timing_runtime
 from runner.environments.provision import as_made, provision_all
 from runner.errors import InputError, listing
-from runner.measure.cpus import cores_of
-from runner.measure.launcher import WorkerLauncher, open_launcher
+from runner.measure.processes.cpus import cores_of
+from runner.measure.processes.launcher import WorkerLauncher, open_launcher
 from runner.measure.screen import PAST_A_BOUND, Screen, for_screening
 from runner.model.call import Call
 from runner.model.experiment import Experiment, Options
@@ -75,7 +75,7 @@ def start(request: RunRequest, seed: int, show: Show) -> run.Outcome:
     if given_looks.suspects or not may_hang:
         experiment = experiment.replace(options=experiment.options.replace(timeout_seconds=request.timeout_seconds))
     if worst or given_looks.rows:
-        confirmed = confirm(experiment, worst, backends, out / _SUSPECTS, given_looks, seconds)
+        confirmed = confirm(experiment, worst, backends, out / _SUSPECTS, given_looks)
     lesser = [(label_of(own), own.symptom) for own in suspects if own not in worst]
     # Beside a finding of its kind, a lesser suspect changes nothing for the reader.
     shown = {finding.symptom for finding in confirmed.findings}

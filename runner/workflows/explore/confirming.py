@@ -27,14 +27,8 @@ _CaseKey = tuple[str, str, int]
 # With a variant.
 _RowKey = tuple[_CaseKey, str]
 _MOST_OF_A_SYMPTOM, _MOST_SLOWDOWNS = 4, 8
-# Each round also starts its processes, which takes several times as long.
-_SECONDS_FOR_A_CASE, _LEAST_SECONDS = 1.5, 8
-# A given case can be slow, and a verdict takes several rounds of it.
-_VISITS_FOR_A_GIVEN_CASE = 8
-# A wrong result needs no verdict on its time.
-_SECONDS_FOR_OUTPUTS = 2
 # How often the run goes on while an open timing is all that stands between the search and its verdict.
-_MOST_EXTENSIONS = 4
+_MOST_EXTENSIONS, _SECONDS_OF_AN_EXTENSION = 2, 30
 
 
 class Confirmed(NamedTuple):
@@ -86,7 +80,6 @@ def confirm(
     backends: Backends,
     path: Path,
     given: GivenLooks,
-    seconds_for_the_given: float,
 ) -> Confirmed:
     """The experiment's one matrix gives the variations their tolerance and their environment.
 
@@ -97,8 +90,7 @@ def confirm(
     like = _template(experiment, suspects, given.rows)
     matrices = [matrix_of(calls, like, experiment.options)] if calls else []
     matrices += _matrices_of(given.rows)
-    budget = _budget(suspects, len(calls), given.rows, seconds_for_the_given)
-    options = experiment.options.replace(budget_seconds=budget)
+    options = experiment.options.replace(budget_seconds=None)
     folder = RunFolder.create(path, experiment.replace(matrices=matrices, options=options))
     claims = _claims_of(suspects, labels, like.name, device)
     claims += _claims_of_the_given(given)
@@ -165,13 +157,6 @@ def _restricted(matrix: Matrix, rows: Collection[_RowKey]) -> Matrix:
     return matrix.replace(cases=cases, pairs=(), choice=())
 
 
-def _budget(suspects: Sequence[Suspect], calls: int, given: Sequence[GivenRow], seconds_for_the_given: float) -> float:
-    if not (given or any(own.symptom == "slower" for own in suspects)):
-        return _SECONDS_FOR_OUTPUTS
-    for_the_given = sum(max(_SECONDS_FOR_A_CASE, _VISITS_FOR_A_GIVEN_CASE * own.visit_seconds) for own in given)
-    return max(_LEAST_SECONDS, _SECONDS_FOR_A_CASE * calls + min(for_the_given, seconds_for_the_given))
-
-
 def _claims_of(suspects: Sequence[Suspect], labels: Sequence[str], matrix: str, device: str) -> list[_Claim]:
     """One for all the suspects that have one call and one symptom."""
     groups: dict[tuple[Symptom, str], list[Suspect]] = {}
@@ -211,14 +196,14 @@ def _claims_of_the_given(given: GivenLooks) -> list[_Claim]:
 
 def _measure(folder: RunFolder, backends: Backends, claims: Sequence[_Claim], traces: bool) -> list[bool | None]:
     """Gives whether each claim holds."""
-    measure(folder, backends, traces=traces)
+    measure(folder, backends, is_a_step=True, traces=traces)
     states = _states(folder, claims)
     for _ in range(_MOST_EXTENSIONS):
         symptoms_open = [claim.finding.symptom for claim, holds in zip(claims, states, strict=True) if holds is None]
         end = Samples(folder.records()).end
         if "slower" not in symptoms_open or any(states) or not (end and end.reason == "budget"):
             break
-        measure(folder, backends, _LEAST_SECONDS, traces=False)
+        measure(folder, backends, _SECONDS_OF_AN_EXTENSION, is_a_step=True, traces=False)
         states = _states(folder, claims)
     return states
 

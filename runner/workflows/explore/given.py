@@ -12,11 +12,11 @@ from typing import NamedTuple, get_args
 
 from runner.analysis.samples import Samples
 from runner.console import Progress
-from runner.measure.attempts import despite_failures, note_known_failures
-from runner.measure.executor import Executor, LiveExecutor
-from runner.measure.launcher import Group, WorkerLauncher
+from runner.measure.attempts import probe_skipping_failed_cells, run_skipping_failed_cells
+from runner.measure.processes.launcher import Group, WorkerLauncher
 from runner.measure.screen import SHARE_TO_LOOK_AGAIN, is_the_heads_failure
-from runner.measure.visit import Visitor
+from runner.measure.timing.executor import Executor, LiveExecutor
+from runner.measure.timing.visit import Visitor
 from runner.model.experiment import Experiment
 from runner.model.matrix import Case
 from runner.model.records import Cell
@@ -27,8 +27,6 @@ from runner.text import count
 class GivenRow(NamedTuple):
     case: Case
     variant: str
-    # What one timing of it takes.
-    visit_seconds: float = 0
 
     @property
     def name(self) -> str:
@@ -68,7 +66,7 @@ class GivenScreen:
         self._experiment, self._executor, self._samples, self._progress = experiment, executor, samples, progress
         options = experiment.options
         self._threshold = math.log1p(options.threshold_percent / 100)
-        self._visitor = Visitor(samples, executor.now, random.Random(), options)
+        self._visitor = Visitor(experiment, samples, executor.now, random.Random(), 0)
 
     def run(self, seconds: float) -> GivenLooks:
         deadline = time.monotonic() + seconds
@@ -79,8 +77,8 @@ class GivenScreen:
         for group, cases in groups.items():
             if time.monotonic() < deadline:
                 probed = self._probe(group, cases, deadline)
-                self._time(group, probed, 1)
-                self._time(group, list(filter(self._looks_slow, probed)), 2)
+                self._time(group, probed)
+                self._time(group, list(filter(self._looks_slow, probed)))
                 reached += probed
         suspects = [own for case in reached for variant in _variants(case) for own in self._suspects(case, variant)]
         suspects.sort(key=lambda own: (get_args(Symptom).index(own.symptom), -own.severity))
@@ -92,27 +90,25 @@ class GivenScreen:
     def _probe(self, group: Group, cases: Sequence[Case], deadline: float) -> list[Case]:
         """Gives those that it had time for."""
         probed = []
-        with self._executor.probing(group, 0, None) as probe:
-            for case in cases:
-                self._progress.update(f"case {case.position + 1}")
-                note_known_failures(case, _cells(case), self._samples)
-                if record := despite_failures(probe, case, _cells(case), self._samples, True):
-                    self._samples.add(record)
-                probed.append(case)
-                if time.monotonic() > deadline:
-                    break
+        workers = self._executor.workers(group, 0, for_timing=False)
+        for case in cases:
+            self._progress.update(f"case {case.position + 1}")
+            self._samples.add(probe_skipping_failed_cells(workers.probe, case, _cells(case), self._samples))
+            probed.append(case)
+            if time.monotonic() > deadline:
+                break
         return probed
 
-    def _time(self, group: Group, cases: Sequence[Case], number: int) -> None:
-        with self._executor.timing(group, 0) as workers:
-            visit = partial(self._visitor.visit, workers, number, 1, True)
-            for case in cases:
-                if record := despite_failures(visit, case, self._samples[case].working_cells, self._samples, True):
-                    self._samples.add(record)
+    def _time(self, group: Group, cases: Sequence[Case]) -> None:
+        workers = self._executor.workers(group, 0, for_timing=True)
+        workers.end_forks()
+        for case in cases:
+            visit = partial(self._visitor.visit, workers, case, rounds=1, stretches=0)
+            run_skipping_failed_cells(visit, case, self._samples[case].working_cells, self._samples)
 
     def _slowdown(self, case: Case, variant: str) -> float:
         """In its last timing."""
-        speedups = self._samples[case].round_values(*_pair(variant))
+        speedups = self._samples[case].rounds_of(*_pair(variant)).values
         return -speedups[-1] if speedups else 0
 
     def _looks_slow(self, case: Case) -> bool:
@@ -121,7 +117,7 @@ class GivenScreen:
     def _suspects(self, case: Case, variant: str) -> Iterator[GivenSuspect]:
         entry, pair = self._samples[case], _pair(variant)
         check = entry.outputs.get(pair)
-        has_failed_its_check = any(own.check_failure for own in self._visitor.probes(case, pair))
+        has_failed_its_check = any(own.check_failure for cell, own in (entry.probes or {}).items() if cell in pair)
         if is_the_heads_failure(*(entry.failures.get(cell, "") for cell in pair)):
             yield GivenSuspect("fails", case, variant)
         elif has_failed_its_check or (check and check.result == "differ"):
@@ -137,17 +133,14 @@ class GivenScreen:
     def _rows(self, case: Case) -> Iterator[GivenRow]:
         entry = self._samples[case]
         for variant in _variants(case):
-            pair = _pair(variant)
-            if set(pair) <= set(entry.working_cells):
-                yield GivenRow(case, variant, self._visitor.seconds(case, [*pair]))
-            elif any(self._suspects(case, variant)):
+            if set(_pair(variant)) <= set(entry.working_cells) or any(self._suspects(case, variant)):
                 yield GivenRow(case, variant)
 
     def _fate(self, case: Case) -> Fate:
         entry = self._samples[case]
         if any(cell.build == 0 for cell in entry.failures):
             return "rejected"
-        checks = [entry.outputs.get(_pair(variant)) for variant in _variants(case)]
+        checks = [entry.outputs.get(_pair(name)) for name in _variants(case) if not case.variant(name).check]
         return "unchecked" if any(own and own.result == "unchecked" for own in checks) else "compared"
 
 

@@ -8,8 +8,8 @@ from runner.cases.calls.strides import with_shape
 from runner.console import Progress
 from runner.environments.replies import RecordedCall, RecordedCalls
 from runner.errors import InputError, listing
-from runner.measure.launcher import Group, SandboxRestarted, WorkerLauncher
-from runner.measure.workers import CellFailure, WorkerSet
+from runner.measure.processes.launcher import Group, Restarted, WorkerLauncher
+from runner.measure.processes.pool import CellFailure, WorkerSet
 from runner.model.matrix import Case, Variant
 from runner.model.records import Cell
 from runner.text import count
@@ -67,9 +67,9 @@ def _calls_of(workers: WorkerSet, case: Case, variant: Variant) -> RecordedCalls
         return RecordedCalls(calls=[], left_out={variant.name: "it is compiled"} if variant.compiled else {})
     while True:
         try:
-            with contextlib.suppress(SandboxRestarted):
-                workers.begin(case, [cell := Cell(0, variant.name)], {})
+            with contextlib.suppress(Restarted):
+                workers.begin(case, [cell := Cell(0, variant.name)])
                 workers.prepare(case, cell)
-                return workers.ask(cell, RecordCalls(variant.name), RecordedCalls)
+                return workers.ask(cell, RecordCalls(), RecordedCalls)
         except CellFailure as failure:
             return RecordedCalls(calls=[], left_out={case.label[:200]: f"it fails on the base ({failure.cause[:300]})"})

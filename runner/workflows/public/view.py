@@ -13,7 +13,7 @@ from runner.model.echoes import REFERENCE, Echoes
 from runner.model.experiment import Experiment
 from runner.model.harmless import HIDDEN, is_harmless, shown_arguments, shown_env
 from runner.model.matrix import Matrix
-from runner.model.records import CaseRecord, DamagedLine, ProbeRecord, Record
+from runner.model.records import CaseRecord, DamagedLine, Record
 from runner.model.search import Search
 from runner.model.withholding import exchanged, given_to_the_builds, rewritten, rewritten_record, rewritten_search
 from runner.redaction import without_secrets
@@ -64,9 +64,6 @@ class PublicView:
         for record in records:
             if isinstance(record, CaseRecord) and record.case_id in new_ids:
                 record = record.replace(case_id=new_ids[record.case_id])
-            if isinstance(record, ProbeRecord) and any(cell.footprint for cell in record.cells):
-                # It is a hash of what the case has set, which may be a variable.
-                record = record.replace(cells=[cell.model_copy(update={"footprint": ""}) for cell in record.cells])
             if not (isinstance(record, DamagedLine) or self._given.is_public):
                 record = rewritten_record(record, self.message, self._echoes.masked)
             yield record

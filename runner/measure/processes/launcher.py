@@ -1,4 +1,4 @@
-"""The builds of a run, kept alive side by side, and the starting of their workers."""
+"""The builds of a run, kept alive side by side, and the starting of their parents."""
 
 import contextlib
 import itertools
@@ -7,10 +7,10 @@ import re
 import sys
 import threading
 import time
-import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,11 +18,13 @@ from runner.console import notice
 from runner.environments.backends import Backends
 from runner.environments.base import Environment, Sandbox
 from runner.environments.choice import timing_runtime
+from runner.environments.connection import Connection, WorkerLog
 from runner.environments.replies import Done
 from runner.environments.verify import expected_hashes, verify, verify_one_compiler
-from runner.environments.worker import Worker, WorkerFailure, WorkerLog
+from runner.environments.worker import Worker, WorkerFailure
 from runner.errors import BuildError, EngineError, InputError
-from runner.measure.cpus import Reservation, reserve
+from runner.measure.processes.cpus import Reservation, reserve
+from runner.measure.processes.imports import SharedImports
 from runner.model.build import Build
 from runner.model.experiment import STEADY_ALLOCATOR, Experiment, worker_log_name
 from runner.model.facts import BuildFacts
@@ -39,7 +41,7 @@ _MOST_PATIENCE_SECONDS = 60
 
 
 class Group(NamedTuple):
-    """The cases that can share a process: those of one matrix at one thread count."""
+    """The cases that can share a parent: those of one matrix at one thread count."""
 
     matrix: str
     threads: int
@@ -49,21 +51,8 @@ class Group(NamedTuple):
         return cls(case.matrix.name, case.threads)
 
 
-class Launch(NamedTuple):
-    """A worker that is to be started."""
-
-    build: int
-    env: dict[str, str]
-    # The name of its compile cache.
-    cache: str = ""
-    # It is to find nothing compiled, and nothing imported but torch.
-    is_cold: bool = False
-    # It runs everything in a fork, and stays clean itself.
-    in_a_fork: bool = False
-
-
-class SandboxRestarted(Exception):
-    """A container died, through no fault of the case that was running. The step can be tried again."""
+class Restarted(Exception):
+    """A container or a parent has died, through no fault of the case that was running. The step can be tried again."""
 
 
 class WorkerLauncher:
@@ -77,27 +66,75 @@ class WorkerLauncher:
         self.on_first_start: Callable[[BuildRecord], None] = lambda record: None
         self.reservation, self._revivals = reservation, 0
         self.cancelled, self._lock = threading.Event(), threading.Lock()
-        # Counts the series in which no turn got from one worker to the next.
-        self.failed_relays = 0
-        # The large changes have had the rounds that they need.
-        self.seeks_small_changes = False
-        # For warming up and watching, which make many calls in one request and must not run into the timeout.
+        # For the checks, which make many calls in one request and must not run into the timeout.
         self.patience_seconds = min(_MOST_PATIENCE_SECONDS, self.options.timeout_seconds / 4)
-        self._uses_vision = {c.matrix.name for c in experiment.cases for v in c.variants if "torchvision" in v.requires}
+        self.imports = SharedImports()
         self.echoes = echoes_of(experiment)
         self._logs = [WorkerLog(logs / worker_log_name(role), self.echoes) for role in experiment.roles]
 
-    def start_workers(
-        self, group: Group, wanted: Sequence[Launch], lane: int = 0, launched: Mapping[int, Worker] | None = None
+    @contextlib.contextmanager
+    def workers(self, group: Group, builds: Sequence[int]) -> Iterator[list[Worker]]:
+        """One in each build, for requests that need no case."""
+        parents = self.start_parents(group, builds)
+        try:
+            workers = [own.fork(self.start_request(group, at)) for at, own in zip(builds, parents, strict=True)]
+            for build, worker in zip(builds, workers, strict=True):
+                with self._starting(build):
+                    worker.receive(Done, _SECONDS_TO_START)
+            yield workers
+        finally:
+            close_all(parents)
+
+    def start_parents(
+        self,
+        group: Group,
+        builds: Sequence[int],
+        lane: int = 0,
+        env: dict[str, str] | None = None,
+        redraws: bool = False,
     ) -> list[Worker]:
-        """They import torch at the same time. `launched` has those that have begun to, by their positions."""
+        """They import torch at the same time. With `redraws`, its code comes to lie in other physical pages."""
+        # One hash seed for all, so that sets are in one order and no side has luckier dicts.
+        env = {"PYTHONHASHSEED": str(random.randrange(1, 2**32)), **(env or {})}
         while True:
-            with contextlib.suppress(SandboxRestarted):
-                return self._start(group, wanted, lane, launched or {})
-            launched = None
+            with contextlib.suppress(Restarted), contextlib.ExitStack() as cleanup:
+                started = time.monotonic()
+                parents: dict[int, Worker] = {}
+                cleanup.callback(close_all, parents.values())
+                for build in random.sample(builds, len(builds)):
+                    with self._starting(build):
+                        parents[build] = self._launch(group, build, lane, env, redraws)
+                self._check_all(group, parents, lane, started)
+                cleanup.pop_all()
+                return [parents[build] for build in builds]
+
+    def start_request(self, group: Group, build: int, lane: int = 0, pool: str = "") -> requests.Start:
+        """`pool` is a name for the files that the workers of one pool share."""
+        program = self._matrix_of(group)[1].program
+        scratch = self.sandboxes[build].scratch
+        return requests.Start(
+            cpus=self.reservation.for_threads(group.threads, lane),
+            device=self.options.device,
+            threads=group.threads,
+            cold_l2=self.options.cold_l2,
+            times_kernels=self.options.clock == "device",
+            variables={},
+            cold_folder="",
+            copies_folder=f"{scratch}/copies/{pool}",
+            pipe="",
+            program=program.model_dump(exclude={"notes"}) if program else None,
+            program_folder=f"{scratch}/programs",
+        )
+
+    def cache_variables(self, group: Group, build: int, folder: str, is_cold: bool = False) -> dict[str, str]:
+        """Those that put the compilers' caches into this folder, but for any that the user has set."""
+        variables = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TRITON_CACHE_DIR": f"{folder}/triton"}
+        variables["TORCH_EXTENSIONS_DIR"] = f"{folder if is_cold else self.sandboxes[build].scratch}/extensions"
+        given = {*self._matrix_of(group)[1].env, *self.builds[build].env}
+        return {name: value for name, value in variables.items() if name not in given}
 
     def blame_sandbox(self, build: int) -> None:
-        """Raises SandboxRestarted if the build's container has died."""
+        """Raises Restarted if the build's container has died."""
         with self._lock:
             if not self.sandboxes[build].revive():
                 return
@@ -106,102 +143,71 @@ class WorkerLauncher:
             cause = f"Containers have died {self._revivals} times in this run, last that of {name}."
             raise EngineError(cause, "Find what stops them: `docker events` and the engine's log may tell.")
         notice(f"The container of {name} died and has been started again.")
-        raise SandboxRestarted
+        raise Restarted
 
-    def _start(self, group: Group, wanted: Sequence[Launch], lane: int, launched: Mapping[int, Worker]) -> list[Worker]:
-        started, workers = time.monotonic(), dict(launched)
-        with contextlib.ExitStack() as cleanup:
-            cleanup.callback(close_all, workers.values())
-            try:
-                for position in random.sample(range(len(wanted)), len(wanted)):
-                    build = wanted[position].build  # on a failure, this says whose it was
-                    if position not in workers:
-                        cpus = self.reservation.for_importing(lane)
-                        workers[position] = self.launch(group, wanted[position], cpus, lane)
-                    workers[position].send(self._start_request(group, wanted[position], lane))
-                for position, worker in workers.items():
-                    build = wanted[position].build
-                    worker.receive(Done, _SECONDS_TO_START)
-                for position, worker in workers.items():
-                    self._check(group, build := wanted[position].build, lane, worker, time.monotonic() - started)
-            except (WorkerFailure, EngineError) as failure:
-                self.blame_sandbox(build)
-                if launched:  # anything may have ended it while it waited
-                    raise SandboxRestarted from None
-                if isinstance(failure, EngineError):
-                    raise
-                remedy = f"It needs Python 3.8 or later, torch and numpy. Its output: {self._logs[build].path}"
-                raise BuildError(f"{self.builds[build].name} cannot start: {failure.cause}", remedy) from None
-            cleanup.pop_all()
-        return [workers[position] for position in range(len(wanted))]
+    @contextlib.contextmanager
+    def _starting(self, build: int) -> Iterator[None]:
+        try:
+            yield
+        except (WorkerFailure, EngineError) as failure:
+            self.blame_sandbox(build)
+            if isinstance(failure, EngineError):
+                raise
+            remedy = f"It needs Python 3.8 or later, torch and numpy. Its output: {self._logs[build].path}"
+            raise BuildError(f"{self.builds[build].name} cannot start: {failure.cause}", remedy) from None
 
-    def launch(self, group: Group, launch: Launch, cpus: Sequence[int], lane: int = 0) -> Worker:
-        """It imports torch on these CPUs, and then waits."""
-        build, (position, matrix) = launch.build, self._matrix_of(group)
-        sandbox, options, caches = self.sandboxes[build], self.options, self._caches(launch)
+    def _launch(self, group: Group, build: int, lane: int, env: dict[str, str], redraws_pages: bool) -> Worker:
+        position, matrix = self._matrix_of(group)
+        sandbox = self.sandboxes[build]
         variables = {
-            **(STEADY_ALLOCATOR if options.allocator == "steady" else {}),
+            **(STEADY_ALLOCATOR if self.options.allocator == "steady" else {}),
             "PYTHONDONTWRITEBYTECODE": "1",
             "PYTHONUNBUFFERED": "1",
-            "TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor",
+            "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",  # or macOS aborts a fork that uses its frameworks
             "TORCHINDUCTOR_COMPILE_THREADS": "1",  # no pool of processes beside the timed one
-            "TRITON_CACHE_DIR": f"{caches}/triton",
-            "TORCH_EXTENSIONS_DIR": f"{caches if launch.is_cold else sandbox.scratch}/extensions",
             "TORCH_COMPILE_DEBUG_DIR": f"{sandbox.scratch}/code",
-            **launch.env,
+            **self.cache_variables(group, build, f"{sandbox.scratch}/compiled"),
+            **env,
             **matrix.env,
             **self.builds[build].env,
             **dict.fromkeys(_THREAD_VARIABLES, str(group.threads)),
             **dict.fromkeys(("OMP_DYNAMIC", "MKL_DYNAMIC"), "FALSE"),
         }
-        preload = ["torchvision"] if group.matrix in self._uses_vision and not launch.is_cold else []
-        pipe = sandbox.meeting_dir and f"{sandbox.meeting_dir}/{uuid.uuid4().hex}"
-        load = requests.Load(
-            [*cpus], sandbox.bytecode_dir, preload, pipe, self._redraws_pages(launch), self.options.device
-        )
+        kind = matrix.program.kind if matrix.program else ""
+        cpus = self.reservation.for_importing(lane)
+        load = requests.Load(cpus, sandbox.bytecode_dir, kind, redraws_pages, self.options.device)
         folder = _working_folder(position, matrix, lane)
-        return Worker(sandbox, folder, variables, load, self._logs[build], self.cancelled)
-
-    def _redraws_pages(self, launch: Launch) -> bool:
-        """Code runs a few percent faster in some pages than in others, and unoptimised code up to a tenth.
-
-        Where that could decide a verdict, each round needs its own. A first call reads them all back.
-        """
-        is_debug = any(record.facts.debug for record in [*self.records.values()] if record.build == launch.build)
-        is_worth_it = self.seeks_small_changes or is_debug or self.builds[launch.build].is_unoptimised
-        return is_worth_it and not launch.is_cold
+        return Worker(Connection(sandbox, folder, variables, load, self._logs[build], self.cancelled))
 
     def _matrix_of(self, group: Group) -> tuple[int, Matrix]:
         return next((at, matrix) for at, matrix in enumerate(self.experiment.matrices) if matrix.name == group.matrix)
 
-    def _caches(self, launch: Launch) -> str:
-        return f"{self.sandboxes[launch.build].scratch}/compiled/{launch.cache}"
+    def _check_all(self, group: Group, parents: dict[int, Worker], lane: int, started: float) -> None:
+        """Each build says what it is, in a fork."""
+        forks = {}
+        for build, parent in parents.items():
+            forks[build] = parent.fork(replace(self.start_request(group, build, lane), program=None))
+        for build, fork in forks.items():
+            with self._starting(build):
+                fork.receive(Done, _SECONDS_TO_START)
+            fork.send(self._question_for(build))
+        for build, fork in sorted(forks.items()):
+            with self._starting(build):
+                facts = fork.receive(BuildFacts, _SECONDS_TO_START)
+            fork.close()
+            self._check(group, build, lane, facts, time.monotonic() - started)
 
-    def _start_request(self, group: Group, launch: Launch, lane: int) -> requests.Start:
-        program = self._matrix_of(group)[1].program
-        return requests.Start(
-            import_cpus=self.reservation.for_importing(lane),
-            cpus=self.reservation.for_threads(group.threads, lane),
-            device=self.options.device,
-            threads=group.threads,
-            cold_l2=self.options.cold_l2,
-            times_kernels=self.options.clock == "device",
-            patience_seconds=self.patience_seconds,
-            cold_folder=self._caches(launch) if launch.is_cold else "",
-            program=program.model_dump(exclude={"notes"}) if program else None,
-            program_folder=f"{self.sandboxes[launch.build].scratch}/programs",
-            in_a_fork=launch.in_a_fork,
+    def _question_for(self, build: int) -> requests.Describe:
+        is_first = all(known != build for known, _ in [*self.records]) and self.experiment.is_listed
+        can_differ = _can_differ_in_files(self.builds) and all(own.can_change for own in self._environments)
+        packages = imported_packages(self.experiment) if is_first and can_differ else []
+        return requests.Describe(
+            list(expected_hashes(self.builds[build])), self._environments[build].can_change, packages
         )
 
-    def _check(self, group: Group, index: int, lane: int, worker: Worker, seconds: float) -> None:
-        build, environment, threads = self.builds[index], self._environments[index], group.threads
-        is_first = all(known != index for known, _ in [*self.records]) and self.experiment.is_listed
-        lists_files = (
-            is_first and _can_differ_in_files(self.builds) and all(own.can_change for own in self._environments)
-        )
-        packages = imported_packages(self.experiment) if lists_files else []
-        question = requests.Describe(list(expected_hashes(build)), environment.can_change, packages)
-        verify(build, environment, facts := worker.ask(question, BuildFacts, _SECONDS_TO_START))
+    def _check(self, group: Group, index: int, lane: int, facts: BuildFacts, seconds: float) -> None:
+        build, threads = self.builds[index], group.threads
+        verify(build, self._environments[index], facts)
         cpus = self.reservation.for_threads(threads, lane)
         if set(facts.threads.values()) != {threads} or facts.cpus not in ([], cpus):
             cause = f"{build.name} should have {threads} threads on the CPUs {cpus}, but reports {facts.threads}"
@@ -225,15 +231,17 @@ def _can_differ_in_files(builds: Sequence[Build]) -> bool:
 
 
 def _working_folder(position: int, matrix: Matrix, lane: int) -> str:
-    """Cases that are checked side by side must not meet in a file. Each process of a program makes its own copy."""
+    """Cases that are measured side by side must not meet in a file. Each process of a program makes its own copy."""
     return f"lane{lane}/" * bool(lane and not matrix.program) + f"matrix{position}"
 
 
-def close_all(workers: Iterable[Worker]) -> None:
-    for worker in (workers := list(workers)):
-        worker.hang_up()
-    for worker in workers:
-        worker.close()
+def close_all(parents: Iterable[Worker]) -> None:
+    """With their forks."""
+    connections = [parent.connection for parent in parents]
+    for connection in connections:
+        connection.hang_up()
+    for connection in connections:
+        connection.close()
 
 
 def imported_packages(experiment: Experiment) -> list[str]:

@@ -7,7 +7,6 @@ import importlib.util
 import mmap
 import os
 from pathlib import Path
-from typing import Iterator
 
 _MAP_POPULATE = 0x8000  # Python names it from 3.10 on
 
@@ -19,14 +18,13 @@ def redraw(device: str) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-@contextlib.contextmanager
-def held_in_memory(device: str) -> Iterator[None]:
+def hold_in_memory(device: str) -> list[mmap.mmap]:
     """For a call that has no warm-up. It would wait for the disk after a redraw by any worker, of any run."""
-    with contextlib.ExitStack() as held:
-        for library in _libraries(device):
-            with contextlib.suppress(OSError, ValueError), library.open("rb") as file:  # the second, for an empty one
-                held.enter_context(mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE | _MAP_POPULATE, mmap.PROT_READ))
-        yield
+    held = []
+    for library in _libraries(device):
+        with contextlib.suppress(OSError, ValueError), library.open("rb") as file:  # the second, for an empty one
+            held.append(mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE | _MAP_POPULATE, mmap.PROT_READ))
+    return held
 
 
 def _libraries(device: str) -> list[Path]:

@@ -10,7 +10,7 @@ from typing import Callable
 
 import torch
 
-from .state import CaseError
+from ..state import CaseError
 
 # In the GPU's cycles, at about 2 GHz.
 _SHORTEST_HOLD, _CYCLES_PER_NANOSECOND = 40_000, 2

@@ -4,8 +4,9 @@ import contextlib
 import fcntl
 import itertools
 import os
+import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.environments.base import Runtime
@@ -27,8 +28,10 @@ class Reservation:
     spare: tuple[int, ...]
     # The user named the CPUs, so every thread count gets all of them.
     is_fixed: bool = False
-    # The spare CPU shares no core with a measuring one, so it may be busy while they time.
+    # The spare CPU shares no core with a measuring one.
     has_spare_core: bool = False
+    # For other runs to finish, which takes nothing from the budget.
+    waited_seconds: float = 0
 
     @property
     def measuring(self) -> tuple[int, ...]:
@@ -41,10 +44,10 @@ class Reservation:
     def for_threads(self, threads: int, lane: int = 0) -> list[int]:
         """The lane after the last is the spare CPU."""
         cpus = (*self.lanes, self.spare)[lane]
-        return sorted(cpus if self.is_fixed and lane < len(self.lanes) else cpus[:threads])
+        return sorted(cpus if self.is_fixed else cpus[:threads])
 
     def for_importing(self, lane: int) -> list[int]:
-        return sorted({*(*self.lanes, ())[lane], *self.spare})
+        return sorted({*(*self.lanes, self.lanes[0])[lane], *self.spare})
 
 
 def check_cpus(wanted: Sequence[int], machine: Machine, jobs: int = 1, threads: int = 1) -> None:
@@ -84,11 +87,12 @@ def reserve(
                 held.push(locks.pop_all())
             return _dealt(cores, threads, wanted, jobs)
 
+        began = time.monotonic()
         reservation = wait_for(attempt, "to finish timing", lambda: _LOCK_FOLDER.glob(f"{_place(machine)}-*"))
         if machine.is_here and reservation.spare and hasattr(os, "sched_setaffinity"):
             held.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
             os.sched_setaffinity(0, reservation.spare)
-        yield reservation
+        yield replace(reservation, waited_seconds=time.monotonic() - began)
 
 
 def _place(machine: Machine) -> str:
@@ -125,7 +129,7 @@ def _dealt(cores: list[_Core], threads: int, wanted: Sequence[int], jobs: int) -
         shares = (set(itertools.chain(*named[job * each : (job + 1) * each])) for job in range(jobs))
         lanes = tuple(tuple(cpu for cpu in wanted if cpu in share) for share in shares)
         spare = cores[-1] if len(cores) > len(named) else ()
-        return Reservation(lanes, spare, is_fixed=True, has_spare_core=bool(spare))
+        return Reservation(lanes, spare, is_fixed=True)
     # One thread to a core, and a core's other CPUs only when the cores have run out.
     ordered, used = [core[0] for core in cores] + [cpu for core in cores for cpu in core[1:]], threads * jobs
     lanes = tuple(tuple(ordered[first : first + threads]) for first in range(0, used, threads))

@@ -1,0 +1,1 @@
+"""The imported parents of a run, their forks and their CPUs."""

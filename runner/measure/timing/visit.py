@@ -1,0 +1,323 @@
+"""A visit: one setup of a case in each build, followed by its rounds and perhaps a stretch."""
+
+import math
+import random
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from runner.analysis.rounds import block_noise
+from runner.analysis.samples import Samples
+from runner.analysis.verdict import Turns
+from runner.measure.processes.pool import CellFailure
+from runner.measure.timing import plan
+from runner.measure.timing.executor import Workers
+from runner.measure.timing.plan import Series
+from runner.measure.timing.turns import Timings
+from runner.model.experiment import Experiment, Pair
+from runner.model.matrix import Case
+from runner.model.records import Blocks, Cell, CellProbe, VisitRecord
+from runner.worker.requests import TimeBlock
+
+_LARGEST_PADDINGS = (512, 8192, 1 << 18)
+# The chance that a lead-in gets one more call. With a fixed stride, every second call might never be timed.
+_CHANCE_OF_A_SHIFT, _LONGEST_CALL_TO_SHIFT = 1 / 3, 0.002
+_FORK_SECONDS, _CYCLES_TO_SKIP_ONE = 0.02, 12
+# A round goes on until the noise of its blocks averages out to about this, as after a burst of the machine's load.
+_NOISE_OF_A_ROUND, _MOST_DOUBLINGS = 0.02, 4
+# After a longer setup a visit has several rounds: those that are wanted, and more while they cost less than the setup.
+_LONGEST_SETUP_TO_REPEAT, _MOST_CHEAP_ROUNDS = 0.25, 12
+# One request for blocks is to take about this long. A series ends early once it has taken so many times its plan.
+_SECONDS_FOR_A_REQUEST, _MOST_OVERRUN = 0.25, 4
+# A later stretch is this many times as long as the first, and begins after more than the first one's calls.
+_LATER_STRETCH = 2
+# How far all rounds under one pair of parents are expected to be off: usually, where rounds share their processes,
+# for calls of microseconds, and for unoptimised code. The last two follow the physical pages of torch's code.
+_OFFSET, _OFFSET_OF_A_PROCESS, _OFFSET_OF_TINY_CALLS, _OFFSET_UNOPTIMISED = 0.008, 0.015, 0.015, 0.04
+_TINY_CALL_SECONDS = 20e-6
+
+
+class Costs(NamedTuple):
+    """In seconds."""
+
+    setup: float
+    round: float
+    # Of the next one. 0 where calls are too long for any.
+    stretch: float
+    shares_a_setup: bool
+
+
+@dataclass
+class _Learnt:
+    """What the visits to one case have shown."""
+
+    setup_seconds: dict[Cell, float] = field(default_factory=dict)
+    # Of a usual call.
+    seconds: dict[Cell, float] = field(default_factory=dict)
+    # Of the first stretch: each cell's calls, and the average seconds of one.
+    first_stretch: dict[Cell, tuple[int, float]] = field(default_factory=dict)
+    # Until it has failed that way.
+    may_share_cpu: bool = True
+
+
+class Visitor:
+    """`stretch_seconds` are for each cell."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        samples: Samples,
+        now: Callable[[], float],
+        chance: random.Random,
+        stretch_seconds: float,
+    ) -> None:
+        self._experiment = experiment
+        self._samples = samples
+        self._now = now
+        self._random = chance
+        self._stretch_seconds = stretch_seconds
+        self._on_gpu = experiment.options.device == "cuda"
+        self._learnt = defaultdict[str, _Learnt](_Learnt)
+
+    def costs(self, case: Case, cells: Sequence[Cell]) -> Costs:
+        probes = self._probes(case, cells)
+        known = self._learnt[case.id].setup_seconds
+        calls = plan.warm_up_calls(probes)
+        setup = sum(known.get(own.cell, _guess_setup(own, calls)) for own in probes)
+        if any(_is_once(case, cell) for cell in cells):
+            return Costs(setup, sum(probe.seconds for probe in probes), 0, False)
+        stretch = self._plan_stretch(case, cells)
+        length = 1.25 + _LATER_STRETCH if self._samples[case].has_a_stretch(cells) else 1
+        stretch_seconds = length * stretch.seconds if stretch else 0
+        return Costs(setup, self._plan_round(case, cells).seconds, stretch_seconds, setup > _LONGEST_SETUP_TO_REPEAT)
+
+    def visit(self, workers: Workers, case: Case, cells: list[Cell], rounds: int, stretches: int, **marks: Any) -> None:
+        """As many of them as one setup is worth. `marks` are further fields of the records."""
+        # One random order for the whole visit, so that each block lies between two of the other side.
+        order = self._random.sample(cells, len(cells))
+        first_calls = [cell for cell in order if _is_once(case, cell)]
+        repeated = [cell for cell in order if cell not in first_calls]
+        visit = _Visit(workers, case, marks, self._random.randrange(2**31))
+        try:
+            if first_calls:
+                self._time_first_calls(visit, first_calls)
+            if repeated:
+                self._time_repeated(visit, repeated, rounds, stretches)
+        except CellFailure:
+            if not visit.is_running_at_once:
+                raise
+            # The sides may have met in a file, or have needed their memory at the same moment.
+            self._learnt[case.id].may_share_cpu = False
+
+    def _time_first_calls(self, visit: "_Visit", cells: list[Cell]) -> None:
+        self._set_up(visit, cells, once=True)
+        series = plan.plan_first_calls(self._probes(visit.case, cells), self._learnt[visit.case.id].may_share_cpu)
+        self._record(visit, series, self._run(visit, series, 1))
+
+    def _time_repeated(self, visit: "_Visit", cells: list[Cell], rounds: int, stretches: int) -> None:
+        case = visit.case
+        probes = self._probes(case, cells)
+        # A call's time can depend on how many came before it, so those with a state get equally many.
+        settles = not any(probe.changes_state for probe in probes)
+        calls = plan.warm_up_calls(probes)
+        if max(probe.seconds for probe in probes) < _LONGEST_CALL_TO_SHIFT:  # the blocks may begin anywhere in a period
+            calls += self._random.randrange(4)
+        self._set_up(visit, cells, warm_up_calls=calls, settles=settles)
+        costs = self.costs(case, cells)
+        if not costs.shares_a_setup:
+            rounds, stretches = min(rounds, 1), min(stretches, 1)
+        elif rounds:
+            rounds = max(rounds, min(int(costs.setup / costs.round), _MOST_CHEAP_ROUNDS))
+        visit.has_several_rounds = rounds > 1 or stretches > 1
+        if rounds:
+            self._time_round(visit, cells)
+        # Before there are rounds enough for a verdict, since the run may end at any moment.
+        for _ in range(stretches):
+            self._time_stretch(visit, cells)
+        for _ in range(rounds - 1):
+            self._time_round(visit, cells)
+
+    def _set_up(self, visit: "_Visit", cells: list[Cell], **more: Any) -> None:
+        workers = visit.workers
+        began = self._now() - workers.starting_seconds
+        workers.begin(visit.case, cells)
+        visit.cells = cells
+        changes = {probe.cell: probe.changes_process for probe in self._probes(visit.case, cells)}
+        prepared = [
+            workers.prepare(visit.case, cell, padding(self._random), changes_process=changes[cell], **more)
+            for cell in cells
+        ]
+        visit.are_alone = all(own.is_alone for own in prepared)
+        seconds = self._now() - workers.starting_seconds - began
+        self._learnt[visit.case.id].setup_seconds.update(dict.fromkeys(cells, seconds / len(cells)))
+
+    def _time_round(self, visit: "_Visit", cells: list[Cell]) -> None:
+        series = self._plan_round(visit.case, cells)
+        # The first blocks of a new process still write to pages that it shares with its parent.
+        skipped = 1 if series.cycles >= _CYCLES_TO_SKIP_ONE else 0
+        timings = {cell: own[skipped:] for cell, own in self._run(visit, series, skipped + series.cycles).items()}
+        for _ in range(_MOST_DOUBLINGS):
+            cycles = len(timings[cells[0]])
+            is_long = cycles * series.cycle_seconds > _SECONDS_FOR_A_REQUEST
+            if is_long or self._noise_of(visit.case, timings) < _NOISE_OF_A_ROUND * math.sqrt(cycles):
+                break
+            for cell, more in self._run(visit, series, cycles).items():
+                timings[cell] += more
+        record = self._record(visit, series, timings)
+        seconds = {own.cell: statistics.median(own.nanoseconds) / own.calls / 1e9 for own in record.blocks}
+        self._learnt[visit.case.id].seconds.update(seconds)
+
+    def _noise_of(self, case: Case, timings: Timings) -> float:
+        """Of the noisiest row whose sides are of like speed. A large change needs less precision."""
+        times = {cell: [timing.nanoseconds for timing in own] for cell, own in timings.items()}
+        pairs = self._close_pairs(case, [*timings])
+        return max((block_noise(Turns(times[base], times[head], True)) for base, head in pairs), default=0)
+
+    def _time_stretch(self, visit: "_Visit", cells: list[Cell]) -> None:
+        series = self._plan_stretch(visit.case, cells)
+        if not series:
+            return
+        if self._samples[visit.case].has_a_stretch(series.blocks):
+            # A cost that is paid once is then over, and one with a period may fall anywhere.
+            self._run(visit, series, round(series.cycles * self._random.uniform(1, 1.5)))
+            self._record(visit, series, self._run(visit, series, _LATER_STRETCH * series.cycles), is_stretch=True)
+            return
+        record = self._record(visit, series, self._run(visit, series, series.cycles), is_stretch=True)
+        for own in record.blocks:
+            seconds = statistics.fmean(own.nanoseconds) / own.calls / 1e9
+            self._learnt[visit.case.id].first_stretch[own.cell] = own.calls * len(own.nanoseconds), seconds
+
+    def _run(self, visit: "_Visit", series: Series, cycles: int) -> Timings:
+        cells = [cell for cell in visit.cells if cell in series.blocks]
+        timings: Timings = {cell: [] for cell in cells}
+        step = max(math.ceil(_SECONDS_FOR_A_REQUEST / series.cycle_seconds), 2)
+        limit = self._now() + _MOST_OVERRUN * max(cycles * series.cycle_seconds, _SECONDS_FOR_A_REQUEST)
+        for done in range(0, cycles, step):
+            planned = [self._cycle(visit, series, cells) for _ in range(min(step, cycles - done))]
+            blocks = dict(zip(cells, zip(*planned, strict=True), strict=True))
+            visit.is_running_at_once = any(len(group) > 1 for group in series.at_once)
+            if series.at_once:
+                taken = visit.workers.time_at_once(blocks, series.at_once)
+            else:
+                taken = visit.workers.take_turns(blocks, visit.are_alone)
+            visit.is_running_at_once = False
+            for cell, own in taken.items():
+                timings[cell] += own
+            if self._now() > limit:
+                break
+        return timings
+
+    def _cycle(self, visit: "_Visit", series: Series, cells: Sequence[Cell]) -> list[TimeBlock]:
+        """All cells get the same draws, and new ones in each cycle."""
+        seed = (visit.seed + visit.seeds_used) % 2**31
+        visit.seeds_used += 1 + max(block.calls for block in series.blocks.values())
+        shift = self._random.random() < _CHANCE_OF_A_SHIFT
+        blocks = (series.blocks[cell] for cell in cells)
+        return [replace(block, seed=seed, lead_in=block.lead_in and block.lead_in + shift) for block in blocks]
+
+    def _record(self, visit: "_Visit", series: Series, timings: Timings, is_stretch: bool = False) -> VisitRecord:
+        case = visit.case
+        blocks = [
+            Blocks(
+                cell=cell,
+                calls=series.blocks[cell].calls,
+                nanoseconds=tuple(timing.nanoseconds for timing in own),
+                throttled=Counter(timing.throttled_by for timing in own if timing.throttled_by),
+            )
+            for cell, own in timings.items()
+        ]
+        record = VisitRecord(
+            case=case.position,
+            case_id=case.id,
+            round=self._samples[case].last_round + 1,
+            at=round(self._now(), 3),
+            seed=visit.seed,
+            blocks=tuple(blocks),
+            parent_offset=self._parent_offset(visit, series),
+            shares_processes=visit.has_several_rounds,
+            at_once=any(len(group) > 1 for group in series.at_once),
+            is_stretch=is_stretch,
+            **visit.marks,
+        )
+        self._samples.add(record)
+        return record
+
+    def _parent_offset(self, visit: "_Visit", series: Series) -> float:
+        for build in {cell.build for cell in visit.cells}:
+            facts = self._samples.facts(build)
+            if self._experiment.builds[build].is_unoptimised or (facts and facts.debug):
+                return _OFFSET_UNOPTIMISED
+        if any(probe.seconds < _TINY_CALL_SECONDS for probe in self._probes(visit.case, visit.cells)):
+            return _OFFSET_OF_TINY_CALLS
+        return _OFFSET_OF_A_PROCESS if visit.has_several_rounds and not series.at_once else _OFFSET
+
+    def _plan_round(self, case: Case, cells: Sequence[Cell]) -> Series:
+        learnt = self._learnt[case.id]
+        is_close = bool(self._close_pairs(case, cells))
+        series = plan.plan_round(self._probes(case, cells), self._on_gpu, learnt.may_share_cpu, is_close)
+        # This balances the noise of blocks against that of processes, of which a costly setup allows fewer.
+        setup = sum(learnt.setup_seconds.get(cell, 0) for cell in cells)
+        scale = math.sqrt(min(setup, _LONGEST_SETUP_TO_REPEAT) / series.seconds) if is_close else 1
+        return series._replace(cycles=max(series.cycles, int(scale * series.cycles)))
+
+    def _close_pairs(self, case: Case, cells: Sequence[Cell]) -> list[Pair]:
+        probes = {probe.cell: probe for probe in self._probes(case, cells)}
+        pairs = (pair for pair in self._experiment.judged_pairs(case) if probes.keys() >= set(pair))
+        return [(base, head) for base, head in pairs if plan.are_close(probes[base], probes[head])]
+
+    def _plan_stretch(self, case: Case, cells: Sequence[Cell]) -> Series | None:
+        learnt = self._learnt[case.id]
+        judged = {cell for pair in self._experiment.judged_pairs(case) for cell in pair}
+        subjects = [cell for cell in cells if cell in judged or not case.variant(cell.variant).reference]
+        if not subjects:
+            return None
+        probes = self._probes(case, subjects)
+        series = plan.plan_stretch(probes, self._on_gpu, learnt.may_share_cpu, self._stretch_seconds)
+        first = learnt.first_stretch
+        if not (series and first.keys() >= set(subjects)):
+            return series
+        # The later ones must begin after as many calls as the first has made, however slow those have turned out.
+        cycles = min(math.ceil(first[cell][0] / block.calls) for cell, block in series.blocks.items())
+        seconds = sum(first[cell][1] * block.calls for cell, block in series.blocks.items())
+        return series._replace(cycles=cycles, cycle_seconds=max(seconds, series.cycle_seconds))
+
+    def _probes(self, case: Case, cells: Sequence[Cell]) -> list[CellProbe]:
+        """With the times of the last visit, so that one unlucky first guess does not shape every round."""
+        options = self._experiment.options
+        seconds = self._learnt[case.id].seconds
+        probes = []
+        for cell, probe in (self._samples[case].probes or {}).items():
+            # Flushing a cache or holding a stream takes time too, which only the first pass has seen.
+            has_untimed_work = probe.has_work_between or options.cold_l2 or options.clock == "device"
+            if cell in cells:
+                is_known = cell in seconds and not (has_untimed_work or probe.generators)
+                probes.append(probe.model_copy(update={"seconds": seconds[cell]}) if is_known else probe)
+        return probes
+
+
+@dataclass
+class _Visit:
+    workers: Workers
+    case: Case
+    marks: dict[str, Any]
+    seed: int
+    seeds_used: int = 0
+    # Those that are set up, in the order of their turns.
+    cells: list[Cell] = field(default_factory=list)
+    are_alone: bool = False
+    has_several_rounds: bool = False
+    is_running_at_once: bool = False
+
+
+def padding(chance: random.Random) -> list[int]:
+    return [chance.randrange(1, largest) for largest in _LARGEST_PADDINGS]
+
+
+def _guess_setup(probe: CellProbe, warm_up_calls: int) -> float:
+    return probe.setup_seconds + warm_up_calls * probe.seconds + (_FORK_SECONDS if probe.changes_process else 0)
+
+
+def _is_once(case: Case, cell: Cell) -> bool:
+    return case.variant(cell.variant).once

@@ -1,0 +1,1 @@
+"""The processes inside a build: a parent that has imported torch, its forks, and their supervisor."""

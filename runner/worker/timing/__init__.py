@@ -1,0 +1,1 @@
+"""The clocks, and the passing of turns."""

@@ -1,0 +1,75 @@
+"""What the host must know of a statement before it can plan its timing."""
+
+from __future__ import annotations
+
+import cProfile
+import re
+import time
+from typing import Any
+
+from .. import state
+from ..metrics import METRICS
+from ..metrics.call import Call
+from ..spending import Spent
+from ..statement import Statement
+from .clock import Clock
+from .usage import Usage
+
+# Such a call is not made again only to learn its time.
+_SLOW_CALL_NS = 20_000_000
+_CLOCK = re.compile(r"time\.(perf_counter|monotonic|time|clock_gettime)|method now ")
+_MOST_CLOCK_READS_PER_SECOND = 10_000
+
+
+def calibrate(
+    statement: Statement, clock: Clock, first: Spent, generators: set[str], compile_seconds: float | None
+) -> dict[str, Any]:
+    """`generators` are those that earlier calls have drawn from."""
+    is_slow = first.seconds * 1e9 >= _SLOW_CALL_NS
+    calls = _WatchedCalls(statement, clock, counts_clock_reads=is_slow)
+    before = state.generator_states()
+    statement.make_ready()
+    metrics = {metric.NAME: metric.measure(Call(calls.run, clock.device, compile_seconds)) for metric in METRICS}
+    if not calls.nanoseconds:
+        calls.run()
+    drawn = sorted({*generators, *state.draws_since(before)})
+    nanoseconds = min(first.seconds * 1e9, *calls.nanoseconds)
+    if nanoseconds < _SLOW_CALL_NS or statement.has_work_between:
+        nanoseconds = clock.guess_nanoseconds(statement, drawn)
+    return {
+        "seconds": nanoseconds / 1e9,
+        "metrics": metrics,
+        "generators": drawn,
+        "has_work_between": statement.has_work_between,
+        "kernel_share": clock.kernel_share(statement, nanoseconds),
+        "is_alone": clock.is_alone(),
+        "can_share_cpu": clock.can_share_cpu() and (first.was_busy or calls.was_busy) and not calls.has_spun,
+    }
+
+
+class _WatchedCalls:
+    def __init__(self, statement: Statement, clock: Clock, counts_clock_reads: bool) -> None:
+        self._statement = statement
+        self._clock = clock
+        self._counts_clock_reads = counts_clock_reads
+        self.nanoseconds: list[int] = []
+        self.was_busy = False
+        # A loop that waits for a clock does less work if it has less of the CPU.
+        self.has_spun = False
+
+    def run(self) -> None:
+        call = self._statement.repeater(1)
+        profile = cProfile.Profile()
+        usage = Usage.now(in_full=True)
+        started = time.perf_counter_ns()
+        if self._counts_clock_reads:
+            profile.runcall(call)
+        else:
+            call()
+        self._clock.synchronize()
+        elapsed = time.perf_counter_ns() - started
+        self.nanoseconds.append(elapsed)
+        self.was_busy |= usage.was_busy(elapsed)
+        builtins: Any = (entry for entry in profile.getstats() if isinstance(entry.code, str))
+        reads = sum(entry.callcount for entry in builtins if _CLOCK.search(entry.code))
+        self.has_spun |= reads > _MOST_CLOCK_READS_PER_SECOND * elapsed / 1e9
