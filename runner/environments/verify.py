@@ -1,5 +1,6 @@
 """Checks that what a worker has imported is the build that was asked for."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 
@@ -17,6 +18,19 @@ def verify(build: Build, environment: Environment, facts: BuildFacts) -> None:
     if problem := _mismatch(build, environment, facts):
         remedy = f"Look for PYTHONPATH in --env, or remove the build with `runner cache prune {environment.key}`."
         raise BuildError(f"{build.name} is not the build that was asked for: {problem}.", remedy)
+    _check_capability(build, facts)
+
+
+def _check_capability(build: Build, facts: BuildFacts) -> None:
+    """The patch itself stops a call to a kernel that it lacks. This says so before anything is measured."""
+    compiled = build.recompiled.capabilities if build.recompiled else ()
+    stated = re.search(r"CPU capability usage: (.+)", facts.config)
+    if not (compiled and stated):
+        return
+    live = stated[1].strip().replace("NO AVX", "DEFAULT")
+    if live not in compiled:
+        cause = f"{build.name} runs with the CPU capability {live}, but was compiled only for {' and '.join(compiled)}."
+        raise BuildError(cause, "Start a new run. With TORCH_AB_ALL_CAPABILITIES=1 it compiles for all of them.")
 
 
 def expected_hashes(build: Build) -> dict[str, str]:

@@ -74,6 +74,8 @@ class Recompiled(Frozen):
     files: tuple[str, ...]
     # Set once the wheel's own GCC has proved to be out of reach.
     with_system_compiler: bool = False
+    # The CPU capabilities that its kernel files are compiled for. Empty for all of them.
+    capabilities: tuple[str, ...] = ()
 
 
 class Change(Frozen):

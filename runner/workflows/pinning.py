@@ -12,6 +12,7 @@ from runner.console import notice
 from runner.environments.backends import Backends
 from runner.environments.base import Backend
 from runner.environments.choice import assumed_target, choose_backend
+from runner.environments.patch.capabilities import for_this_machine
 from runner.environments.patch.library import refusals
 from runner.errors import EngineError, InputError
 from runner.measure.processes.cpus import check_cpus
@@ -34,7 +35,7 @@ def pinned_builds(request: RunRequest, backends: Backends, will_measure_here: bo
         builds = _resolved(request, backend.target, refused_files)
         if request.device == "cuda":
             cuda.check_builds(builds, backend.target.gpu() if will_measure_here else None)
-        return builds
+        return _with_needed_capabilities(builds, request, backend) if will_measure_here else builds
 
     if not request.pins:
         return settle_routes(resolved, backend, may_ask=True)
@@ -62,7 +63,8 @@ def preview(request: RunRequest) -> str:
     except EngineError as error:
         notice(f"{error}\nThis preview assumes an engine with an empty cache.")
         return describe_run(request.experiment(builds_without_a_backend(request)), None)
-    return describe_run(request.experiment(_resolved(request, backend.target)), backend)
+    builds = _with_needed_capabilities(_resolved(request, backend.target), request, backend)
+    return describe_run(request.experiment(builds), backend)
 
 
 def check_machine(request: RunRequest, backend: Backend) -> None:
@@ -75,6 +77,13 @@ def check_machine(request: RunRequest, backend: Backend) -> None:
 
 def is_trusted_on_the_host(request: RunRequest) -> bool:
     return all(build.is_trusted for build in _wanted(request))
+
+
+def _with_needed_capabilities(builds: list[Build], request: RunRequest, backend: Backend) -> list[Build]:
+    """Pins and shards must give the same builds on other machines, so they keep all."""
+    if request.pins or request.shard or request.slurm:
+        return builds
+    return for_this_machine(builds, request.matrices, backend)
 
 
 def _wanted(request: RunRequest) -> Sequence[BuildRequest | Build]:

@@ -131,7 +131,7 @@ def _patch_seconds(build: Build, recipe: Recipe, backend: Backend | None) -> flo
     if recipe.recompiled is None:
         return 0
     if backend is None:
-        objects = sum(len(capabilities_of(file)) for file in recipe.recompiled.files)
+        objects = sum(len(capabilities_of(file, recipe.recompiled.capabilities)) for file in recipe.recompiled.files)
         return expected_seconds("objects", CONTAINERS) * objects / 2
     restore_change(build)
     parallel = parallel_compiles(backend.runtime.machine(), "cpu")

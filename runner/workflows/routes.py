@@ -1,16 +1,20 @@
 """Settles each side's route. Some traps show only in compiled code or a download, and then the next one is taken."""
 
+import logging
 from collections.abc import Callable
 
 from runner.builds import ci
 from runner.console import confirm, notice
 from runner.environments.base import Backend
+from runner.environments.patch.capabilities import with_capabilities
 from runner.environments.patch.compilers import CompilerUnavailable
-from runner.environments.patch.library import PatchRefused
+from runner.environments.patch.library import AllCapabilitiesNeeded, PatchRefused
 from runner.environments.provision import missing_keys, provision
-from runner.errors import BuildError
+from runner.errors import BuildError, listing
 from runner.model.build import Build
 from runner.workflows.preview import announce, will_compile_torch
+
+_log = logging.getLogger(__name__)
 
 
 def settle_routes(
@@ -39,6 +43,9 @@ def settle_routes(
                 files = {file for b in builds if b.recompiled for file in b.recompiled.files}
                 named = [file for file in files if file in refusal.reason]
                 refused.update(dict.fromkeys(named or files, refusal.reason))
+                _log.info("The route patch is ruled out for %s.", listing(sorted(refused)))
+            else:
+                _log.info("The route patch is tried again, with another wheel or more files.")
             notice(f"{refusal.cause} The next route is taken instead:")
 
 
@@ -57,6 +64,14 @@ def compile_patches(builds: list[Build], backend: Backend) -> list[Build]:
 
 
 def _compiled(builds: list[Build], backend: Backend) -> list[Build]:
+    try:
+        return _compiled_as_given(builds, backend)
+    except AllCapabilitiesNeeded as error:
+        notice(error.cause)
+        return _compiled_as_given([with_capabilities(build, ()) for build in builds], backend)
+
+
+def _compiled_as_given(builds: list[Build], backend: Backend) -> list[Build]:
     """Heads first: a head compiles the unchanged files too, beside its own, and a mistake in it shows sooner."""
     made = list(builds)
     for position, build in reversed(list(enumerate(builds))):
@@ -64,7 +79,7 @@ def _compiled(builds: list[Build], backend: Backend) -> list[Build]:
             try:
                 made[position] = build.replace(from_cache=not provision(build, backend).is_new)
             except BuildError as error:
-                if build.carried_onto and not isinstance(error, PatchRefused):
+                if build.carried_onto and not isinstance(error, PatchRefused | AllCapabilitiesNeeded):
                     error.remedy += f"\nIf the change needs more than {build.carried_onto} has, use --exact."
                 raise
     return made

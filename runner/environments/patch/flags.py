@@ -49,9 +49,15 @@ class WheelFacts(Frozen):
         return match[1] if match else ""
 
 
-def capabilities_of(source: str) -> tuple[str, ...]:
-    """All of them, so that the build is right on any machine and under any ATEN_CPU_CAPABILITY."""
-    return tuple(_CAPABILITIES) if str(PurePosixPath(source).parent) in _KERNEL_FOLDERS else ("",)
+def is_kernel_file(source: str) -> bool:
+    return str(PurePosixPath(source).parent) in _KERNEL_FOLDERS
+
+
+def capabilities_of(source: str, chosen: tuple[str, ...] = ()) -> tuple[str, ...]:
+    """With none chosen all of them, so that the build is right on any machine and under any ATEN_CPU_CAPABILITY."""
+    if not is_kernel_file(source):
+        return ("",)
+    return chosen or tuple(_CAPABILITIES)
 
 
 def flags_by_capability(wheel: WheelFacts, source: SourceTree) -> dict[str, list[str]]:

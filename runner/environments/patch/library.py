@@ -43,6 +43,13 @@ class PatchRefused(BuildError):
         self.reason, self.has_a_way_round = reason, has_a_way_round
 
 
+class AllCapabilitiesNeeded(BuildError):
+    """The code of a capability that was not compiled may still run."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"The kernels must be compiled for every CPU capability: {reason}.", "Start a new run.")
+
+
 @functools.cache
 def tool_version() -> str:
     return content_key(
@@ -68,7 +75,7 @@ class PatchLibrary:
     def objects_to_compile(self) -> int:
         """This side's own. Before the wheel has been looked at, none can be in the cache."""
         if not self._facts.exists():
-            return sum(len(capabilities_of(file)) for file in self._patch.files)
+            return sum(len(capabilities_of(file, self._patch.capabilities)) for file in self._patch.files)
         return sum(not planned.cached.exists() for planned in self._plan(self._changed))
 
     def write(self, folder: Path, builder: Environment) -> None:
@@ -79,7 +86,8 @@ class PatchLibrary:
         if self.wheel.obstacle:
             raise self._refusal(self.wheel.obstacle, is_the_wheels=True)
         originals, changed = self._plan(self._original), self._plan(self._changed)
-        key = content_key(tool_version(), [planned.key for planned in originals], [planned.key for planned in changed])
+        keys = [[planned.key for planned in side] for side in (originals, changed)]
+        key = content_key(tool_version(), *keys, self._patch.capabilities)
         memo, library = (cache_dir("patches") / f"{key}{suffix}" for suffix in (".json", ".so"))
         with exclusive(key, "this patch"):
             kept = json.loads(memo.read_bytes()) if memo.exists() else None
@@ -87,6 +95,8 @@ class PatchLibrary:
             if "refusal" in result:
                 raise self._refusal(result["refusal"], result["is_the_wheels"])
             write_atomically(memo, json.dumps(result).encode())
+        if "needs_all_capabilities" in result:
+            raise AllCapabilitiesNeeded(result["needs_all_capabilities"])
         link_or_copy(library, folder / LIBRARY)
         link_or_copy(library.with_suffix(".lines"), folder / LINES)
         wheel_compiler = f"GCC {self.wheel.gcc}" if self.wheel.gcc else "a compiler other than GCC"
@@ -124,6 +134,12 @@ class PatchLibrary:
             write_atomically(self._facts, (folder / "output/result.json").read_bytes())
 
     def _plan(self, tree: SourceTree) -> list[PlannedObject]:
+        return [planned for planned in self._plan_all(tree) if self._is_compiled(planned)]
+
+    def _is_compiled(self, planned: PlannedObject) -> bool:
+        return planned.capability in capabilities_of(planned.source, self._patch.capabilities)
+
+    def _plan_all(self, tree: SourceTree) -> list[PlannedObject]:
         tools = content_key(self._wheel_key, self._patch.with_system_compiler)
         return plan_objects(self._patch.files, tree, self.flags(), tools)
 
@@ -134,12 +150,19 @@ class PatchLibrary:
         parallel = parallel_compiles(self._backend.runtime.machine(), "cpu")
         everything = {planned.key: planned for planned in (*originals, *changed)}.values()
         missing = [planned for planned in everything if not planned.cached.exists()]
+        skipped = [
+            (name, planned)
+            for name, tree in (("original", self._original), ("changed", self._changed))
+            for planned in self._plan_all(tree)
+            if not self._is_compiled(planned)
+        ]
         job = {
             "task": "link",
             "compiler": compilers.PROGRAM if compiler else "c++",
             "parallel": parallel,
             "originals": [planned.in_job("original") for planned in originals],
             "changed": [planned.in_job("changed") for planned in changed],
+            "skipped": [planned.in_job(name) for name, planned in skipped],
         }
         files = count(len(self._patch.files), "C++ file")
         title = f"Compiling {count(len(missing), 'object')} of {files}" if missing else f"Linking {files}"
@@ -150,7 +173,9 @@ class PatchLibrary:
             for planned in everything:
                 if planned not in missing:
                     link_or_copy(planned.cached, folder / "cached" / planned.cached.name)
-            self._write_sources(set().union(*(planned.inputs for planned in missing)), folder)
+            # The tool may preprocess those that it skips.
+            read = [*missing, *(planned for _, planned in skipped)]
+            self._write_sources(set().union(*(planned.inputs for planned in read)), folder)
             _write_job(job, folder)
             with build_log(self._log_path, title, kind, self._backend.name, rounds) as log:
                 try:

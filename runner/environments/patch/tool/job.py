@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
-from . import BrokenSource, Refusal, UnfitWheel, obstacles, traps
+from . import BrokenSource, Refusal, UnfitWheel, obstacles, skipped, traps
 from .elf import STRONG
 from .library import WheelLibrary
 from .lines import write_lines
 from .link import binutil, demangled, link
-from .objects import CompiledFile
+from .objects import CompiledFile, capability_of
 from .takeover import Takeover, global_names
 
 _TORCH = Path(sysconfig.get_path("platlib"), "torch")
@@ -34,7 +34,7 @@ def main(compilers: str) -> None:
         Path("wheel").symlink_to(_TORCH / "include")
         try:
             _compile_missing([*job["changed"], *job["originals"]], compiler, job["parallel"])
-            result = _link(job, compiler)
+            result = _link_or_ask_for_more(job, compiler)
         except Refusal as refusal:
             result = {"refusal": demangled(str(refusal), compiler), "is_the_wheels": isinstance(refusal, UnfitWheel)}
         except BrokenSource as error:
@@ -92,12 +92,17 @@ def _compile_missing(entries: list[dict[str, Any]], compiler: str, parallel: int
         raise _blame(*min(failures, key=lambda failure: failure[0]["tree"] != "original"))
 
 
-def _compile(entry: dict[str, Any], compiler: str) -> str:
-    """Returns the errors. Paths are relative, so that equal sources give equal objects."""
-    target = Path(entry["file"]).resolve()
+def _command(entry: dict[str, Any], compiler: str) -> list[str]:
+    """Paths are relative, so that equal sources give equal objects."""
     folders = ["-Iaten/src", "-I.", f"-I{_QNNPACK}/include", f"-I{_QNNPACK}/src"]
     folders += ["-I../wheel", "-I../wheel/torch/csrc/api/include", "-isystem", "../third_party"]
-    command = [compiler, *entry["flags"], *folders, "-c", entry["source"], "-o", str(target)]
+    return [compiler, *entry["flags"], *folders, entry["source"]]
+
+
+def _compile(entry: dict[str, Any], compiler: str) -> str:
+    """Returns the errors."""
+    target = Path(entry["file"]).resolve()
+    command = [*_command(entry, compiler), "-c", "-o", str(target)]
     result = subprocess.run(command, cwd=entry["tree"], stderr=subprocess.PIPE, errors="replace")
     if result.returncode:
         return result.stderr or f"{entry['source']}: the compiler ended with code {result.returncode}"
@@ -119,6 +124,16 @@ def _blame(entry: dict[str, Any], errors: str) -> Exception:
     return Refusal(f"even unchanged, {entry['source']} does not compile against the wheel's headers ({first[:200]})")
 
 
+def _link_or_ask_for_more(job: dict[str, Any], compiler: str) -> dict[str, Any]:
+    try:
+        return _link(job, compiler)
+    except Refusal as refusal:
+        if isinstance(refusal, UnfitWheel) or not job.get("skipped"):
+            raise
+        # The skipped objects may be what stands in the way. If not, the patch of all is refused too.
+        return {"needs_all_capabilities": demangled(str(refusal), compiler)}
+
+
 def _link(job: dict[str, Any], compiler: str) -> dict[str, Any]:
     originals, changed = (
         [CompiledFile(_path_of(entry), entry["source"], entry["name_in_wheel"]) for entry in job[side]]
@@ -126,7 +141,10 @@ def _link(job: dict[str, Any], compiler: str) -> dict[str, Any]:
     )
     wheel = WheelLibrary(_LIBRARY, global_names(originals, changed))
     obstacles.check(wheel, [flag for entry in (*job["originals"], *job["changed"]) for flag in entry["flags"]])
-    takeover = Takeover(wheel, originals, changed, binutil("objdump", compiler))
+    not_compiled = {capability_of(entry["name_in_wheel"]) for entry in job.get("skipped", ())}
+    takeover = Takeover(wheel, originals, changed, binutil("objdump", compiler), not_compiled)
+    if not_compiled:
+        skipped.check(takeover, job, compiler, lambda entry: _command(entry, compiler))
     traps.check(takeover)
     equal, total = takeover.equal_sizes()
     version = subprocess.check_output([compiler, "--version"], errors="replace").splitlines()[0]

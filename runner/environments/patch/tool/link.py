@@ -15,11 +15,13 @@ LIBRARY = "libtorch_patch.so"
 _PAGE = 4096
 # The very copies that the wheel runs with. The compiler's own may be newer.
 _RUNTIMES = ("libc10.", "libgomp", "libstdc++", "libgcc_s")
+_NOT_COMPILED = "The patch has no kernels for the CPU capability {}. Start a new run with TORCH_AB_ALL_CAPABILITIES=1."
 
 
 def link(takeover: Takeover, compiler: str, output: Path) -> dict[str, Any]:
-    wheel, jumps = takeover.wheel, takeover.jumps()
-    emptied = [name for name in takeover.removed if is_kernel_slot(name)]
+    wheel = takeover.wheel
+    jumps = {**takeover.jumps(), **takeover.barred_entries()}
+    emptied = [name for name in (*takeover.removed, *takeover.barred) if is_kernel_slot(name)]
     exports = takeover.exports() | set(emptied)
     Path("glue.s").write_text(_glue(takeover, jumps, emptied, compiler))
     listed = "".join(f"  {name};\n" for name in sorted({*exports, "torch_ab_jumps"}))
@@ -85,14 +87,18 @@ def _glue(takeover: Takeover, jumps: dict[int, str], emptied: list[str], compile
     for name, address in sorted(takeover.borrowed_functions().items()):
         code += [f".globl {name}", f".hidden {name}", f".type {name},@function", f"{name}: jmp *.Lat{name}(%rip)"]
         data.append(f".Lat{name}: .quad {anchor.name}{address - anchor.address:+d}")
-    # Whatever still reaches a removed function must stop, and not run the old code.
+    # Whatever still reaches a removed function, or a skipped capability, must stop, and not run the old code.
+    stops = {name: _NOT_COMPILED.format(capability) for name, capability in takeover.barred.items()}
     removed = list(takeover.removed)
     for name, readable in zip(removed, demangled("\n".join(removed), compiler).splitlines()):
-        message = re.sub(r'["%\\]', "", f"The change removes {readable[:300]}, but the rest of torch still calls it.")
+        stops[name] = re.sub(
+            r'["%\\]', "", f"The change removes {readable[:300]}, but the rest of torch still calls it."
+        )
+    for name, message in stops.items():
         code += [f".Lgone{name}: push %rax", "mov $1, %edi", f"lea .Lwhy{name}(%rip), %rsi", "xor %eax, %eax"]
         code += ["call errx@PLT", f'.Lwhy{name}: .string "{message}"']
     for name in emptied:
         data += [f".globl {name}", f".type {name},@object", f".size {name},8", f"{name}: .quad .Lgone{name}"]
     data += [".globl torch_ab_jumps", f"torch_ab_jumps: .quad {anchor.name}{-anchor.address:+d}"]
-    data += [f".quad {'.Lgone' if name in takeover.removed else ''}{name}" for name in jumps.values()]
+    data += [f".quad {'.Lgone' if name in stops else ''}{name}" for name in jumps.values()]
     return "\n".join([*code, *data, ""])

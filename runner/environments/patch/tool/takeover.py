@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+from typing import Collection
 
 from . import edits
 from .elf import FUNCTION, STRONG, THREAD_LOCAL, Symbol
 from .library import WheelLibrary
-from .objects import CompiledFile
+from .objects import CompiledFile, capability_of
 
 # `jmp *0(%rip)` and an address.
 JUMP_BYTES = 14
@@ -33,8 +34,15 @@ def _definitions(files: list[CompiledFile]) -> dict[str, tuple[CompiledFile, Sym
 
 class Takeover:
     def __init__(
-        self, wheel: WheelLibrary, originals: list[CompiledFile], changed: list[CompiledFile], objdump: str
+        self,
+        wheel: WheelLibrary,
+        originals: list[CompiledFile],
+        changed: list[CompiledFile],
+        objdump: str,
+        skipped: Collection[str] = (),
     ) -> None:
+        """`skipped` are the capabilities that the kernel files were not compiled for."""
+        self.skipped = skipped
         self.wheel, self.originals, self.changed = wheel, originals, changed
         self._objdump = objdump
         self.counterparts = {file: wheel.counterpart(file) for file in originals}
@@ -55,6 +63,8 @@ class Takeover:
 
     def _may_be_our_copy(self, name: str) -> bool:
         """Whether the copy of an inline function or a template that the linker kept came from one of these files."""
+        if "DEFAULT" in self.skipped and not self.suits_any_caller(name):
+            return False  # a place does not tell it from the copy of the default object beside it
         address = self.wheel.shared[name].address
         is_ordinary = address in self.wheel.ordinary_code
         # Where its place does not tell, it is replaced if that is safe.
@@ -135,11 +145,47 @@ class Takeover:
     def borrowed_functions(self) -> dict[str, int]:
         """Those that the files call and the wheel does not export, with their addresses."""
         hidden = (self.needed & self.wheel.shared.keys()) - self.wheel.exported.keys()
-        return {name: self.wheel.shared[name].address for name in hidden if self.wheel.shared[name].kind == FUNCTION}
+        names = hidden | self._default_copies()
+        return {name: self.wheel.shared[name].address for name in names if self.wheel.shared[name].kind == FUNCTION}
+
+    def _default_copies(self) -> set[str]:
+        """Without the default object we have these only as vector code, which a full build would not run."""
+        if "DEFAULT" not in self.skipped:
+            return set()
+        wheel = self.wheel
+        # This processor may be unable to run a copy from there.
+        avx512 = [wheel.locate(file).addresses or () for file in wheel.files if capability_of(file.name) == "AVX512"]
+        unchanged = (self.new.keys() & self.old.keys() & wheel.shared.keys()) - set(self.replaced_functions)
+        return {
+            name
+            for name in unchanged
+            if not self.suits_any_caller(name) and not any(wheel.shared[name].address in place for place in avx512)
+        }
+
+    @functools.cached_property
+    def barred(self) -> dict[str, str]:
+        """From each kernel slot and strong function of a skipped object to its capability. These lead to old code."""
+        twins = {
+            name.replace(f"{len(file.capability)}{file.capability}", f"{len(other)}{other}"): other
+            for name, (file, symbol) in (*self.old.items(), *self.new.items())
+            if file.capability and (is_kernel_slot(name) or (symbol.kind, symbol.binding) == (FUNCTION, STRONG))
+            for other in self.skipped
+        }
+        return {name: other for name, other in twins.items() if name not in self.old and name not in self.new}
+
+    def barred_entries(self) -> dict[int, str]:
+        code = self.wheel.code
+        entries = {self.wheel.shared[name].address: name for name in self.barred if name in self.wheel.shared}
+        return {
+            address: name
+            for address, name in entries.items()
+            if code.names_at(address) == [name] and code.room_at(address) >= JUMP_BYTES
+        }
 
     def watched_references(self, exports: set[str]) -> list[tuple[str, int, int]]:
         """The name, place and addend of each pointer in the wheel that must lead to our definition."""
-        names = {n for n in exports if n in self.removed or (self.is_strong(n) and self.new[n][1].kind != THREAD_LOCAL)}
+        stopped = {*self.removed, *self.barred}
+        names = {n for n in exports if n in stopped or (self.is_strong(n) and self.new[n][1].kind != THREAD_LOCAL)}
         return [(name, relocation.offset, relocation.addend) for name, relocation in self.wheel.references_to(names)]
 
     def places_in_wheel(self) -> dict[tuple[CompiledFile, str], int]:

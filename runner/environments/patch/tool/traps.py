@@ -53,7 +53,7 @@ def _edits_left_out(takeover: Takeover) -> None:
     replaced = set(takeover.replaced_functions)
     for name, (file, symbol) in takeover.new.items():
         is_left = symbol.kind == FUNCTION and name in takeover.wheel.shared and name not in replaced
-        if is_left and _is_native(takeover, name) and takeover.is_edited(name):
+        if is_left and is_native(takeover, name) and takeover.is_edited(name):
             raise Refusal(f"{name} changes in {file.source} for {file.capability}, but other code may call it too")
 
 
@@ -95,7 +95,7 @@ def _work_at_load_time(takeover: Takeover) -> None:
             if is_torchs and not name.startswith(_HARMLESS_TWICE):
                 raise Refusal(f"{file.source} calls {name} when torch is loaded, which would now happen twice")
         for name in sorted(variables & takeover.wheel.exported.keys()):
-            is_foreign = name in file.defined and not _is_native(takeover, name)
+            is_foreign = name in file.defined and not is_native(takeover, name)
             if takeover.wheel.is_variable(name) and not (is_foreign or is_kernel_slot(name)):
                 raise Refusal(f"{file.source} uses {name} when torch is loaded, which would now happen twice")
 
@@ -105,7 +105,7 @@ def _use_at_load_time(takeover: Takeover) -> None:
     wheel = takeover.wheel
     reached = wheel.code.reached_from(wheel.code.initialisers() - takeover.retired_functions)
     for name in takeover.replaced_functions:
-        if wheel.shared[name].address in reached and _is_native(takeover, name):
+        if wheel.shared[name].address in reached and is_native(takeover, name):
             source = takeover.new[name][0].source
             raise Refusal(f"another file calls {name} of {source} when torch is loaded, before a patch is in charge")
 
@@ -116,11 +116,11 @@ def _hidden_state(takeover: Takeover) -> None:
     for name, (file, symbol) in takeover.new.items():
         if symbol.kind == FUNCTION or name not in wheel.shared or name in wheel.looked_up:
             continue
-        if not (symbol.binding == STRONG or (file.is_mutable(symbol) and _is_native(takeover, name))):
+        if not (symbol.binding == STRONG or (file.is_mutable(symbol) and is_native(takeover, name))):
             continue
         if symbol.kind == THREAD_LOCAL or takeover.has_other_users(name):
             raise Refusal(f"{file.source} shares the variable {name} with other files, and the wheel hides it")
 
 
-def _is_native(takeover: Takeover, name: str) -> bool:
+def is_native(takeover: Takeover, name: str) -> bool:
     return takeover.is_strong(name) or not _FOREIGN.match(name)
