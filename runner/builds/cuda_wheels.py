@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from runner.builds.options import BuildOptions
 from runner.builds.packages import WithVision
 from runner.errors import InputError
 
+_log = logging.getLogger(__name__)
 Resolve = Callable[[Catalog, BuildOptions], list[WithVision]]
 
 
@@ -22,12 +24,14 @@ def on_a_patchable_wheel(resolve: Resolve, catalog: Catalog, options: BuildOptio
     reason = _obstacle(usual, options)
     if not reason:
         return usual
+    _log.info("The wheel is passed over, and CUDA wheels of the same source are tried: %s.", reason)
     for other_catalog in _with_cuda_wheels(catalog, _nightlies_in(usual)):
         with contextlib.suppress(InputError, IndexUnreachable):  # it may lack this Python or torchvision
             found = resolve(other_catalog, options)
             if found[0][0].recompiled and not _obstacle(found, options):
                 note = f"The nightly's CUDA wheel is used on the CPU, since its CPU wheel cannot be patched: {reason}."
                 return [(torch.replace(notes=(*torch.notes, note)), vision) for torch, vision in found]
+    _log.info("No CUDA wheel can take its place, so no C++ is patched in.")
     return resolve(catalog, replace(options, no_cpp=reason))
 
 

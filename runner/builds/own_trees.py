@@ -1,7 +1,7 @@
 """Commits that no published wheel can stand in for: from the cache, from CI, or compiled, and all in one way."""
 
-import contextlib
 import functools
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from runner.builds.spec import CommitKind, Resolution, Revision
 from runner.model.build import CiWheel, PinnedTorch, Recipe, Source
 from runner.model.frozen import content_key
 
+_log = logging.getLogger(__name__)
 _OF_A_FORK = "The wheel of {} comes from a fork's own workflow, which can upload any. --from-source compiles the code."
 
 
@@ -37,6 +38,7 @@ class OwnTrees:
                     return _with_overlays(routes, self._from_ci(wanted), overlays)
                 except ci.NoCiWheels as obstacle:
                     why_not = f"; and {obstacle}" if str(obstacle) else ""
+                    _log.info("CI's wheels are passed over: %s.", str(obstacle) or "there is no CI to ask")
         gcc = self._gcc_for([route.revision for route in whole])
         made = [replace(r, reason=r.reason + why_not, own_tree=self.compiled(r.revision, gcc)) for r in whole]
         return _with_overlays(routes, made, overlays)
@@ -69,8 +71,10 @@ class OwnTrees:
         """Of those that differ from the first in Python alone."""
         limits, found = Limits(self._run.catalog.device, no_cpp="the base is not a published wheel"), {}
         for route in (route for route in routes if route.commit != routes[0].commit):
-            with contextlib.suppress(Unpatchable):
+            try:
                 found[route.commit] = scope_of(self._repository, routes[0].commit, route.commit, limits)
+            except Unpatchable as obstacle:
+                _log.info("%.10s is not laid over the base's build: %s.", route.commit, obstacle)
         return found
 
     def _from_ci(self, routes: list[CommitRoute]) -> list[CommitRoute]:

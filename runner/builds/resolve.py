@@ -1,6 +1,7 @@
 """All the specs of a run to pinned builds that share as much as they can."""
 
 import contextlib
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,6 +22,8 @@ from runner.builds.spec import CommitKind, ReadyKind, Resolution, Spec
 from runner.errors import InputError, listing
 from runner.model.build import Build, Library
 from runner.model.experiment import role_names
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -141,6 +144,7 @@ class _Resolver:
         except OnOtherPythons as found:
             pythons = [] if self.options.python else list(filter(self.target.has_python, found.pythons))
             no_ci = f"CI's wheels are for Python {listing(found.pythons)}"
+            _log.info("Python %s would take a compile: %s.", platform.python, no_ci)
         for python in pythons:
             with contextlib.suppress(DoesNotFit, OnOtherPythons):
                 return self._on(requests, replace(platform, python=python))

@@ -6,6 +6,7 @@
 """
 
 import contextlib
+import logging
 from dataclasses import replace
 
 from packaging.version import Version
@@ -24,6 +25,8 @@ from runner.builds.refs import branch_point
 from runner.builds.spec import CommitKind, ReadyKind, Resolution, Revision, Spec
 from runner.errors import InputError, listing
 from runner.model.build import Change, PinnedTorch
+
+_log = logging.getLogger(__name__)
 
 
 def _recompiled(routes: list[CommitRoute]) -> set[str]:
@@ -73,7 +76,9 @@ class CommitRouter:
                 # The commits' own trees win unless they compile more.
                 if not routes[0].wheel or len(_recompiled(carried)) < len(files):
                     return self._against_a_stand_in(carried)
+                _log.info("The change is not carried onto a nightly: the commits' own trees compile no more files.")
             except Unpatchable as obstacle:
+                _log.info("The change is not carried onto a nightly: %s.", obstacle)
                 if not routes[0].wheel:
                     reason = f"the change cannot be carried onto a nightly, as {obstacle}"
                     routes = [replace(route, reason=reason) for route in routes]
@@ -102,9 +107,11 @@ class CommitRouter:
                 return replace(self._patches.carried(wheel, head, may_be_empty=True), reason=reason)
             except Unpatchable as obstacle:
                 not_carried = str(obstacle)
+                _log.info("The own change of %.10s is not carried onto %s: %s.", head.commit, nightly, obstacle)
         try:
             route = self._patches.whole(wheel, head)
         except Unpatchable as obstacle:
+            _log.info("%.10s is not patched into %s: %s.", head.commit, nightly, obstacle)
             own = f"its own change cannot be carried onto {nightly}, as {not_carried}"
             whole = f"its difference from {nightly} cannot be patched in, as {obstacle}"
             raise Unpatchable(own if not_carried else whole) from None
@@ -146,6 +153,7 @@ class CommitRouter:
                 return patches.on_the_nearest_wheel(revisions, preferred)
             except Unpatchable as obstacle:
                 reason = str(obstacle)
+        _log.info("No published wheel is patched: %s.", reason)
         return [CommitRoute(revision, revision.commit, reason) for revision in revisions]
 
     def _has_vision(self, wheel: KnownWheel) -> bool:
@@ -155,6 +163,7 @@ class CommitRouter:
     def _recompiled_base(self, wheel: KnownWheel, files: set[str]) -> PinnedTorch:
         build = patched(self._repository, wheel, wheel.commit, Scope(), files)
         reason = "both sides must get the same files from the same compiler"
+        _log.info("The base takes the route patch: %s.", reason)
         return build.replace(reason=reason, notes=wheel.pinned.notes)
 
     def _pin(self, route: CommitRoute, recompiled: set[str], base_source: str, by_sha: bool = True) -> PinnedTorch:
@@ -168,8 +177,11 @@ class CommitRouter:
             pinned = self._trees.compiled(replace(revision, commit=commit), pinned.recipe.gcc)
         # A ghstack base moves on, and with it what the SHA's own change would be taken to be.
         by_sha &= is_public and (not route.since or repository.is_ancestor(route.since, repository.main_branch()))
+        name = "overlay" if wheel and not (recompiled or change or route.scope.removed) else pinned.route
+        # By its commit, since a spec may hold a path.
+        _log.info("%.10s takes the route %s: %s.", revision.commit, name, route.reason)
         return pinned.replace(
-            route="overlay" if wheel and not (recompiled or change or route.scope.removed) else pinned.route,
+            route=name,
             commit=revision.commit if is_public else commit,
             github=repository.github if is_public else None,
             pinned_spec=f"patch:{change.file_name}" if change and not by_sha else revision.commit,

@@ -1,6 +1,7 @@
 """The ways to patch a commit into a wheel. Each returns its route, or raises Unpatchable with the reason."""
 
 import contextlib
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -14,6 +15,8 @@ from runner.builds.refs import branch_point
 from runner.builds.spec import Revision
 from runner.errors import InputError
 from runner.model.build import PinnedTorch
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,8 @@ class PatchRoutes:
             raise Unpatchable("none is known")
         try:
             return [self.carried(newest, head) for head in heads]
-        except Unpatchable:
+        except Unpatchable as obstacle:
+            _log.info("The newest nightly, %s, is passed over: %s.", newest.pinned.pinned_spec, obstacle)
             before = (w for w in nightlies if self.catalog.torch_repository.is_ancestor(w.commit, base.commit))
             older = next(filter(self.is_usable, before), newest)
             if older is newest:
@@ -107,6 +111,8 @@ class PatchRoutes:
                     obstacles[wheel.pinned.pinned_spec] = "that wheel has no torchvision"
                 except Unpatchable as obstacle:
                     obstacles[wheel.pinned.pinned_spec] = str(obstacle)
+                passed_over = wheel.pinned.pinned_spec
+                _log.info("The wheel of %s is passed over: %s.", passed_over, obstacles[passed_over])
         if not candidates:
             raise Unpatchable("the repository has the source of no published wheel")
         name = candidates[0][1].pinned.pinned_spec
