@@ -16,7 +16,7 @@ from runner.store import journal
 from runner.store.folder import RunFolder
 
 # Enough to set up and check most cases, which is where memory could pile up.
-_BUDGET_SECONDS_PER_CASE = 0.015
+_BUDGET_SECONDS_PER_CASE = 0.04
 _ROUNDS, _BLOCKS = 8, 18
 _MATRIX = """
 name: Scale

@@ -11,6 +11,7 @@ from runner.model.matrix import Case, cases_of
 
 # Real extra work: the head makes 21 calls where the base makes 20.
 CALLS_VARIABLE, USUAL_CALLS, SLOWED_CALLS = "CALLS", "20", "21"
+LONG_CALLS, SLOWED_LONG_CALLS = "50", "51"
 # Twenty of these calls last as long as one call of the whole matrix does, from 0.6 to 10 ms.
 SHORT_CASES = ("memory_format=channels_last", "sizes=core", "variant=torch")
 # Few, because pyperf imports torch eleven times for every case and side.
@@ -35,6 +36,14 @@ def write_tiny_matrix(folder: Path) -> Path:
     setup = "import torch.nn.functional as F\nx = torch.ones(1, 3, 32, 32)"
     path = folder / "tiny.yaml"
     path.write_text(yaml.safe_dump({"setup": setup, "variants": {code: code for code in statements}, "compare": []}))
+    return path
+
+
+def write_long_matrix(folder: Path) -> Path:
+    """A call of a second or less, of which `LONG_CALLS` say how many products it makes."""
+    setup = f"import os\nx = torch.rand(1000, 1000)\ncalls = range(int(os.environ['{CALLS_VARIABLE}']))"
+    path = folder / "long.yaml"
+    path.write_text(yaml.safe_dump({"setup": setup, "stmt": "for _ in calls: x @ x"}))
     return path
 
 

@@ -131,6 +131,7 @@ def compare(
     pins: _Path | None = None,
     slurm: int | None = None,
     slurm_option: Mapping[str, str] | None = None,
+    verbose: bool = False,
 ) -> Result:
     """Does what `runner ab` does, with its options as keywords. Raises RunnerError where that exits with 2 or 3."""
     # Through the command's own parser, so that both have the same defaults, settings and checks.

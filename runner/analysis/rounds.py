@@ -57,20 +57,20 @@ def read_rounds(rounds: Sequence[Round], stretches: Sequence[Round], is_random: 
         are_needed = abs(gap) > _LARGE_COST
         signs += [own for own in (gap, usual.doubt, _masked_cost(first)) if abs(own) > _LARGE_COST]
     effect = max(signs, key=abs)
+    wanted = _STRETCHES_TO_DISMISS_A_LARGE_COST if abs(effect) > _LARGE_COST else int(bool(effect))
     if later:
         repeated = abs(statistics.median(_contradiction(own, usual) for own in later))
         masked = 0 if is_random else -statistics.median(map(_masked_cost, later))
         is_confirmed = repeated > min(abs(effect) / 2, _LARGE_COST) or masked > 2 * _LARGE_COST
-        if are_needed or is_confirmed or _are_slow_on_one_side(later):
+        if are_needed or (is_confirmed and len(later) >= wanted) or _are_slow_on_one_side(later):
             return _of_the_stretches(later, is_random)
-    wanted = _STRETCHES_TO_DISMISS_A_LARGE_COST if abs(effect) > _LARGE_COST else int(bool(effect))
     if len(later) < wanted:
         return usual._replace(doubt=effect, needs_a_stretch=True)
     return usual._replace(doubt=0) if len(later) >= _STRETCHES_TO_DISMISS_A_LARGE_COST else usual
 
 
 def _of_the_stretches(stretches: Sequence[Round], is_random: bool) -> Rounds:
-    """By their totals, unless they differ from the rounds in their level alone and their slow blocks look like stalls."""
+    """By their totals, unless only their level is new and their slow blocks look like stalls."""
     gaps = [round_value(own.visits, True) - round_value(own.visits, False) for own in stretches]
     gap = statistics.fmean(gaps)
     has_a_cost = abs(gap) > _DEVIATIONS_OF_A_STRETCH * standard_deviation(gaps, gap) or _are_slow_on_one_side(stretches)
@@ -103,7 +103,7 @@ def _are_slow_on_one_side(stretches: Sequence[Round]) -> bool:
 
 
 def _slow_blocks(stretch: Round) -> tuple[list[float], list[float]]:
-    """Of the base and of the head: those that took twice their due, each with its excess as a share of all blocks' due."""
+    """Of the base and of the head: for each that took twice its due, the excess as a share of all blocks' due."""
     (turns,) = stretch.visits
     ratio = statistics.median(map(operator.truediv, turns.base, turns.head))
     pairs = [(base, ratio * head) for base, head in zip(turns.base, turns.head, strict=True)]

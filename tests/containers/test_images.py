@@ -137,6 +137,6 @@ def test_a_package_is_one_small_layer_on_the_torch_that_is_there(api, upstream):
     layers = [api.inspect_image(image)["RootFS"]["Layers"] for image in images]
     assert (layers[0][:-1] == layers[1][:-1], layers[0][-1] == layers[1][-1]) == (True, False)
     setup = "--setup=import iniconfig, importlib.util; assert not importlib.util.find_spec('six')"
-    runner("run", f"--build=image:{images[1]}", setup, "--stmt=torch.work()", "--budget=1")
+    runner("run", f"--build=image:{images[1]}", setup, "--stmt=torch.work()", "--budget=15")
     removed = [runner("cache", "prune", image.rpartition(":")[2]).out for image in images]
     assert ["without packages" in text for text in removed] == [False, True]

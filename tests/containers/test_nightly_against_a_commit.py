@@ -96,7 +96,7 @@ def test_a_commit_without_cases_is_searched_through_the_operator_that_runs_it(re
     commit = real_nightly.repo.commit_aside(
         "refs/heads/careless", "nightly", edits.imprecise_near_zero(real_nightly.repo.path)
     )
-    words = ("--base=nightly", "--head", commit, "--threads=1", "--threshold=3000", "--budget=40", "--out=run")
+    words = ("--base=nightly", "--head", commit, "--threads=1", "--threshold=3000", "--budget=5m", "--out=run")
     runner("explore", *words, env=real_nightly.settings, code=4)
     report = report_of("run")
     assert report["choice"] == ["Chosen for the change: softsign, as it runs 1 changed line of torch/nn/functional.py."]

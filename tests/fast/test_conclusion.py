@@ -11,7 +11,7 @@ from runner.report import html, markdown, terminal
 from support.simulation import Noise, Work, experiment_of, release, simulate, simulated_run
 
 FOUR = "axes: {n: [0, 1, 2, 3]}\nstmt: f()"
-COSTLY = Work(lambda number, draw: 1e-4, setup_seconds=999, is_watched=False)
+COSTLY = Work(lambda number, draw: 1e-4, setup_seconds=999)
 
 
 def by_case(*heads):
@@ -36,7 +36,7 @@ def by_case(*heads):
         ((2, 2, 2, (1e-4, "crashed")), "", r"Failure: a failure in 1 of 4 rows, faster in 3 .*"),
         ((1, 1, 1, ("no such operator", 1e-4)), "", r"No change: .* in 3 of 4 rows, only the base fails in 1"),
         ([("no such operator", 1e-4)] * 4, "", r"Nothing compared: only the base fails in all 4 rows"),
-        ((2, 2, 2, (COSTLY, COSTLY)), "", r"Incomplete: no timing for 1 of 4 rows, faster in 3 .*"),
+        ((2, 2, 2, (COSTLY, COSTLY)), "", r"Incomplete: no timing for 1 of 4 rows, .* unchecked in 1, faster in 3 .*"),
     ],
 )
 def test_the_worst_finding_comes_first(tmp_path, heads, differs, expected):
@@ -50,7 +50,7 @@ def test_the_worst_finding_comes_first(tmp_path, heads, differs, expected):
 
 
 def test_noise_and_an_unfinished_run_are_not_called_no_change():
-    experiment = experiment_of(FOUR, options=Options(budget_seconds=5))
+    experiment = experiment_of(FOUR, options=Options(budget_seconds=20))
     noisy, _ = simulate(experiment, by_case(1, 1, 1, 1), Noise(offset=0.3))
     assert markdown.render(compare(experiment, noisy)).startswith("**Inconclusive: ")
     unfinished, _ = simulate(experiment_of(FOUR), by_case(2, 2, 2, 2))

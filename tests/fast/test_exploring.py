@@ -83,8 +83,8 @@ class MachineWithMemory(SimulatedMachine):
         super().__init__(*arguments)
         self._hungry = hungry
 
-    def _probe(self, case, cells):
-        record = super()._probe(case, cells)
+    def probe(self, case, cells):
+        record = super().probe(case, cells)
         if not self._hungry(case):
             return record
         figures = {self._hungry(case): MemoryFigure(base=2**20, head=2**23, verdict="more")}
@@ -95,14 +95,14 @@ def simulate_the_confirming_run(monkeypatch, truth, noise, differing=lambda case
     """Gives the list that gets each sitting's budget."""
     budgets = []
 
-    def measure(folder, backends, more_seconds=None, traces=True):
+    def measure(folder, backends, more_seconds=None, is_a_step=False, traces=True):
         budgets.append(more_seconds)
         with journal.appending(folder.journal) as store:
             samples = Samples(folder.records(), store)
             for number, build in enumerate(() if more_seconds else folder.experiment.builds):
                 samples.add(BuildRecord(build=number, threads=1, startup_seconds=2, facts=facts_of(build)))
             if more_seconds:
-                samples.add(ResumeRecord(budget_seconds=samples.spent_seconds + more_seconds))
+                samples.add(ResumeRecord(budget_seconds=samples.seconds + more_seconds))
             machine = MachineWithMemory(truth, Noise(offset=noise), len(budgets), differing, hungry=hungry)
             Scheduler(folder.experiment, machine, samples, len(budgets)).run()
 
@@ -198,8 +198,8 @@ def test_a_base_that_reads_unwritten_memory_excuses_only_a_difference_that_does_
     ("slowdowns", "noise", "runs", "found", "left_open"),
     [
         ([1], 0.005, [1], 0, 0),
-        ([1], 0.09, [2, 3, 4], 0, 0),
-        ([1.1], 0.5, [5], 0, 1),
+        ([1], 0.12, [2], 0, 0),
+        ([1.1], 0.5, [2], 0, 1),
         ([1.1, 9], 0.1, [1, 2], 1, 1),
     ],
 )
@@ -213,9 +213,7 @@ def test_the_confirming_run_goes_on_while_an_open_timing_withholds_the_verdict(
     calls = [call_of("torch.relu", (4 + at,)) for at in range(len(slowdowns))]
     experiment = for_screening(numbered_cases(1, threshold_percent=10), [1])
     suspects = [Suspect("slower", Variation(call), Look("compared")) for call in calls]
-    confirmed = confirming.confirm(
-        experiment, suspects, None, tmp_path / "suspects", GivenLooks([], Counter(), []), 100
-    )
+    confirmed = confirming.confirm(experiment, suspects, None, tmp_path / "suspects", GivenLooks([], Counter(), []))
     assert len(budgets) in runs
     assert (len(confirmed.findings), len(confirmed.undecided)) == (found, left_open)
 
@@ -343,7 +341,7 @@ def searched(path, given, looks=None, suspects=(), **fields):
     """The comparison that a search ends with. By default its quick looks have seen nothing."""
     looks = looks or GivenLooks([], Counter(compared=len(given.cases)), rows_of(given))
     experiment = for_screening(given, [1])
-    confirmed = confirming.confirm(experiment, suspects, None, path / "suspects", looks, 100)
+    confirmed = confirming.confirm(experiment, suspects, None, path / "suspects", looks)
     covered = [Coverage(operator="relu", fates={"compared": 400}, aspects={})]
     found = Search(seed=0, seconds=1, command="runner explore", coverage=covered, given=looks.fates, **fields)
     found = found.replace(findings=confirmed.findings, undecided=confirmed.undecided, has_judged_the_given=True)
@@ -410,7 +408,7 @@ def test_the_worst_of_many_slow_given_cases_are_reported_and_the_rest_counted(mo
     given = numbered_cases(11, threshold_percent=10)
     looks = GivenScreen(given, SimulatedMachine(truth, Noise(), 1), Samples(), Progress("")).run(600)
     simulate_the_confirming_run(monkeypatch, truth, 0.005)
-    confirmed = confirming.confirm(for_screening(given, [1]), [], None, tmp_path / "suspects", looks, 100)
+    confirmed = confirming.confirm(for_screening(given, [1]), [], None, tmp_path / "suspects", looks)
     assert [case.values["n"] for case in confirmed.matrices[1].cases] == list(range(3, 11))
     assert (len(confirmed.findings), confirmed.lesser) == (8, 3)
 
@@ -463,7 +461,7 @@ def test_given_cases_and_variations_are_confirmed_and_reported_together(monkeypa
     of_the_given = [GivenSuspect(symptom, case, case.variants[0].name) for symptom, case in symptoms]
     experiment = for_screening(given, [1])
     looks = GivenLooks(of_the_given, Counter(), rows_of(given))
-    confirmed = confirming.confirm(experiment, suspects, None, tmp_path / "suspects", looks, 100)
+    confirmed = confirming.confirm(experiment, suspects, None, tmp_path / "suspects", looks)
     assert (confirmed.dropped, confirmed.undecided) == (2, [])
     assert {(own.label, own.code) for own in confirmed.findings if own.is_given} == {("", "")}
 

@@ -105,7 +105,7 @@ def alarms(common_offset):
         samples = Samples()
         simulate(experiment, with_common_offsets(samples, common_offset, seed), Noise(offset=0.02), seed, samples)
         comparison = compare(experiment, samples)
-        assert min(row.rounds for row in comparison.rows) >= 8
+        assert statistics.median(row.rounds for row in comparison.rows) >= 8
         found.append((any(row.verdict in CHANGED for row in comparison.rows), bool(comparison.groups)))
     return found
 

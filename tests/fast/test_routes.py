@@ -163,7 +163,7 @@ def test_a_dry_run_gives_routes_cases_and_times_and_makes_nothing(aten, tmp_path
     commit = branch(aten, faster(aten))
     told = runner_here("ab", "--base=nightly", "--head", commit, "--matrix=interp", "--dry-run", "--backend=local").out
     assert told.count("route patch") == 2
-    assert all(part in told for part in (PLAIN, "104 cases", "(712, 712) -> (32, 32)", "min to measure", "Why:"))
+    assert all(part in told for part in (PLAIN, "104 cases", "(712, 712) -> (32, 32)", " to measure", "Why:"))
     assert not [*tmp_path.glob("results"), *empty_cache.glob("environments/*"), *empty_cache.glob("wheels/*")]
 
 

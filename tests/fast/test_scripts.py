@@ -8,11 +8,11 @@ import textwrap
 import pytest
 
 import runner as api
-from support.command import report_of, runner_here, short_watch, write
+from support.command import UNTIMED, report_of, runner_here, short_watch, write
 
 SPEC = f"python:{sys.executable}"
 IMPORTS = "import os, time, timeit, numpy as np, torch\nHEAD = 'HEAD' in os.environ\n"
-UNTIMED = 6
+NO_EVIDENCE = 6
 
 
 @pytest.fixture
@@ -22,9 +22,9 @@ def sides(miniature):
 
 @pytest.fixture
 def ab(sides, tmp_path):
-    def run(code, *options, code_is=UNTIMED, budget="0.00001"):
+    def run(code, *options, code_is=NO_EVIDENCE, budget=None):
         script = write(tmp_path / "bench.py", IMPORTS + textwrap.dedent(code).lstrip("\n"))
-        words = "--script", script, "--out=run", f"--budget={budget}", *options
+        words = "--script", script, "--out=run", f"--budget={budget}" if budget else UNTIMED, *options
         with short_watch():
             result = runner_here("ab", *sides, *words, code=code_is)
         return {row["label"]: row for row in report_of("run")["rows"]} if code_is != 2 else result.err
@@ -159,7 +159,7 @@ def test_untimed_work_between_the_calls_is_done_and_not_counted(ab):
         fresh.remove(1)
         print(time.time() - a)
     """
-    (row,) = ab(code, "--threads=1", code_is=0, budget="1").values()
+    (row,) = ab(code, "--threads=1", code_is=0, budget="6").values()
     assert (row["variant"], row["base_seconds"] < 3e-4) == ("torch", True)
 
 
@@ -184,7 +184,7 @@ def test_a_reset_outside_the_clocks_own_block_is_made_between_the_calls(ab):
             items.remove(1)
             print(time.time() - a)
     """
-    (row,) = ab(code, "--threads=1", code_is=0, budget="1").values()
+    (row,) = ab(code, "--threads=1", code_is=0, budget="6").values()
     assert (row["variant"], row["rounds"] > 0) == ("torch", True)
 
 
@@ -235,7 +235,7 @@ def test_every_line_of_a_region_and_every_function_of_a_list_is_checked(ab):
 
 
 def test_a_call_that_can_be_made_only_once_gets_a_process_for_each(ab):
-    (row,) = ab("items = [1]\na = time.time()\nitems.remove(1)\nprint(time.time() - a)", code_is=0, budget="1").values()
+    (row,) = ab("items = [1]\na = time.time()\nitems.remove(1)\nprint(time.time() - a)", code_is=0, budget="6").values()
     assert (row["variant"], row["rounds"] > 0) == ("once", True)
 
 
@@ -366,14 +366,14 @@ def test_resume_shards_profile_and_the_api(sides, miniature, tmp_path):
     script = write(tmp_path / "bench.py", IMPORTS + "for n in (1, 2, 3):\n    timeit.timeit(lambda: np.ones(n))")
     common = *sides, "--script", script, "--threshold=200"
     for shard in (1, 2):
-        runner_here("ab", *common, f"--shard={shard}/2", f"--out=s{shard}", "--budget=0.00001", code=UNTIMED)
+        runner_here("ab", *common, f"--shard={shard}/2", f"--out=s{shard}", UNTIMED, code=NO_EVIDENCE)
     runner_here("profile", *common, "--only=n=2", "--profiler=cprofile", "--out=profile")
     assert json.loads((tmp_path / "profile/profile.json").read_text())["profiles"][0]["title"] == "np.ones(n) n=2"
     keywords = {"base": SPEC, "head": SPEC, "env": miniature, "budget": "0.00001"}
     assert len(api.compare(**keywords, script=script, args=["unused"], out="api").rows) == 3
     script.unlink()
     for shard in (1, 2):
-        runner_here("resume", f"s{shard}", "--budget=1")
+        runner_here("resume", f"s{shard}", "--budget=6")
     runner_here("merge", "s1", "s2", "--out=run")
     assert [(row["case"]["n"], row["rounds"] > 0) for row in report_of("run")["rows"]] == [(n, True) for n in (1, 2, 3)]
 
@@ -385,7 +385,5 @@ def test_two_developers_builds_are_told_apart_by_their_files(sides, tmp_path, mi
     paths = [
         f"--{s}-env=PYTHONPATH={miniature['PYTHONPATH']}:{tmp_path / n}" for s, n in (("base", "one"), ("head", "two"))
     ]
-    runner_here(
-        "ab", *sides[:4], *paths, "--setup=import mylib", "--stmt=1", "--out=run", "--budget=0.00001", code=UNTIMED
-    )
+    runner_here("ab", *sides[:4], *paths, "--setup=import mylib", "--stmt=1", "--out=run", UNTIMED, code=NO_EVIDENCE)
     assert "base and head differ in 1 file: mylib/ops.py." in warnings()

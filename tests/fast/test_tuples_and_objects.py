@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from support.command import report_of, runner, runner_here, write
+from support.command import UNTIMED, report_of, runner, runner_for_one_round, runner_here, write
 
 
 def cases(tmp_path, text, *options):
@@ -63,10 +63,10 @@ def test_the_code_gets_them_also_from_the_stored_run(tmp_path, miniature):
         "--matrix",
         write(tmp_path / "m.yaml", text),
         "--set=shape=3x4",
-        "--budget=0.00001",
+        UNTIMED,
         "--out=run",
         code=6,
     )
-    runner("resume", "run", "--budget=1")
+    runner_for_one_round("resume", "run", "--budget=60")
     assert report_of("run")["times"][0]["error"] is None
     assert "shape = (3, 4)\nkind = torch.Tensor\n" in runner_here("repro", "run").out

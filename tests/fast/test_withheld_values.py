@@ -17,7 +17,7 @@ from runner.model.experiment import Shard, SlurmRequest
 from runner.store.folder import RunFolder
 from runner.store.pins import read_pins
 from runner.workflows.bisect.state import dump_bisection, read_bisection
-from support.command import DATA, report_of, runner_for_one_round, runner_here, write
+from support.command import DATA, UNTIMED, report_of, runner_for_one_round, runner_here, write
 from support.private import contents_of, leaks
 from support.simulation import experiment_of, release, simulated_run
 
@@ -62,7 +62,7 @@ def exported(run):
 def test_a_run_is_resumed_and_repeated_with_its_values_and_never_without(
     sides, move_to, tmp_path, monkeypatch, miniature
 ):
-    script = "--script", write(tmp_path / "bench.py", SCRIPT), "--head-env=HEAD=1", "--budget=0.00001"
+    script = "--script", write(tmp_path / "bench.py", SCRIPT), "--head-env=HEAD=1", UNTIMED
     runner_here("ab", *sides, *script, "--out=run", "--", "--user", "ottoline", code=4)
     stored = json.loads(Path("run/run.json").read_text())
     assert stored["format"] == 5 and stored["matrices"][0]["cases"][0]["timing"]["key"].startswith("<withheld:")
@@ -73,7 +73,7 @@ def test_a_run_is_resumed_and_repeated_with_its_values_and_never_without(
     monkeypatch.setenv("WORD", "another")
     assert "The value of the variable WORD was withheld" in runner_here("resume", "run", "--budget=1", code=2).err
     monkeypatch.setenv("MY_SECRET", "vermilion")
-    runner_for_one_round("resume", "run", "--budget=5", code=4)
+    runner_for_one_round("resume", "run", "--budget=60", code=4)
     shown = runner_here("resume", "run", code=4).out
     assert ("user=ottoline" in shown, "<withheld" in shown) == (True, False)
     assert "ottoline" not in runner_here("repro", "run", "--only=user=ottoline").out

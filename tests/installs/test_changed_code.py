@@ -9,7 +9,7 @@ from support.git import Repo
 from support.library import LibraryRepo, write_all
 from support.miniature_aten import DATE, NATIVE, edited, library
 
-QUICKLY = ("--budget=2", "--threshold=300")
+QUICKLY = ("--budget=60", "--threshold=300")
 
 
 def states(folder):

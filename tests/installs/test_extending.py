@@ -32,7 +32,7 @@ def test_each_addition_is_one_new_module_and_one_registration(upstream, tmp_path
 
     # `python -m` takes the package in the current folder.
     runner(
-        "ab", "--base=previous", "--head=stable", "--method=cumsum", "--backend=spare-cpu0", "--budget=6", "--out=run"
+        "ab", "--base=previous", "--head=stable", "--method=cumsum", "--backend=spare-cpu0", "--budget=20", "--out=run"
     )
     report, markdown = report_of("run"), (tmp_path / "run/speedup.md").read_text()
     assert [(build["name"], build["backend"]) for build in report["builds"]] == [

@@ -9,14 +9,14 @@ import pytest
 
 from runner.settings import cache_root
 from support import needs
-from support.command import report_of, runner_here, steps_begun, write
+from support.command import UNTIMED, report_of, runner_here, steps_begun, write
 from support.index import make_wheel
 from support.library import LibraryRepo, answering, write_all
 from support.miniature import costing
 
 USERS_CACHE = cache_root()
 SIDES = ("--base=2.8.0", "--head=2.8.0")
-ANSWER = ("--setup=import mylib, numpy", "--stmt=numpy.array([mylib.ANSWER])", "--budget=0.001")
+ANSWER = ("--setup=import mylib, numpy", "--stmt=numpy.array([mylib.ANSWER])", UNTIMED)
 EXTENSION = """
 from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CppExtension
@@ -117,14 +117,14 @@ def test_shards_and_resume_keep_the_pinned_files(mylib, tmp_path, empty_cache):
             "--pins=pins.json",
             "--matrix=m.yaml",
             f"--shard={shard}/2",
-            "--budget=0.001",
+            UNTIMED,
             f"--out={shard}",
             code=6,
         )
         mylib.commit(answering(1 + shard))
     shutil.rmtree(empty_cache / "environments")
     runner_here("merge", "1", "2", "--out=all", code=6)
-    runner_here("resume", "all", "--budget=1", code=None)
+    runner_here("resume", "all", "--budget=10", code=None)
     assert [(row["outputs"], row["error"]) for row in report_of("all")["rows"]] == [("match", None)] * 2
     assert len(list(empty_cache.glob("environments/*/lib/*/site-packages/mylib/unused.py"))) == 1
 
@@ -133,7 +133,7 @@ def test_every_step_of_a_bisection_has_the_pinned_library(mylib, upstream, tmp_p
     upstream.commit(costing(1000))
     upstream.release("2.9.0")
     words = ("--good=2.8.0", "--bad=2.9.0", "--with=./mylib", "--setup=import mylib", "--stmt=torch.work()")
-    runner_here("bisect", *words, "--budget=0.001", "--out=search", code=None)
+    runner_here("bisect", *words, UNTIMED, "--out=search", code=None)
     reports = [report_of(step) for step in (tmp_path / "search/steps").iterdir()]
     assert {own["commit"] for r in reports for build in r["builds"] for own in build["libraries"]} == {mylib.first}
     assert {(len(r["builds"][1]["libraries"]), r["rows"][0]["error"]) for r in reports} == {(1, None)}
@@ -146,7 +146,7 @@ def test_an_extension_is_compiled_against_real_torch_and_an_edited_header_counts
     files = {"setup.py": EXTENSION, "csrc/scale.cpp": SCALE, "mylib/__init__.py": LOADER}
     repo = LibraryRepo(tmp_path / "mylib", {**files, "csrc/factor.h": "#define FACTOR 2\n"})
     write_all(repo.path, {"csrc/factor.h": "#define FACTOR 3\n", "mylib/_C.so": "stale"})
-    words = ("--base=2.1.0", "--head=2.1.0", f"--base-with={repo.url}@main", "--head-with=./mylib", "--budget=0.001")
+    words = ("--base=2.1.0", "--head=2.1.0", f"--base-with={repo.url}@main", "--head-with=./mylib", UNTIMED)
     try:
         runner_here(
             "ab", *words, "--setup=import mylib", "--stmt=torch.ops.mylib.scale(torch.ones(4))", "--out=run", code=4

@@ -201,7 +201,7 @@ def test_the_report_says_what_was_recompiled_and_that_nothing_changed_in_it(nigh
     commit = nightly.commit(
         edited(nightly, "Plain.cpp", "return 4", "\n#ifdef __aarch64__\nreturn 5;\n#endif\nreturn 4")
     )
-    result = runner_here("ab", "--base=nightly", "--head", commit, "--matrix=work.yaml", "--budget=3", "--out=run")
+    result = runner_here("ab", "--base=nightly", "--head", commit, "--matrix=work.yaml", "--budget=15", "--out=run")
     assert "The system's compiler takes its place" in result.err
     assert len(steps_begun(result.err, "Installing")) == 1
     report = report_of("run")
@@ -216,7 +216,7 @@ def test_a_compiler_other_than_the_wheels_is_named_in_the_report(aten, tmp_path)
     aten.commit({"torch/__init__.py": (aten.path / "torch/__init__.py").read_text().replace("GCC 12.2", "GCC 4.8")})
     aten.nightly(DATE, more=miniature_aten.library(aten, tmp_path / "objects"))
     commit = aten.commit(edited(aten, "Plain.cpp", "4", "5"))
-    runner_here("ab", "--base=nightly", "--head", commit, "--matrix=work.yaml", "--budget=3", "--out=run")
+    runner_here("ab", "--base=nightly", "--head", commit, "--matrix=work.yaml", "--budget=15", "--out=run")
     assert "The wheel's compiler (GCC 4.8) could not be had" in Path("run/speedup.md").read_text()
 
 

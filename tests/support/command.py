@@ -17,6 +17,15 @@ ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "tests/data"
 COMMAND = (sys.executable, "-m", "runner")
 STARTED = []
+# Not an option of the command. Among a test's words, it makes the run check its cases and time none.
+UNTIMED = "--untimed"
+_AFFORDABLE = "runner.measure.timing.schedule.Scheduler._affordable"
+_UNTIMED_MAIN = f"""
+from unittest import mock
+from runner.cli.main import main
+with mock.patch({_AFFORDABLE!r}, return_value=[]):
+    main()
+"""
 
 
 @dataclass
@@ -31,10 +40,15 @@ class Result:
         return self
 
 
+def _arguments(words):
+    return [str(word) for word in words if word != UNTIMED]
+
+
 def start(*words, env=None, **options):
     environment = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    STARTED.append(subprocess.Popen([*COMMAND, *map(str, words)], env=environment, text=True, **pipes, **options))
+    command = (sys.executable, "-c", _UNTIMED_MAIN) if UNTIMED in words else COMMAND
+    STARTED.append(subprocess.Popen([*command, *_arguments(words)], env=environment, text=True, **pipes, **options))
     return STARTED[-1]
 
 
@@ -56,7 +70,8 @@ def runner_here(*words, code=0):
 
     out, err = io.StringIO(), io.StringIO()
     with (
-        mock.patch.object(sys, "argv", ["runner", *map(str, words)]),
+        mock.patch.object(sys, "argv", ["runner", *_arguments(words)]),
+        mock.patch(_AFFORDABLE, return_value=[]) if UNTIMED in words else contextlib.nullcontext(),
         mock.patch.object(signal, "signal"),
         mock.patch.dict(os.environ),
         contextlib.redirect_stdout(out),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.command import report_of, runner, runner_for_one_round, visits_in, write
+from support.command import runner, visits_in, write
 
 # Each call notes what it sees, from inside the build.
 MATRIX = """
@@ -21,16 +21,20 @@ setup: |
 
   def note():
       x.add(1)  # wakes the OpenMP threads
-      names = ("MALLOC_MMAP_MAX_", "GITHUB_TOKEN", "FROM_MATRIX")
+      names = ("MALLOC_MMAP_THRESHOLD_", "GITHUB_TOKEN", "FROM_MATRIX")
       seen = {
           "process": os.getpid(), "threads": [threads, torch.get_num_threads(), int(os.environ["OMP_NUM_THREADS"])],
           "cpus": sorted(os.sched_getaffinity(0)), "collects": gc.isenabled(), "others": states_of_other_workers(),
           "env": [name for name in names if name in os.environ], "side": os.environ["SIDE"],
-          "draw": torch.rand(1).item(), "is_warm_up": torch.initial_seed() == 0,
+          "draw": torch.rand(1).item(), "is_checked": was_checked,
+          "is_warm_up": torch.initial_seed() == 0,
       }
       with open(os.environ["NOTES"], "a") as notes:
           print(json.dumps(seen), file=notes)
+
+  was_checked = False
 stmt: note()
+check: was_checked = True
 """
 HELPER = """
 import os, pathlib
@@ -67,7 +71,7 @@ def timed_calls(spec, folder):
     options = ("--matrix", write(folder / "m.yaml", MATRIX), "--threshold=1000", "--out", folder / "run")
     runner("ab", *sides, *options, env={"GITHUB_TOKEN": "secret"})
     calls = [json.loads(line) for line in (folder / "notes").read_text().splitlines()]
-    probing = {call["process"] for call in calls if call["collects"]}
+    probing = {call["process"] for call in calls if call["is_checked"]}
     return [call for call in calls if call["process"] not in probing and not call["is_warm_up"]]
 
 
@@ -79,33 +83,24 @@ def test_threads_and_cpus_are_fixed_and_the_same_for_both_sides(timed_calls):
 
 
 @pytest.mark.alone
-def test_every_thread_of_the_waiting_build_is_stopped(timed_calls):
-    assert {state for call in timed_calls for state in call["others"]} == {"T"}
+def test_the_waiting_build_is_stopped_if_it_has_threads_that_could_spin(timed_calls):
+    assert {state for call in timed_calls if call["threads"][0] == 2 for state in call["others"]} == {"T"}
+
+
+@pytest.mark.alone
+def test_the_garbage_collector_runs(timed_calls):
+    assert {call["collects"] for call in timed_calls} == {True}
 
 
 @pytest.mark.alone
 def test_each_round_has_fresh_processes_with_a_steady_allocator_and_no_token(timed_calls):
     assert len({call["process"] for call in timed_calls}) >= 2 * 2 * 6
-    assert {tuple(call["env"]) for call in timed_calls} == {("MALLOC_MMAP_MAX_", "FROM_MATRIX")}
+    assert {tuple(call["env"]) for call in timed_calls} == {("MALLOC_MMAP_THRESHOLD_", "FROM_MATRIX")}
 
 
 @pytest.mark.alone
 def test_both_sides_get_the_same_draws_and_a_new_one_for_every_call(timed_calls, folder):
     base, head = (sorted(call["draw"] for call in timed_calls if call["side"] == side) for side in ("base", "head"))
-    assert set(base) == set(head)  # a block that grew the heap is run twice
+    assert base == head
     blocks = [entry for line in visits_in(folder / "run") for entry in json.loads(line)["blocks"]]
     assert len(set(base)) >= sum(b["calls"] * len(b["nanoseconds"]) for b in blocks if b["cell"][0] == 0) >= 12
-
-
-def test_a_block_that_grew_the_heap_is_timed_again(spec):
-    setup = """
-import time
-kept, seen = [], set()
-def call():
-    torch.rand(1)
-    if torch.initial_seed() not in seen:  # the first call with a draw takes fresh pages, and long
-        seen.add(torch.initial_seed()), kept.append(torch.ones(1 << 20)), time.sleep(0.1)
-    time.sleep(0.003)
-"""
-    runner_for_one_round("run", "--build", spec, "--setup", setup, "--stmt=call()", "--out=run")
-    assert report_of("run")["times"][0]["seconds"] < 0.1

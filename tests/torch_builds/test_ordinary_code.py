@@ -1,11 +1,13 @@
 """Ordinary benchmark code that could get a wrong verdict or a false pass. The matrices are in tests/data/faults."""
 
 import json
+import os
 import subprocess
 
 import pytest
+import yaml
 
-from support.command import DATA, report_of, runner, runner_for_one_round, visits_in, write
+from support.command import DATA, UNTIMED, report_of, runner, runner_for_one_round, visits_in, write
 
 
 @pytest.fixture
@@ -30,23 +32,33 @@ def test_a_cost_on_every_nth_call_counts(ab, matrix, speedups):
     ]
 
 
-MARKS_FRESH_PAGES = """
-setup: |
-  import resource, time
-  x = torch.ones(64_000_000)
-  def faults(): return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-stmt: |
-  before = faults()
-  (x + 1)[0]
-  time.sleep(0.7 * (faults() - before > 1000))
+# The loop that a user would write. It prints the seconds of a call.
+PLAIN_LOOP = """
+import sys, time, torch
+exec(sys.argv[1])
+call = eval("lambda: " + sys.argv[2])
+for _ in range(3): call()
+calls, began = 0, time.perf_counter()
+while time.perf_counter() - began < 3:
+    call()
+    calls += 1
+print((time.perf_counter() - began) / calls)
 """
 
 
-def test_a_large_output_is_timed_on_a_settled_heap(ab, tmp_path):
-    ab(write(tmp_path / "m.yaml", MARKS_FRESH_PAGES), command=runner_for_one_round)
-    blocks = [entry for line in visits_in("run") for entry in json.loads(line)["blocks"]]
-    assert 0 < max(nanoseconds for entry in blocks for nanoseconds in entry["nanoseconds"]) < 0.7e9
-    assert report_of("run")["builds"][0]["libc"].startswith("glibc 2.")
+@pytest.mark.alone
+@pytest.mark.parametrize("matrix", ["collector", "fresh-pages", "rare-call"])
+def test_the_ratio_is_that_of_a_plain_loop(ab, torch_python, matrix):
+    case = yaml.safe_load((DATA / f"faults/{matrix}.yaml").read_text())
+    command = [torch_python, "-c", PLAIN_LOOP, case["setup"], case["stmt"]]
+    base, head = (
+        float(subprocess.check_output(command, env={**os.environ, "OMP_NUM_THREADS": "1", **side}))
+        for side in ({}, {"HEAD": "1"})
+    )
+    (row,), _ = ab(matrix)
+    # The plain loop's own ratio moves with the machine's speed. `make calibrate` holds it to 25%.
+    assert row["verdict"] == "slower"
+    assert 0.5 < row["speedup"] / (base / head) < 2
 
 
 def test_a_large_output_is_the_same_on_both_sides(ab):
@@ -68,12 +80,12 @@ def test_a_statement_that_grows_its_input_gets_equal_calls_and_a_note(ab):
 
 
 def test_no_excuse_covers_a_wrong_output(ab):
-    rows, _ = ab("excused-outputs", "--budget=0.01", code=4, command=runner_for_one_round)
+    rows, _ = ab("excused-outputs", UNTIMED, code=4, command=runner_for_one_round)
     assert [row["outputs"] for row in rows] == ["differ"] * 7
 
 
 def test_an_optimizer_that_never_updates_differs_in_its_parameters(ab):
-    rows, _ = ab("optimizer-step", "--budget=0.01", code=4, command=runner_for_one_round)
+    rows, _ = ab("optimizer-step", UNTIMED, code=4, command=runner_for_one_round)
     assert [(row["outputs"], row["outputs_note"].partition(":")[0]) for row in rows] == [("differ", "model.weight")] * 2
 
 
@@ -89,35 +101,35 @@ stmt: model(x).square().mean().backward(); optimizer.step()
 
 
 def test_adams_step_on_a_gradient_of_pure_rounding_is_no_difference(ab, tmp_path):
-    options = "--head-env=ATEN_CPU_CAPABILITY=default", "--budget=0.001"
+    options = "--head-env=ATEN_CPU_CAPABILITY=default", UNTIMED
     rows, _ = ab(write(tmp_path / "m.yaml", ADAM), *options, code=4, command=runner_for_one_round)
     assert [row["outputs"] for row in rows] == ["match", "differ"]
 
 
 def test_a_compile_in_the_setup_is_the_compile_time(ab):
-    rows, _ = ab("compile-in-setup", "--budget=0.001", code=6, command=runner_for_one_round)
+    rows, _ = ab("compile-in-setup", command=runner_for_one_round)
     assert [row[f"{side}_compile_seconds"] >= 1 for row in rows for side in ("base", "head")] == [True] * 4
 
 
 def test_a_hang_leaves_the_gate_its_budget(ab):
-    rows, _ = ab("hang-on-the-base", "--fail-on=regression", "--budget=8", "--timeout=12", code=1)
+    rows, _ = ab("hang-on-the-base", "--fail-on=regression", "--timeout=12", code=1)
     assert [row["verdict"] for row in rows] == ["slower", "failed"]
 
 
 def test_a_gate_that_could_not_decide_does_not_pass(ab):
     rows, summary = ab("undecided-gate", "--fail-on=regression", "--budget=5s", code=6)
     assert [row["verdict"] for row in rows] == ["inconclusive"]
-    assert "a slowdown of over 10% is not ruled out" in summary
+    assert "no evidence" in summary
 
 
-def test_every_output_is_checked_whatever_the_budget(ab):
-    rows, summary = ab("never-ran", "--budget=3", code=4)
-    assert [(row["outputs"], row["rounds"] > 0) for row in rows] == [("match", False), ("differ", True)]
-    assert "1 not measured" in summary
+def test_a_case_that_the_budget_does_not_reach_is_named_and_leaves_time_for_the_others(ab):
+    rows, summary = ab("never-ran", "--budget=60", code=4)
+    assert [(row["outputs"] == "differ", row["rounds"] > 0) for row in rows] == [(False, False), (True, True)]
+    assert "kind=slow_setup: it did not fit into the budget" in " ".join(summary.split())
 
 
 def test_one_slow_setup_leaves_the_others_their_verdicts(ab):
-    rows, _ = ab("one-slow-setup", "--budget=20")
+    rows, _ = ab("one-slow-setup", "--budget=60")
     assert [row["verdict"] for row in rows[1:]] == ["slower"] * 3
 
 

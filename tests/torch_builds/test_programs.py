@@ -5,10 +5,8 @@ import subprocess
 import pytest
 
 from support import real_source
-from support.command import report_of, runner, runner_for_one_round, write
+from support.command import UNTIMED, report_of, runner, runner_for_one_round, write
 from support.thread_styles import STYLES
-
-UNTIMED = "--budget=0.00001"
 
 
 @pytest.fixture

@@ -104,7 +104,7 @@ def test_an_install_from_git_has_what_the_wheel_has_and_runs(from_a_wheel, tmp_p
         assert list(venv.glob("lib/*/site-packages/runner/_assets/docker/Dockerfile"))
         assert not list(venv.glob("lib/*/site-packages/docker/Dockerfile"))
         assert list(venv.glob("lib/*/site-packages/runner/py.typed"))
-    run = compare_releases(from_git, tmp_path / "run", "--budget=0.001", code=6)
+    run = compare_releases(from_git, tmp_path / "run", "--threshold=3000")
     assert [row["outputs"] for row in report_of(run)["rows"]] == ["match"] * 6
 
 

@@ -25,7 +25,7 @@ def usual_seconds(costs: Costs, rounds: int = USUAL_ROUNDS) -> float:
 
 
 def default_seconds(usual: float, starting_seconds: float) -> float:
-    """For the timing, given what all rows usually need. `starting_seconds` are for one parent of each build and group."""
+    """Given what all rows usually need. `starting_seconds` are for one parent of each build and group."""
     return max(_LEAST_DEFAULT_SECONDS, _FACTOR_FOR_NOISE * (usual + USUAL_PARENTS * starting_seconds))
 
 

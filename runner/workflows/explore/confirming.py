@@ -28,7 +28,8 @@ _CaseKey = tuple[str, str, int]
 _RowKey = tuple[_CaseKey, str]
 _MOST_OF_A_SYMPTOM, _MOST_SLOWDOWNS = 4, 8
 # How often the run goes on while an open timing is all that stands between the search and its verdict.
-_MOST_EXTENSIONS, _SECONDS_OF_AN_EXTENSION = 2, 30
+# For an open timing that alone keeps a search from its verdict.
+_MORE_SECONDS = 120
 
 
 class Confirmed(NamedTuple):
@@ -198,14 +199,12 @@ def _measure(folder: RunFolder, backends: Backends, claims: Sequence[_Claim], tr
     """Gives whether each claim holds."""
     measure(folder, backends, is_a_step=True, traces=traces)
     states = _states(folder, claims)
-    for _ in range(_MOST_EXTENSIONS):
-        symptoms_open = [claim.finding.symptom for claim, holds in zip(claims, states, strict=True) if holds is None]
-        end = Samples(folder.records()).end
-        if "slower" not in symptoms_open or any(states) or not (end and end.reason == "budget"):
-            break
-        measure(folder, backends, _SECONDS_OF_AN_EXTENSION, is_a_step=True, traces=False)
-        states = _states(folder, claims)
-    return states
+    symptoms_open = [claim.finding.symptom for claim, holds in zip(claims, states, strict=True) if holds is None]
+    end = Samples(folder.records()).end
+    if "slower" not in symptoms_open or any(states) or not (end and end.reason == "budget"):
+        return states
+    measure(folder, backends, _MORE_SECONDS, is_a_step=True, traces=False)
+    return _states(folder, claims)
 
 
 def _states(folder: RunFolder, claims: Sequence[_Claim]) -> list[bool | None]:
