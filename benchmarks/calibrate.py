@@ -22,9 +22,11 @@ from uv import find_uv_bin
 
 from benchmarks import rivals, workload
 from runner.environments.host import usable_cpus
+from runner.errors import ExitCode
 
+ROOT = Path(__file__).resolve().parents[1]
+RUNS_FOR_A_TIME = 3
 BASE, HEAD = "2.0.1", "2.1.0"
-SEQUENTIAL_SECONDS = 2600
 RIVAL_TOOLS = ("asv==0.6.6", "pyperf")
 BURSTS = """
 import os, random, sys, time
@@ -40,32 +42,38 @@ Rows = list[dict[str, Any]]
 
 class Run(NamedTuple):
     rows: Rows
-    # Of the measuring, of its timed blocks, and of the whole command.
+    # Of the measuring, and of the whole command.
     seconds: float
-    timed_seconds: float
     command_seconds: float
 
 
 class Calibration:
-    def __init__(self, folder: Path, backend: str, repeats: int, host_python: str) -> None:
-        self._folder, self._backend, self._repeats, self._host_python = folder, backend, repeats, host_python
-        self._repeated = str(workload.write_repeated_matrix(folder))
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self._folder: Path = arguments.out.resolve()
+        self._backend: str = arguments.backend
+        self._repeats: int = arguments.repeats
+        self._host_python: str = arguments.host_python
+        self._earlier: Path | None = arguments.earlier
+        self._script: Path | None = arguments.script and arguments.script.resolve()
+        self._repeated = str(workload.write_repeated_matrix(self._folder))
 
     def _ab(self, name: str, base: str, head: str, matrix: str, *options: str, only: tuple[str, ...] = ()) -> Run:
+        filters = [f"--only={text}" for text in only]
+        return self._run(name, [f"--base={base}", f"--head={head}", f"--matrix={matrix}", *filters, *options])
+
+    def _run(self, name: str, words: list[str], checkout: Path = ROOT) -> Run:
         folder, duration = self._folder / name, self._folder / f"{name}.seconds"
         if not duration.exists():
             shutil.rmtree(folder, ignore_errors=True)
-            words = [f"--base={base}", f"--head={head}", f"--matrix={matrix}", f"--out={folder}"]
-            filters, started = [f"--only={text}" for text in only], time.monotonic()
-            subprocess.run(
-                [sys.executable, "-m", "runner", "ab", f"--backend={self._backend}", *words, *filters, *options],
-                check=True,
-                stdout=sys.stderr,
-            )
+            command = [sys.executable, "-m", "runner", "ab", f"--backend={self._backend}", f"--out={folder}", *words]
+            started = time.monotonic()
+            done = subprocess.run(command, cwd=checkout, stdout=sys.stderr)
+            if done.returncode != ExitCode.NOT_MEASURED:  # a row that is left open is counted as such
+                done.check_returncode()
             duration.write_text(str(time.monotonic() - started))
         report = json.loads((folder / "report.json").read_text())
         rows = [row for row in report["rows"] if row["verdict"] != "reference"]
-        return Run(rows, report["measure_seconds"], report["timed_seconds"], float(duration.read_text()))
+        return Run(rows, report["measure_seconds"], float(duration.read_text()))
 
     def _planted(self, name: str, head_calls: str, only: tuple[str, ...]) -> Run:
         variable = workload.CALLS_VARIABLE
@@ -73,21 +81,43 @@ class Calibration:
         return self._ab(name, HEAD, HEAD, self._repeated, *env, only=only)
 
     def speed(self) -> Iterator[tuple[str, ...]]:
-        run = self._ab("releases", BASE, HEAD, "interp")
+        releases = [f"--base={BASE}", f"--head={HEAD}", "--matrix=interp"]
+        clear = [f"--only={text}" for text in workload.CLEAR_CASE]
+        yield self._waited("One clear case", "one-case", releases + clear)
+        if self._script:
+            words = [f"--base={HEAD}", f"--head={HEAD}", f"--script={self._script}"]
+            yield self._waited(f"`{self._script.name}`, A/A", "script", words)
+        yield self._waited(f"`interp`, {BASE} against {HEAD}", "releases", releases)
+
+    def _waited(self, title: str, name: str, words: list[str]) -> tuple[str, ...]:
+        """The checkouts alternate, since the machine's speed drifts."""
+        checkouts = {"now": ROOT, **({"earlier": self._earlier} if self._earlier else {})}
+        runs: dict[str, list[Run]] = {when: [] for when in checkouts}
+        for number in range(RUNS_FOR_A_TIME):
+            for when, checkout in checkouts.items():
+                runs[when].append(self._run(f"{name}-{when}-{number}", words, checkout))
+        figures = []
+        for when, own in runs.items():
+            seconds = statistics.median(run.command_seconds for run in own)
+            unsure = statistics.median(sum(row["verdict"] == "inconclusive" for row in run.rows) for run in own)
+            figures.append(f"{when} {seconds:.1f} s, with {unsure} inconclusive")
+        return f"{title}: from the command to its end", "", "; ".join(figures)
+
+    def long(self) -> Iterator[tuple[str, ...]]:
+        runs = self._long_calls("long-slowed", workload.SLOWED_LONG_CALLS)
+        found = sum(run.rows[0]["verdict"] == "slower" and run.command_seconds <= 60 for run in runs)
+        seconds = statistics.median(run.command_seconds for run in runs)
         yield (
-            f"{BASE} against {HEAD}: time to measure",
-            "100 s, 26× less than 2,600 s",
-            f"{run.seconds:.0f} s, {SEQUENTIAL_SECONDS / run.seconds:.1f}× less",
+            "2% more work in a long call: slower within 60 s",
+            "9 in 10",
+            f"{found} of {len(runs)}, in {seconds:.0f} s",
         )
-        yield (
-            "In that run, rows left inconclusive",
-            "at most 15%",
-            _share(run.rows, lambda row: row["verdict"] == "inconclusive"),
-        )
-        yield "In that run, time in timed blocks", "55%", f"{run.timed_seconds / run.seconds:.0%}"
-        one = self._ab("one-case", BASE, HEAD, "interp", only=workload.CLEAR_CASE)
-        (row,) = one.rows
-        yield "One clear case, from the command to its end", "12 s", f"{one.command_seconds:.0f} s, {row['verdict']}"
+        yield from _errors("A/A of a long call", self._long_calls("long-identical", workload.LONG_CALLS))
+
+    def _long_calls(self, name: str, head_calls: str) -> list[Run]:
+        matrix, variable = str(workload.write_long_matrix(self._folder)), workload.CALLS_VARIABLE
+        options = "--threshold=1", f"--base-env={variable}={workload.LONG_CALLS}", f"--head-env={variable}={head_calls}"
+        return [self._ab(f"{name}-{number}", HEAD, HEAD, matrix, *options) for number in range(self._repeats)]
 
     def jobs(self) -> Iterator[tuple[str, ...]]:
         """With one budget, so that both take as many samples."""
@@ -124,14 +154,8 @@ class Calibration:
     def tiny(self) -> Iterator[tuple[str, ...]]:
         """A bias that lasts for a whole run, as that of the code's pages would, shows most in the shortest calls."""
         matrix = str(workload.write_tiny_matrix(self._folder))
-        with _bursts_on(str(usable_cpus()[0])):
-            rows, *_ = self._ab("tiny", HEAD, HEAD, matrix, "--threshold=1", "--budget=120")
-        farthest = max(abs(row["speedup"] - 1) for row in rows)
-        yield (
-            "A/A of calls of microseconds, with a threshold of 1%: false verdicts",
-            "none",
-            f"{sum(map(_is_changed, rows))} of {len(rows)}; up to {farthest:.1%} from 1",
-        )
+        runs = [self._ab(f"tiny-{number}", HEAD, HEAD, matrix) for number in range(self._repeats)]
+        yield from _errors("A/A of calls of microseconds", runs)
 
     def container(self) -> Iterator[tuple[str, ...]]:
         if self._backend == "docker":
@@ -149,15 +173,10 @@ class Calibration:
         runs = [self._ab(f"identical-{number}", HEAD, HEAD, "interp") for number in range(self._repeats)]
         rows = [row for run in runs for row in run.rows]
         median, tail = numpy.percentile([abs(row["speedup"] - 1) for row in rows], [50, 95])
-        yield (
-            "A/A: runs with any faster or slower",
-            "at most 1 in 10",
-            f"{sum(any(map(_is_changed, run.rows)) for run in runs)} of {len(runs)}",
-        )
+        yield from _errors("A/A", runs)
         yield "A/A: distance of the speed-up from 1", "median 0.7%, 95th percentile 2%", f"{median:.2%}, {tail:.2%}"
         yield "A/A: rows called same", "90%", _share(rows, lambda row: row["verdict"] == "same")
         yield "A/A: time to measure", "", f"median {statistics.median(run.seconds for run in runs):.0f} s"
-        yield "A/A: intervals that contain 1.0", "93%", _share(rows, lambda row: row["low"] <= 1 <= row["high"])
 
     def rivals(self) -> Iterator[tuple[str, ...]]:
         own = {}
@@ -213,6 +232,13 @@ def _is_changed(row: dict[str, Any]) -> bool:
     return row["verdict"] in ("faster", "slower")
 
 
+def _errors(title: str, runs: list[Run]) -> Iterator[tuple[str, ...]]:
+    rows = [row for run in runs for row in run.rows]
+    wrong = sum(any(map(_is_changed, run.rows)) for run in runs)
+    yield f"{title}: runs with any faster or slower", "at most 1 in 10", f"{wrong} of {len(runs)}"
+    yield f"{title}: intervals that contain 1", "93%", _share(rows, lambda row: row["low"] <= 1 <= row["high"])
+
+
 def _share(rows: Rows, holds: Callable[[dict[str, Any]], bool]) -> str:
     number = sum(map(holds, rows))
     return f"{number / len(rows):.0%} ({number} of {len(rows)})"
@@ -237,7 +263,7 @@ def _table(header: tuple[str, ...], lines: list[tuple[str, ...]]) -> str:
 
 
 def main() -> None:
-    parts = ("speed", "identical", "planted", "jobs", "bursts", "tiny", "container", "rivals")
+    parts = ("speed", "identical", "planted", "long", "jobs", "bursts", "tiny", "container", "rivals")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/calibration"))
     parser.add_argument("--backend", choices=("docker", "local"), default="docker")
@@ -246,9 +272,11 @@ def main() -> None:
     parser.add_argument(
         "--host-python", default="", help=f"a venv's Python with torch {HEAD}, best of the image's own Python"
     )
+    parser.add_argument("--earlier", type=Path, help="a checkout of the runner whose times to give beside these")
+    parser.add_argument("--script", type=Path, help="a benchmark script whose wait to give too")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    calibration = Calibration(arguments.out.resolve(), arguments.backend, arguments.repeats, arguments.host_python)
+    calibration = Calibration(arguments)
     lines = {part: list(getattr(calibration, part)()) for part in arguments.parts}
     rival_lines = lines.pop("rivals", [])
     print(_table(("", "Target", "Measured"), [line for part in lines.values() for line in part]))

@@ -40,7 +40,7 @@ def write_tiny_matrix(folder: Path) -> Path:
 
 
 def write_long_matrix(folder: Path) -> Path:
-    """A call of a second or less, of which `LONG_CALLS` say how many products it makes."""
+    """One call of about a second: as many products as the environment says."""
     setup = f"import os\nx = torch.rand(1000, 1000)\ncalls = range(int(os.environ['{CALLS_VARIABLE}']))"
     path = folder / "long.yaml"
     path.write_text(yaml.safe_dump({"setup": setup, "stmt": "for _ in calls: x @ x"}))
