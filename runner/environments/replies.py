@@ -174,6 +174,7 @@ class Calibration(Frozen):
     has_work_between: bool = False
     kernel_share: Size | None = None
     is_alone: bool = False
+    works_ahead: bool = False
     can_share_cpu: bool = False
 
 

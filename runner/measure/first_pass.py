@@ -101,6 +101,7 @@ class _FirstPass:
             first_setup_seconds=None if self._case.timing else setup.seconds,
             changes_state=bool(first.changed_inputs) or repeated.seconds > _FACTOR_OF_A_TREND * found.seconds,
             is_alone=found.is_alone,
+            works_ahead=found.works_ahead,
             can_share_cpu=found.can_share_cpu,
             most_calls=repeated.calls * _BYTES_FOR_A_STRETCH // repeated.grown if is_leaking else None,
             processes=first.processes,

@@ -46,6 +46,8 @@ class CellProbe(Frozen, extra="allow"):
     changes_state: bool = False
     # Nothing of its process can run between two blocks, so it need not be stopped there.
     is_alone: bool = False
+    # A thread or a child goes on after a call, as one that prefetches does.
+    works_ahead: bool = False
     # It keeps one CPU busy, so its CPU time is its time.
     can_share_cpu: bool = False
     # It leaves something in its process that a later case could find, so it has one to itself.

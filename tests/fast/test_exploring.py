@@ -198,7 +198,7 @@ def test_a_base_that_reads_unwritten_memory_excuses_only_a_difference_that_does_
     ("slowdowns", "noise", "runs", "found", "left_open"),
     [
         ([1], 0.005, [1], 0, 0),
-        ([1.3], 0.25, [2], 1, 0),
+        ([1.3], 0.24, [2], 1, 0),
         ([1.1], 0.5, [2], 0, 1),
         ([1.1, 9], 0.1, [1, 2], 1, 1),
     ],

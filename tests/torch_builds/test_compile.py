@@ -20,7 +20,7 @@ setup: |
       return [function(torch.ones(size)) for size in (2, 3, 4)] and function
 
   def recompiling(function=torch.compile(lambda x: x + 1, backend="eager", dynamic=False), calls=itertools.count()):
-      is_timed = "was_checked" not in globals() and next(calls) > 30
+      is_timed = "was_checked" not in globals() and next(calls) == 30
       return function(torch.ones(next(sizes)) if is_timed else x)
 check: was_checked = True
 variants:

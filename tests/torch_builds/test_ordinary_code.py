@@ -61,6 +61,46 @@ def test_the_ratio_is_that_of_a_plain_loop(ab, torch_python, matrix):
     assert 0.5 < row["speedup"] / (base / head) < 2
 
 
+@pytest.mark.alone
+def test_a_loaders_waiting_is_not_done_during_the_other_sides_turns(ab):
+    (row,), _ = ab("slow-loader")
+    assert (row["verdict"], row["speedup"]) == ("slower", pytest.approx(10 / 15, rel=0.15))
+
+
+MASKED = """
+axes: {fill: [-1.0e+9, -3.0e+38], kept: [40, 1], scale: [1.0, 1.000001, 8.0]}
+setup: |
+  import os
+  scores, is_masked = torch.randn(128, 128), torch.arange(128) >= kept
+  factor = scale if "HEAD" in os.environ else 1
+stmt: (scores * factor).masked_fill(is_masked, fill)
+"""
+
+
+def test_a_masks_fill_excuses_no_error_in_the_other_values(ab, tmp_path):
+    rows, _ = ab(write(tmp_path / "m.yaml", MASKED), UNTIMED, code=4)
+    assert [row["outputs"] for row in rows] == ["match", "match", "differ"] * 4
+
+
+PRODUCER = """
+setup: |
+  import os, queue, threading, time
+  items, x = queue.Queue(), torch.ones(8)
+  def produce():
+      while True:
+          items.put(x)
+          time.sleep(0.001)
+  for _ in range(500 if "HEAD" in os.environ else 0): items.put(x)
+  threading.Thread(target=produce, daemon=True).start()
+stmt: items.get() * 2
+"""
+
+
+def test_how_far_another_thread_has_come_is_no_result(ab, tmp_path):
+    (row,), _ = ab(write(tmp_path / "m.yaml", PRODUCER), UNTIMED, code=6)
+    assert row["outputs"] == "match"
+
+
 def test_a_large_output_is_the_same_on_both_sides(ab):
     (row,), _ = ab("large-output", "--threshold=25")
     assert row["verdict"] == "same"

@@ -150,14 +150,20 @@ def _take_in_finite(gap: Gap, pieces: Pieces, tolerance: Tolerance | None) -> No
 
 def _allowed(tolerance: Tolerance, magnitudes: Any, sizes: Any) -> Any:
     precision, given = tolerance
-    # The median, which a few huge values do not move.
-    present = sizes[sizes > 0]
-    usual = numpy.median(present[:: present.size // _VALUES_FOR_THE_USUAL_SIZE | 1]) if present.size else 0
-    absolute = given.get("atol", precision.atol * usual)
+    absolute = given.get("atol", precision.atol * _usual_size(sizes))
     if given:
         return absolute + given.get("rtol", precision.rtol) * magnitudes
     # Adding a step rounds it to the precision of the sum.
     return absolute + numpy.maximum(precision.rtol * sizes, precision.epsilon * magnitudes)
+
+
+def _usual_size(sizes: Any) -> float:
+    """The median of the different sizes, which neither a few huge values move, nor a mask's fill in most places."""
+    between = sizes[(sizes > 0) & (sizes < sizes.max())]
+    if not between.size:
+        return float(sizes.max())
+    different = numpy.unique(between[:: between.size // _VALUES_FOR_THE_USUAL_SIZE | 1])
+    return float(different[(different.size - 1) // 2])
 
 
 def _bands_of(magnitudes: Any) -> Any:

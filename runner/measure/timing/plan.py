@@ -27,6 +27,8 @@ _LEAST_STRETCH, _LEAST_STRETCH_WITH_STATE = (8, 3), (34, 10)
 _FACTOR_FOR_STATE = 3
 # It is long enough when it has both, which shows a cost on every thousandth call.
 _SECONDS_OF_A_STRETCH, _CALLS_OF_A_STRETCH, _MOST_SECONDS_OF_A_STRETCH = 0.25, 1100, 1.2
+# Of a block where work goes on between the turns.
+_UNBROKEN_SECONDS, _UNBROKEN_CALLS, _MOST_UNBROKEN_SECONDS = 0.25, 24, 3
 
 
 class Series(NamedTuple):
@@ -48,6 +50,8 @@ def plan_round(probes: Sequence[CellProbe], on_gpu: bool, may_share_cpu: bool, i
     slowest = max(probe.seconds for probe in probes)
     if may_share_cpu and slowest >= _LONG_CALL_SECONDS and all(probe.can_share_cpu for probe in probes):
         return _at_once(probes)
+    if any(probe.works_ahead for probe in probes):
+        return _unbroken(probes)
     is_direct = all(probe.is_alone for probe in probes)
     block_seconds = BLOCK_SECONDS if is_direct and not on_gpu else HOSTS_BLOCK_SECONDS
     if len(_of_like_speed(probes)) > 1:  # the faster cell takes as long as the other to fill the caches
@@ -62,6 +66,8 @@ def plan_round(probes: Sequence[CellProbe], on_gpu: bool, may_share_cpu: bool, i
 
 def plan_stretch(probes: Sequence[CellProbe], on_gpu: bool, may_share_cpu: bool, seconds: float) -> Series | None:
     """`seconds` are a cell's share of the run's time for stretches. None if calls are too long for one."""
+    if any(probe.works_ahead for probe in probes):  # each of its rounds is one
+        return None
     usual = plan_round(probes, on_gpu, may_share_cpu)
     slowest = max(probe.seconds for probe in probes)
     has_state = any(probe.changes_state for probe in probes)
@@ -97,6 +103,15 @@ def _at_once(probes: Sequence[CellProbe]) -> Series:
     blocks = _blocks(probes, False, _SECONDS_AT_ONCE, has_lead_in=False)
     groups = [[probe.cell for probe in group] for group in _of_like_speed(probes)]
     return Series(blocks, 1, _cycle_seconds(probes, blocks), groups)
+
+
+def _unbroken(probes: Sequence[CellProbe]) -> Series:
+    """One long block each, after as many calls that use up what was fetched while the other side had its turn."""
+    slowest = max(probe.seconds for probe in probes)
+    calls = math.ceil(min(max(_UNBROKEN_SECONDS / slowest, _UNBROKEN_CALLS), _MOST_UNBROKEN_SECONDS / slowest))
+    generators = sorted({name for probe in probes for name in probe.generators})
+    blocks = {probe.cell: TimeBlock(calls, calls, generators) for probe in probes}
+    return Series(blocks, 1, _cycle_seconds(probes, blocks))
 
 
 def _blocks(probes: Sequence[CellProbe], on_gpu: bool, seconds: float, has_lead_in: bool) -> dict[Cell, TimeBlock]:

@@ -7,6 +7,7 @@ import functools
 import itertools
 import os
 import sys
+import threading
 import types
 from typing import Any, Iterator
 
@@ -17,6 +18,7 @@ from .leaves import is_array
 
 PLAIN = (bool, int, float, complex, str, bytes, type(None))
 SEQUENCES = (list, tuple, collections.deque)
+_LOCKS = (type(threading.Lock()), threading.Condition)
 
 
 def is_an_address(value: Any) -> bool:
@@ -77,6 +79,8 @@ class Parts:
 
     def _attributes_of(self, value: Any) -> Iterator[tuple[str, Any, bool]]:
         attributes, is_own = dict(getattr(value, "__dict__", {})), self._is_own(type(value).__module__)
+        if not is_own and threading.active_count() > 1 and any(type(item) in _LOCKS for item in attributes.values()):
+            return  # what another thread changes, such as a queue's content, depends on the moment
         if isinstance(value, torch.nn.Module):
             # Through its methods, since a traced module keeps them elsewhere.
             named = value.named_parameters(recurse=False), value.named_buffers(recurse=False), value.named_children()

@@ -10,6 +10,7 @@ from typing import Any
 from .. import state
 from ..metrics import METRICS
 from ..metrics.call import Call
+from ..process.children import goes_on_working
 from ..spending import Spent
 from ..statement import Statement
 from .clock import Clock
@@ -17,6 +18,7 @@ from .usage import Usage
 
 # Such a call is not made again only to learn its time.
 _SLOW_CALL_NS = 20_000_000
+_SHORTEST_REST, _LONGEST_REST = 0.1, 2
 _CLOCK = re.compile(r"time\.(perf_counter|monotonic|time|clock_gettime)|method now ")
 _MOST_CLOCK_READS_PER_SECOND = 10_000
 
@@ -37,6 +39,7 @@ def calibrate(
     if nanoseconds < _SLOW_CALL_NS or statement.has_work_between:
         nanoseconds = clock.guess_nanoseconds(statement, drawn)
     return {
+        "works_ahead": goes_on_working(min(max(2 * nanoseconds / 1e9, _SHORTEST_REST), _LONGEST_REST)),
         "seconds": nanoseconds / 1e9,
         "metrics": metrics,
         "generators": drawn,
