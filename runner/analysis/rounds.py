@@ -38,7 +38,8 @@ class Round(NamedTuple):
     number: int
     parent: int
     parent_offset: float
-    shares_processes: bool
+    # Equal for rounds that share their processes, and 0 for one that has its own.
+    process: int
     # Released journals have several visits in a round.
     visits: list[Turns]
 
@@ -144,10 +145,9 @@ def _of_the_rounds(rounds: Sequence[Round], counts_every_block: bool) -> Rounds:
 
 def _with_values(rounds: Sequence[Round], values: list[float]) -> Rounds:
     parents = tuple(own.parent for own in rounds)
-    scatter = scatter_of(values, parents, max((own.parent_offset for own in rounds), default=0))
-    return Rounds(
-        values, scatter, tuple(own.number for own in rounds), parents, any(own.shares_processes for own in rounds)
-    )
+    expected_offset = max((own.parent_offset for own in rounds), default=0)
+    scatter = scatter_of(values, parents, expected_offset, [own.process for own in rounds])
+    return Rounds(values, scatter, tuple(own.number for own in rounds), parents, scatter.shares_processes)
 
 
 def is_uneven(rounds: Sequence[Sequence[float]], fewest: int = FEWEST_FOR_AN_INTERVAL) -> bool:

@@ -27,7 +27,7 @@ class Visit(NamedTuple):
     blocks: dict[Cell, "array[float]"]
     parent: int
     parent_offset: float
-    shares_processes: bool
+    process: int
     at_once: bool
 
 
@@ -91,10 +91,10 @@ class CaseSamples:
 
 def _paired(visits: Sequence[Visit], base: Cell, head: Cell, has_state: bool = False) -> list[Round]:
     rounds: dict[int, Round] = {}
-    for number, blocks, parent, parent_offset, shares_processes, _ in visits:
+    for number, blocks, parent, parent_offset, process, _ in visits:
         if base in blocks and head in blocks and len(blocks[base]) == len(blocks[head]):
             base_went_first = next(cell for cell in blocks if cell in (base, head)) == base
-            paired = rounds.setdefault(number, Round(number, parent, parent_offset, shares_processes, []))
+            paired = rounds.setdefault(number, Round(number, parent, parent_offset, process, []))
             paired.visits.append(Turns(blocks[base], blocks[head], base_went_first, has_state))
     return list(rounds.values())
 
@@ -144,9 +144,8 @@ class Samples:
                 self.timed_blocks += len(entry.nanoseconds)
                 if entry.throttled:
                     self.throttled_blocks.update(entry.throttled)
-            visit = Visit(
-                record.round, blocks, record.parent, record.parent_offset, record.shares_processes, record.at_once
-            )
+            process = 1 + record.seed if record.shares_processes else 0  # each setup has one seed
+            visit = Visit(record.round, blocks, record.parent, record.parent_offset, process, record.at_once)
             (case.stretches if record.is_stretch else case.visits).append(visit)
             case.last_round = max(case.last_round, record.round)
             case.known_rounds.clear()

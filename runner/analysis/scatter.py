@@ -24,6 +24,7 @@ class Scatter(NamedTuple):
     parents: float = 1
     expected_offset: float = 0
     seen_offset: float = 0
+    shares_processes: bool = False
 
     def margin(self, level: float) -> float:
         """Half the width of an interval that misses the truth with this chance. Its freedom is Satterthwaite's."""
@@ -35,21 +36,33 @@ class Scatter(NamedTuple):
         variance = of_the_rounds + of_the_parents
         if not variance:
             return 0
+        if self.shares_processes and self.seen_offset > self.expected_offset:
+            freedom = self.parents  # a process can be off by far more than was expected, which then tells nothing
         together = variance**2 / (of_the_rounds**2 / (self.rounds - 1) + of_the_parents**2 / freedom)
         return t_quantile(level, 1 + round(together, 1)) * math.sqrt(variance)
 
 
-def scatter_of(values: Sequence[float], parents: Sequence[int] = (), expected_offset: float = 0) -> Scatter:
-    """A round whose parent is 0 or is not given has had processes that share nothing with others."""
+def scatter_of(
+    values: Sequence[float], parents: Sequence[int] = (), expected_offset: float = 0, processes: Sequence[int] = ()
+) -> Scatter:
+    """A round whose parent or process is 0, or is not given, shares that with no other."""
     if not values:
         return Scatter()
     mean = sum(values) / len(values)
     deviation = standard_deviation(values, mean)
-    by_parent = defaultdict[int, list[float]](list)
+    by_parent = _grouped(values, parents)
+    effective = effective_parents([len(own) for own in by_parent])
+    seen = _seen_offset(by_parent, mean)
+    if any(processes):
+        seen = max(seen, _seen_offset(_grouped(values, processes), mean))
+    return Scatter(len(values), deviation, effective, expected_offset, seen, any(processes))
+
+
+def _grouped(values: Sequence[float], keys: Sequence[int]) -> list[list[float]]:
+    groups = defaultdict[int, list[float]](list)
     for position, value in enumerate(values):
-        by_parent[parents[position] if parents and parents[position] else -1 - position].append(value)
-    effective = effective_parents([len(own) for own in by_parent.values()])
-    return Scatter(len(values), deviation, effective, expected_offset, _seen_offset([*by_parent.values()], mean))
+        groups[keys[position] if keys and keys[position] else -1 - position].append(value)
+    return [*groups.values()]
 
 
 def effective_parents(rounds_under_each: Sequence[float]) -> float:

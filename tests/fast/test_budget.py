@@ -29,6 +29,12 @@ def test_the_budget_is_a_cap_on_all_of_the_wait(budget, seconds):
     assert (machine.clock <= budget, samples.end.reason) == (True, "budget")
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_default_deadline_holds_where_stretches_stand_in_for_rounds(seed):
+    samples, machine = simulate(numbered_cases(1), lambda case, cell: 0.1 * 1.3**cell.build, Noise(offset=0.24), seed)
+    assert machine.clock <= 2 * samples.end.budget_seconds
+
+
 @pytest.mark.parametrize("hanging", [0, 1])
 @pytest.mark.parametrize("after_calls", [0, 40])
 def test_waiting_for_a_timeout_takes_nothing_from_the_default_budget(hanging, after_calls):

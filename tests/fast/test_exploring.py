@@ -23,7 +23,7 @@ from runner.measure.timing.schedule import Scheduler
 from runner.model.call import Argument, Call, Tensor, Value
 from runner.model.experiment import Options
 from runner.model.matrix import Matrix
-from runner.model.records import BuildRecord, EndRecord, MemoryFigure, ResumeRecord
+from runner.model.records import BuildRecord, EndRecord, MemoryFigure
 from runner.model.search import Coverage, Search, WorstSize
 from runner.report.search import conclusion, coverage
 from runner.store import journal
@@ -92,22 +92,15 @@ class MachineWithMemory(SimulatedMachine):
 
 
 def simulate_the_confirming_run(monkeypatch, truth, noise, differing=lambda case: "", hungry=lambda case: ""):
-    """Gives the list that gets each sitting's budget."""
-    budgets = []
-
-    def measure(folder, backends, more_seconds=None, is_a_step=False, traces=True):
-        budgets.append(more_seconds)
+    def measure(folder, backends, is_a_step=False, traces=True):
         with journal.appending(folder.journal) as store:
             samples = Samples(folder.records(), store)
-            for number, build in enumerate(() if more_seconds else folder.experiment.builds):
+            for number, build in enumerate(folder.experiment.builds):
                 samples.add(BuildRecord(build=number, threads=1, startup_seconds=2, facts=facts_of(build)))
-            if more_seconds:
-                samples.add(ResumeRecord(budget_seconds=samples.seconds + more_seconds))
-            machine = MachineWithMemory(truth, Noise(offset=noise), len(budgets), differing, hungry=hungry)
-            Scheduler(folder.experiment, machine, samples, len(budgets)).run()
+            machine = MachineWithMemory(truth, Noise(offset=noise), 1, differing, hungry=hungry)
+            Scheduler(folder.experiment, machine, samples, 1).run()
 
     monkeypatch.setattr(confirming, "measure", measure)
-    return budgets
 
 
 def test_one_cause_gives_one_suspect_in_its_most_ordinary_form():
@@ -195,26 +188,20 @@ def test_a_base_that_reads_unwritten_memory_excuses_only_a_difference_that_does_
 
 
 @pytest.mark.parametrize(
-    ("slowdowns", "noise", "runs", "found", "left_open"),
-    [
-        ([1], 0.005, [1], 0, 0),
-        ([1.3], 0.24, [2], 1, 0),
-        ([1.1], 0.5, [2], 0, 1),
-        ([1.1, 9], 0.1, [1, 2], 1, 1),
-    ],
+    ("slowdowns", "noise", "found", "left_open"),
+    [([1], 0.005, 0, 0), ([1], 0.08, 0, 0), ([1.1], 0.5, 0, 1), ([1.1, 9], 0.1, 1, 1)],
 )
-def test_the_confirming_run_goes_on_while_an_open_timing_withholds_the_verdict(
-    monkeypatch, tmp_path, slowdowns, noise, runs, found, left_open
+def test_the_confirming_run_settles_its_suspects_or_names_them_as_open(
+    monkeypatch, tmp_path, slowdowns, noise, found, left_open
 ):
     def truth(case, cell):
         return 0.1 * slowdowns[case.position] ** cell.build
 
-    budgets = simulate_the_confirming_run(monkeypatch, truth, noise)
+    simulate_the_confirming_run(monkeypatch, truth, noise)
     calls = [call_of("torch.relu", (4 + at,)) for at in range(len(slowdowns))]
     experiment = for_screening(numbered_cases(1, threshold_percent=10), [1])
     suspects = [Suspect("slower", Variation(call), Look("compared")) for call in calls]
     confirmed = confirming.confirm(experiment, suspects, None, tmp_path / "suspects", GivenLooks([], Counter(), []))
-    assert len(budgets) in runs
     assert (len(confirmed.findings), len(confirmed.undecided)) == (found, left_open)
 
 

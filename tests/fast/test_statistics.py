@@ -134,6 +134,14 @@ def test_an_offset_that_the_parents_show_widens_the_interval():
     assert scatter_of(sorted(agreeing), parents).margin(0.05) > 4 * scatter_of(agreeing, parents).margin(0.05)
 
 
+def test_rounds_that_share_a_process_do_not_pass_for_independent():
+    """Four parents agree by chance, while the two processes under each lie 20% apart."""
+    values = [offset + noise for _ in range(4) for offset in (-0.1, 0.1) for noise in (-0.005, 0, 0.005, 0, 0)]
+    parents, processes = ([1 + at // size for at in range(len(values))] for size in (10, 5))
+    of_eight_processes = scatter_of([-0.1, 0.1] * 4).margin(0.05)
+    assert scatter_of(values, parents, 0.015, processes).margin(0.05) >= of_eight_processes
+
+
 def test_more_rows_in_the_report_ask_for_more_evidence():
     values = wobbling(1.1, 10, by=0.05)
     assert (judge(values, 3, 1).verdict, judge(values, 3, 10_000).verdict) == ("faster", "inconclusive")

@@ -18,7 +18,7 @@ _PRECISION, _SHARE_OF_A_CHANGE = math.log(1.08), 1 / 5
 _FINEST_SHARE = 1 / 3
 # The mean may yet move in the row's favour, by about this share of its margin.
 _HOPE = 1 / 3
-_MOST_PARENTS, _MOST_ROUNDS = 16, 400
+_NEW_PARENTS, _MOST_ROUNDS = (*range(16), 20, 26, 34, 48, 64), 400
 
 
 class Rank(IntEnum):
@@ -90,7 +90,8 @@ def forecast(goal: Goal, rounds: Rounds, costs: Costs, parent: int, parent_secon
     best = Forecast(math.inf, 0)
     # The running parents are new to a row that has had no round under them.
     is_new = parent not in so_far
-    for new in range(max(int(is_new), goal.least_parents - len(so_far)), _MOST_PARENTS):
+    fewest = max(int(is_new), goal.least_parents - len(so_far))
+    for new in (number for number in _NEW_PARENTS if number >= fewest):
         more = _rounds_to(goal, rounds, so_far, parent, new)
         if more is None:
             continue

@@ -112,8 +112,7 @@ class Needs:
         if len(rounds.values) < budget.ROUNDS_TO_GIVE_UP and goal.rank < Rank.PRECISION and goal.margin < math.inf:
             # So few rounds say little about their own scatter, so a forecast from them leaves no row.
             enough = forecast(Goal(goal.rank, budget.ROUNDS_TO_GIVE_UP), rounds, costs, parent, parent_seconds)
-            now = enough.rounds_now if math.isinf(seconds) else now
-            seconds = min(seconds, enough.seconds)
+            seconds, now = min((seconds, now), enough)
         seconds += lacks_a_stretch * costs.stretch
         likely = max(seconds, budget.usual_seconds(costs, max(budget.USUAL_ROUNDS - len(rounds.values), 0)))
         if rounds.are_stretches:

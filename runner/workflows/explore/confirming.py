@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar, get_args
 
 from runner.analysis.comparison import Comparison, Row
-from runner.analysis.samples import Samples
 from runner.cases.calls.code import whole_code
 from runner.cases.calls.matrix import MEMORY_LIMIT, matrix_of
 from runner.environments.backends import Backends
@@ -28,8 +27,6 @@ _CaseKey = tuple[str, str, int]
 _RowKey = tuple[_CaseKey, str]
 _MOST_OF_A_SYMPTOM, _MOST_SLOWDOWNS = 4, 8
 # How often the run goes on while an open timing is all that stands between the search and its verdict.
-# For an open timing that alone keeps a search from its verdict.
-_MORE_SECONDS = 120
 
 
 class Confirmed(NamedTuple):
@@ -95,7 +92,8 @@ def confirm(
     folder = RunFolder.create(path, experiment.replace(matrices=matrices, options=options))
     claims = _claims_of(suspects, labels, like.name, device)
     claims += _claims_of_the_given(given)
-    states = _measure(folder, backends, claims, traces=bool(given.suspects))
+    measure(folder, backends, is_a_step=True, traces=bool(given.suspects))
+    states = _states(folder, claims)
     all_held = [claim for claim, holds in zip(claims, states, strict=True) if holds]
     held = [claim for claim in all_held if not claim.finding.is_given]
     held += chosen([claim for claim in all_held if claim.finding.is_given])
@@ -195,19 +193,8 @@ def _claims_of_the_given(given: GivenLooks) -> list[_Claim]:
     return sorted(claims, key=lambda claim: ranks.get((claim.symptom, claim.row), len(ranks)))
 
 
-def _measure(folder: RunFolder, backends: Backends, claims: Sequence[_Claim], traces: bool) -> list[bool | None]:
-    """Gives whether each claim holds."""
-    measure(folder, backends, is_a_step=True, traces=traces)
-    states = _states(folder, claims)
-    symptoms_open = [claim.finding.symptom for claim, holds in zip(claims, states, strict=True) if holds is None]
-    end = Samples(folder.records()).end
-    if "slower" not in symptoms_open or any(states) or not (end and end.reason == "budget"):
-        return states
-    measure(folder, backends, _MORE_SECONDS, is_a_step=True, traces=False)
-    return _states(folder, claims)
-
-
 def _states(folder: RunFolder, claims: Sequence[_Claim]) -> list[bool | None]:
+    """Gives whether each claim holds."""
     comparison = publish(folder)
     # By position, since the comparison may be of the public view, whose labels can be others.
     rows = dict(zip(_rows_of(folder.experiment), comparison.rows, strict=True))
