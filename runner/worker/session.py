@@ -312,10 +312,6 @@ class Session:
         return found
 
     def time_block(self, request: requests.TimeBlock) -> dict[str, Any]:
-        prepared = self._prepared.request
-        if prepared.once and once.needs_bare_interpreter(prepared):
-            elapsed, cpu = once.time_in_bare_interpreter(prepared)
-            return {"nanoseconds": round(1e9 * (cpu if request.shares_cpu else elapsed))}
         with self._timing():
             os.sched_yield()  # lets the supervisor go to sleep now, and not in the middle of the block
             return self._timed(request)
@@ -335,6 +331,10 @@ class Session:
             raise CaseError("torch.compile recompiled while the case was being timed")
 
     def _timed(self, block: requests.TimeBlock) -> dict[str, Any]:
+        prepared = self._prepared.request
+        if prepared.once and once.needs_bare_interpreter(prepared):
+            elapsed, cpu = once.time_in_bare_interpreter(prepared)
+            return {"nanoseconds": round(1e9 * (cpu if block.shares_cpu else elapsed))}
         nanoseconds = self._clock.time_block(self._prepared.statement, block)
         throttling = {"throttled_by": self._throttling.reason()} if self._throttling else {}
         return {"nanoseconds": nanoseconds, **throttling}

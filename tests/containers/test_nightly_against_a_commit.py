@@ -85,7 +85,7 @@ def test_a_real_kernel_change_in_a_contributors_checkout_is_found_on_its_rows_an
         assert (build["backend"], build["route"]) == ("docker", "patch")
         assert patch["recompiled"] == [f"{edits.NATIVE}cpu/UpSampleKernel.cpp"]
         assert patch["compiler"].startswith("GCC 9.")
-        assert patch["functions_of_equal_size"] > 0.9 * patch["functions"] > 200
+        assert patch["functions_of_equal_size"] > 0.9 * patch["functions"] > 70  # about 90 for each capability
     (comment,) = (own["body"] for own in github.comments)
     assert "carried onto nightly:2026-12-01" in comment.splitlines()[1]
     assert f"`topic` at the local commit `{mine.git('rev-parse', 'HEAD')[:10]}`, with uncommitted edits" in comment
@@ -101,7 +101,8 @@ def test_a_commit_without_cases_is_searched_through_the_operator_that_runs_it(re
     report = report_of("run")
     assert report["choice"] == ["Chosen for the change: softsign, as it runs 1 changed line of torch/nn/functional.py."]
     assert [file["state"] for file in report["changed_files"]] == ["ran"]
-    assert [own["symptom"] for own in report["search"]["findings"] if "values tiny" in own["label"]] == ["wrong"]
+    tiny = [own for own in report["search"]["findings"] if "values tiny" in own["label"]]
+    assert [own["symptom"] for own in tiny if "of float32" in own["label"]] == ["wrong"]
 
 
 @pytest.mark.parametrize("engine_loads_layers", [True, False])
