@@ -232,14 +232,14 @@ os.fsync(library), os.posix_fadvise(library, 0, 0, os.POSIX_FADV_DONTNEED)
     assert len(set(notes.read_text().split())) == 1  # the untimed first pass
 
 
-@pytest.mark.parametrize(("kind", "rounds_in_the_same_pages"), [("optimised", 4), ("debug", 1), ("-O0", 1)])
-def test_later_rounds_have_the_code_in_fresh_pages(upstream, tmp_path, kind, rounds_in_the_same_pages):
+@pytest.mark.parametrize(("kind", "threshold"), [("optimised", 2), ("debug", 8), ("-O0", 8)])
+def test_later_parents_have_the_code_in_fresh_pages(upstream, tmp_path, kind, threshold):
     commit = commit_with_a_library(upstream, is_debug=kind == "debug")
     flags = f"--build-env=KERNEL_FLAGS={'-g -O0' if kind == '-O0' else '-g'}"
     noting = _NOTING_WHETHER_CACHED.format(notes=str(notes := tmp_path / "uncached"))
-    case = "--setup", noting, "--stmt=torch.work()", "--threshold=50"
+    case = "--setup", noting, "--stmt=torch.work()", f"--threshold={threshold}"
     runner_here("ab", "--base", commit, "--head", commit, flags, *case, "--out=run")
-    redrawn = report_of("run")["rows"][0]["rounds"] - rounds_in_the_same_pages
-    # The first pass and the first round may find the library uncached too.
-    assert 2 <= redrawn <= len(set(notes.read_text().split())) <= redrawn + 2
+    redrawn = len({json.loads(line)["parent"] for line in visits_in("run")}) - 1
+    # The first parents may find the library uncached too.
+    assert 1 <= redrawn <= len(notes.read_text().split()) <= redrawn + 2
     assert any("-O0" in warning for warning in report_of("run")["warnings"]) == (kind == "-O0")
