@@ -19,7 +19,7 @@ from runner.report import terminal
 from runner.report.conclusion import conclude
 from runner.report.formats import RENDERERS
 from support.recorded import compared, rounds_of, words_of
-from support.simulation import Noise, experiment_of, numbered_cases, simulate
+from support.simulation import Noise, experiment_of, numbered_cases, simulate, without_stretches
 
 GRID = f"axes: {{layout: [last, first], dtype: [half, float], n: {list(range(13))}}}\nstmt: f()"
 LAYOUTS = experiment_of(GRID, options=Options(fail_on_regression=True))
@@ -103,9 +103,10 @@ def alarms(common_offset):
     found = []
     for seed in range(RUNS):
         samples = Samples()
-        simulate(experiment, with_common_offsets(samples, common_offset, seed), Noise(offset=0.02), seed, samples)
+        with without_stretches():
+            simulate(experiment, with_common_offsets(samples, common_offset, seed), Noise(offset=0.02), seed, samples)
         comparison = compare(experiment, samples)
-        assert statistics.median(row.rounds for row in comparison.rows) >= 8
+        assert min(row.rounds for row in comparison.rows) >= 8
         found.append((any(row.verdict in CHANGED for row in comparison.rows), bool(comparison.groups)))
     return found
 

@@ -14,7 +14,7 @@ from runner.store.folder import RunFolder
 from runner.store.pins import read_pins
 from runner.workflows.bisect.state import read_bisection
 from support.command import DATA, report_of, runner_here, write
-from support.simulation import simulate, simulated_run
+from support.simulation import simulate, simulated_run, without_stretches
 
 SAMPLES = DATA / "format-1"
 
@@ -95,7 +95,7 @@ def test_an_interrupted_run_of_format_1_is_resumed_and_merged_with_a_finished_on
     folder = RunFolder.open(tmp_path / "interrupted-shard")
     before, then = folder.journal.read_bytes(), report_of(SAMPLES / "interrupted-shard")["rows"]
     folder.update()
-    with journal.appending(folder.journal) as store:
+    with journal.appending(folder.journal) as store, without_stretches():
         simulate(folder.experiment, lambda case, cell: 1e-5, samples=Samples(folder.records(), store))
     assert folder.journal.read_bytes().startswith(before)
     runner_here("merge", "finished-shard", "interrupted-shard", "--out=all")

@@ -5,6 +5,7 @@ import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from unittest import mock
 
 from runner.analysis.samples import Samples
 from runner.cases.expand import expand
@@ -255,6 +256,11 @@ def experiment_of(text, builds=None, options=None, **fields):
 
 def numbered_cases(count, **options):
     return experiment_of(f"axes: {{n: {list(range(count))}}}\nstmt: f()", options=Options(**options))
+
+
+def without_stretches():
+    """For a test about rounds, in noise where stretches would take their place."""
+    return mock.patch("runner.measure.timing.plan.plan_stretch", return_value=None)
 
 
 def simulate(experiment, truth, noise=None, seed=0, samples=None):

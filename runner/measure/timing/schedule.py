@@ -173,7 +173,11 @@ class Scheduler:
             if due and not self._have_parents_paid_off():
                 self._visit_all(due, chosen)
             else:
-                self._use(self._next_group(chosen), anew=True)
+                group = self._next_group(chosen)
+                self._use(group, anew=True)
+                sharing = {need.case.id for need in chosen if Group.of(need.case) == group}
+                for case_id in sharing:
+                    self._spent[case_id] += self._seconds_to_start(group) / len(sharing)
 
     def _have_parents_paid_off(self) -> bool:
         """New ones then cost little beside the timing, and spread the rounds evenly."""
@@ -213,7 +217,7 @@ class Scheduler:
         if math.isfinite(self._cap) or need.goal.rank == Rank.EVIDENCE:
             return True
         allowed = budget.seconds_for_a_row(need.usual_seconds, len(self._experiment.cases), self._elapsed())
-        return self._spent[need.case.id] + need.seconds <= allowed
+        return self._spent[need.case.id] + need.seconds <= allowed + self._seconds_to_start(Group.of(need.case))
 
     def _fits_once(self, need: Need, seconds: float) -> bool:
         costs = self._visitor.costs(need.case, need.cells)
