@@ -17,7 +17,7 @@ from runner.analysis.verdict import (
     look_level,
     round_value,
 )
-from support.simulation import Noise, numbered_cases, simulate
+from support.simulation import Noise, numbered_cases, simulate, without_stretches
 
 CASES = numbered_cases(10)
 RUNS = 60
@@ -57,7 +57,8 @@ def test_it_is_the_control_of_false_alarms_that_keeps_them_rare(noise, monkeypat
         noise = replace(noise, offset=0.02)
     assert runs_with_a_false_alarm(noise) <= FALSE_ALARM_RATE * RUNS
     monkeypatch.setattr("runner.analysis.verdict.look_level", lambda rounds, comparisons: FALSE_ALARM_RATE)
-    assert runs_with_a_false_alarm(noise) > 3 * FALSE_ALARM_RATE * RUNS
+    with without_stretches():  # which also withhold verdicts
+        assert runs_with_a_false_alarm(noise) > 3 * FALSE_ALARM_RATE * RUNS
 
 
 @pytest.mark.parametrize("noise", NOISES.values(), ids=NOISES)
