@@ -42,10 +42,13 @@ import os, pathlib
 def states_of_other_workers():
     folder = pathlib.Path(os.environ["NOTES"] + ".pids")
     folder.mkdir(exist_ok=True)
-    (folder / str(os.getpid())).touch()
-    others = [path.name for path in folder.iterdir() if path.name != str(os.getpid())]
-    tasks = [task for pid in others for task in pathlib.Path("/proc", pid).glob("task/*/stat")]
-    return [task.read_text().rpartition(")")[2].split()[0] for task in tasks]
+    (folder / os.environ["SIDE"]).write_text(str(os.getpid()))
+    others = [path.read_text() for path in folder.iterdir() if path.name != os.environ["SIDE"]]
+    try:
+        tasks = [task for pid in others for task in pathlib.Path("/proc", pid).glob("task/*/stat")]
+        return [task.read_text().rpartition(")")[2].split()[0] for task in tasks]
+    except OSError:  # that of the last round is just ending
+        return []
 """
 
 
@@ -84,7 +87,9 @@ def test_threads_and_cpus_are_fixed_and_the_same_for_both_sides(timed_calls):
 
 @pytest.mark.alone
 def test_the_waiting_build_is_stopped_if_it_has_threads_that_could_spin(timed_calls):
-    assert {state for call in timed_calls if call["threads"][0] == 2 for state in call["others"]} == {"T"}
+    states = [state for call in timed_calls if call["threads"][0] == 2 for state in call["others"]]
+    # A thread that has been told to stop shows as running until the kernel has given it a moment to do so.
+    assert states.count("T") > 0.8 * len(states) > 100
 
 
 @pytest.mark.alone

@@ -35,8 +35,9 @@ def test_a_cost_on_every_nth_call_counts(ab, matrix, speedups):
 # The loop that a user would write. It prints the seconds of a call.
 PLAIN_LOOP = """
 import sys, time, torch
-exec(sys.argv[1])
-call = eval("lambda: " + sys.argv[2])
+scope = {"torch": torch}
+exec(sys.argv[1], scope)
+call = eval("lambda: " + sys.argv[2], scope)
 for _ in range(3): call()
 calls, began = 0, time.perf_counter()
 while time.perf_counter() - began < 3:

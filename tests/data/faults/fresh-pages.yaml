@@ -3,5 +3,5 @@ setup: |
   import os
   is_head = "HEAD" in os.environ
   x = torch.rand(10_000_000)
-  buffer = torch.zeros_like(x)
-stmt: (x * 2).sum() if is_head else buffer.copy_(x).mul_(2).sum()
+  _buffer = torch.zeros_like(x)
+stmt: (x * 2).sum() if is_head else _buffer.copy_(x).mul_(2).sum()
