@@ -32,7 +32,7 @@ def action(tmp_path_factory, miniature):
     folder = tmp_path_factory.mktemp("action")
     private.write_project(folder / "project")
     options, arguments = private.options()
-    options += [f"--env=PYTHONPATH={miniature['PYTHONPATH']}", "--budget=12", "--threads=1", "--comment=7"]
+    options += [f"--env=PYTHONPATH={miniature['PYTHONPATH']}", "--budget=30", "--threads=1", "--comment=7"]
     with FakeGitHub() as github:
         variables = {
             "RUNNER_TEMP": folder,

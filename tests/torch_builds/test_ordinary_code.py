@@ -83,6 +83,16 @@ def test_a_masks_fill_excuses_no_error_in_the_other_values(ab, tmp_path):
     assert [row["outputs"] for row in rows] == ["match", "match", "differ"] * 4
 
 
+def test_a_masked_arrays_mask_is_part_of_it(ab, tmp_path):
+    matrix = """
+axes: {limit: [4, 5]}
+setup: import numpy, os; x = numpy.arange(8.0); bound = limit if "HEAD" in os.environ else 4
+stmt: numpy.ma.masked_greater(x, bound)
+"""
+    rows, _ = ab(write(tmp_path / "m.yaml", matrix), UNTIMED, code=4)
+    assert [row["outputs"] for row in rows] == ["match", "differ"]
+
+
 PRODUCER = """
 setup: |
   import os, queue, threading, time

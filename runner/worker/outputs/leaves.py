@@ -159,6 +159,8 @@ def leaves(root: Any, root_path: str) -> Iterator[Leaf]:
 def _simple_leaves(value: Any, path: str) -> Iterable[Leaf] | None:
     if isinstance(value, torch.Tensor):
         return _with_traits(list(_tensor_leaves(value, path)), value)
+    if isinstance(value, numpy.ndarray) and hasattr(value, "filled"):  # masked; naming its class would import it
+        return leaves({"data": value.filled(0), "mask": numpy.ma.getmaskarray(value)}, path)
     if isinstance(value, numpy.ndarray):
         is_numeric = _is_numeric(value)
         layout = memory_format(value.shape, value.strides)
