@@ -147,7 +147,7 @@ def _with_values(rounds: Sequence[Round], values: list[float]) -> Rounds:
     parents = tuple(own.parent for own in rounds)
     expected_offset = max((own.parent_offset for own in rounds), default=0)
     scatter = scatter_of(values, parents, expected_offset, [own.process for own in rounds])
-    return Rounds(values, scatter, tuple(own.number for own in rounds), parents, scatter.shares_processes)
+    return Rounds(values, scatter, tuple(own.number for own in rounds), parents)
 
 
 def is_uneven(rounds: Sequence[Sequence[float]], fewest: int = FEWEST_FOR_AN_INTERVAL) -> bool:

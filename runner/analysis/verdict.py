@@ -64,7 +64,6 @@ class Rounds(NamedTuple):
     # The round that gave each value, and its parents.
     numbers: tuple[int, ...] = ()
     parents: tuple[int, ...] = ()
-    share_processes: bool = False
     counts_every_block: bool = False
     # What the slow blocks would add to each value, where they may be stalls or a recurring cost.
     doubt: float = 0
@@ -78,7 +77,7 @@ class Rounds(NamedTuple):
 
     def parents_needed(self, size: float) -> int:
         """For a change of this size, as the absolute value of its logarithm."""
-        return _needed(size)[1] if self.share_processes else 0
+        return _needed(size)[1] if self.scatter.shares_processes else 0
 
 
 def round_value(visits: Sequence[Turns], is_random: bool) -> float:

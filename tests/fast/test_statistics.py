@@ -128,7 +128,7 @@ def test_a_verdict_needs_its_evidence(values, verdict):
 )
 def test_no_number_of_rounds_makes_up_for_too_few_parents(speedup, parents, share_processes, verdict):
     values, numbers = wobbling(speedup, 120).values, tuple(1 + at * parents // 120 for at in range(120))
-    rounds = Rounds(values, scatter_of(values, numbers, 0.008), (), numbers, share_processes)
+    rounds = Rounds(values, scatter_of(values, numbers, 0.008)._replace(shares_processes=share_processes), (), numbers)
     assert judge(rounds, 3, 1).verdict == verdict
 
 

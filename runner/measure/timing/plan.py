@@ -44,6 +44,10 @@ class Series(NamedTuple):
     def seconds(self) -> float:
         return self.cycles * self.cycle_seconds
 
+    @property
+    def shares_cpu(self) -> bool:
+        return any(len(group) > 1 for group in self.at_once)
+
 
 def plan_round(probes: Sequence[CellProbe], on_gpu: bool, may_share_cpu: bool, is_close: bool = True) -> Series:
     """`is_close` if some row's sides are of like speed. A large change needs less precision."""
@@ -109,7 +113,7 @@ def _unbroken(probes: Sequence[CellProbe]) -> Series:
     """One long block each, after as many calls that use up what was fetched while the other side had its turn."""
     slowest = max(probe.seconds for probe in probes)
     calls = math.ceil(min(max(_UNBROKEN_SECONDS / slowest, _UNBROKEN_CALLS), _MOST_UNBROKEN_SECONDS / slowest))
-    generators = sorted({name for probe in probes for name in probe.generators})
+    generators = _generators_of(probes)
     blocks = {probe.cell: TimeBlock(calls, calls, generators) for probe in probes}
     return Series(blocks, 1, _cycle_seconds(probes, blocks))
 
@@ -124,10 +128,14 @@ def _blocks(probes: Sequence[CellProbe], on_gpu: bool, seconds: float, has_lead_
         slowest = max(probe.seconds for probe in group)
         calls = max(1, round(min(seconds / fastest, max(seconds, _LONG_CALL_SECONDS) / slowest)))
         lead_in = math.ceil(_LEAD_IN_SHARE * calls) if has_lead_in and fastest < longest_warmed else 0
-        generators = sorted({name for probe in group for name in probe.generators})
+        generators = _generators_of(group)
         seeds_each_call = bool(generators) and fastest >= _SHORTEST_CALL_WITH_ITS_OWN_SEED
         blocks.update({probe.cell: TimeBlock(calls, lead_in, generators, 0, seeds_each_call) for probe in group})
     return blocks
+
+
+def _generators_of(probes: Sequence[CellProbe]) -> list[str]:
+    return sorted({name for probe in probes for name in probe.generators})
 
 
 def _with_equal_calls(probes: Sequence[CellProbe], on_gpu: bool) -> list[list[CellProbe]]:

@@ -112,13 +112,16 @@ class Scheduler:
         """Without a cap, it follows from what the rows have turned out to cost."""
         if math.isfinite(self._cap):
             return self._cap
-        starting = sum(map(self._seconds_to_start, set(map(Group.of, self._experiment.cases))))
+        starting = self._seconds_to_start_all()
         seconds = budget.default_seconds(sum(self._usual_seconds.values()), starting)
         return self._uncharged_seconds + seconds / self._executor.lanes
 
     def _seconds_to_start(self, group: Group) -> float:
         known = (record.startup_seconds for record in self._samples.builds)
         return self._starting_seconds[group] or max(known, default=0)
+
+    def _seconds_to_start_all(self) -> float:
+        return sum(map(self._seconds_to_start, set(map(Group.of, self._experiment.cases))))
 
     def _first_pass(self, waiting: deque[Case]) -> None:
         """Leaves in `waiting` what it does not reach."""
@@ -311,7 +314,7 @@ class Scheduler:
             )
 
     def _end(self, left: Sequence[Need], unreached: int) -> None:
-        starting = sum(map(self._seconds_to_start, set(map(Group.of, self._experiment.cases))))
+        starting = self._seconds_to_start_all()
         wanted = sum(need.likely_seconds for need in left if math.isfinite(need.likely_seconds))
         # A case that could not even be checked in the whole budget may need any time.
         checking = statistics.fmean(self._probing_seconds or [2 * self._deadline() / max(unreached, 1)])

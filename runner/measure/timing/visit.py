@@ -197,7 +197,7 @@ class Visitor:
         for done in range(0, cycles, step):
             planned = [self._cycle(visit, series, cells) for _ in range(min(step, cycles - done))]
             blocks = dict(zip(cells, zip(*planned, strict=True), strict=True))
-            visit.is_running_at_once = any(len(group) > 1 for group in series.at_once)
+            visit.is_running_at_once = series.shares_cpu
             if series.at_once:
                 taken = visit.workers.time_at_once(blocks, series.at_once)
             else:
@@ -237,7 +237,7 @@ class Visitor:
             blocks=tuple(blocks),
             parent_offset=self._parent_offset(visit, series),
             shares_processes=visit.has_several_rounds,
-            at_once=any(len(group) > 1 for group in series.at_once),
+            at_once=series.shares_cpu,
             is_stretch=is_stretch,
             **visit.marks,
         )

@@ -26,7 +26,6 @@ _CaseKey = tuple[str, str, int]
 # With a variant.
 _RowKey = tuple[_CaseKey, str]
 _MOST_OF_A_SYMPTOM, _MOST_SLOWDOWNS = 4, 8
-# How often the run goes on while an open timing is all that stands between the search and its verdict.
 
 
 class Confirmed(NamedTuple):
