@@ -21,9 +21,12 @@ class Probe(NamedTuple):
     is_withheld: bool = False
 
 
-def probes_of(edit: Edit, with_code: Collection[int]) -> dict[int, Probe]:
-    """By the changed line. Each hunk has at least one, and mostly it is the line itself."""
-    found = _Finder(edit, with_code).probes()
+def probes_of(edit: Edit, with_code: Collection[int], overridden: Collection[str] = ()) -> dict[int, Probe]:
+    """By the changed line. Each hunk has at least one, and mostly it is the line itself.
+
+    `overridden` has the members that are known to have other values elsewhere.
+    """
+    found = _Finder(edit, with_code, overridden).probes()
     if not edit.is_private:
         return found
     return {line: probe._replace(name="", is_withheld=bool(probe.name)) for line, probe in found.items()}
@@ -55,7 +58,8 @@ def _joined(probes: Collection[Probe]) -> Probe:
 
 
 class _Finder:
-    def __init__(self, edit: Edit, with_code: Collection[int]) -> None:
+    def __init__(self, edit: Edit, with_code: Collection[int], overridden: Collection[str]) -> None:
+        self._overridden = overridden
         self._edit, self._text = edit, edit.lines
         self._code = {line for line in with_code if 0 < line < len(self._text) and self._has_text(line)}
         self._owners = _owners(edit.definitions)
@@ -137,7 +141,7 @@ class _Finder:
     def _users(self, value: Definition, visited: set[Definition], is_old: bool = False) -> Probe:
         """The code that refers to it, also by way of other values and of macros."""
         visited.add(value)
-        if self._has_a_namesake(value, is_old):
+        if self._has_a_namesake(value, is_old) or not value.names.isdisjoint(self._overridden):
             return Probe(frozenset(), False)
         # A lambda or an initial value has code of its own.
         own = frozenset() if is_old else frozenset(self._code.intersection(value.lines))
@@ -145,7 +149,9 @@ class _Finder:
         probes = [Probe(own, value.is_private)]
         for user in self._edit.definitions:
             lines = {line for name in value.names for line in user.uses.get(name, ())}
-            if user.kind == "function":
+            if lines and user.variables & {name.rpartition(".")[2] for name in value.names}:
+                probes.append(Probe(frozenset(), False))  # it may mean its own variable
+            elif user.kind == "function":
                 probes += [self._at(user, line) for line in lines]
             elif lines and user not in visited:
                 probes.append(self._users(user, visited))

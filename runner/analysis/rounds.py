@@ -70,6 +70,16 @@ def read_rounds(rounds: Sequence[Round], stretches: Sequence[Round], is_random: 
     return usual._replace(doubt=0) if len(later) >= _STRETCHES_TO_DISMISS_A_LARGE_COST else usual
 
 
+def allowing_for_the_clock(read: Rounds, rounds: Sequence[Round], cells: int) -> Rounds:
+    """For statements that read a clock. It runs on in the others' turns, so a cost that follows it comes too often."""
+    if not (rounds and (read.counts_every_block or read.are_stretches)):
+        return read
+    gap = read.mean - statistics.median(round_value(own.visits, False) for own in rounds)
+    cost = math.expm1(abs(gap))
+    least_gap = math.copysign(math.log1p(cost / cells), gap)
+    return read._replace(overstated=gap - least_gap)
+
+
 def _of_the_stretches(stretches: Sequence[Round], is_random: bool) -> Rounds:
     """By their totals, unless only their level is new and their slow blocks look like stalls."""
     gaps = [round_value(own.visits, True) - round_value(own.visits, False) for own in stretches]

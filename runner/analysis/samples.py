@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from runner.analysis.rounds import Round, is_uneven, read_rounds
+from runner.analysis.rounds import Round, allowing_for_the_clock, is_uneven, read_rounds
 from runner.analysis.verdict import Judgement, Rounds, Turns, comparisons_in_doubt, judge
 from runner.model.experiment import Experiment, Pair
 from runner.model.facts import BuildFacts
@@ -83,10 +83,17 @@ class CaseSamples:
         if base in self.failures or head in self.failures:
             return Rounds()
         if (base, head) not in self.known_rounds:
-            has_state = any(probe.changes_state for cell, probe in (self.probes or {}).items() if cell in (base, head))
-            rounds, stretches = (_paired(own, base, head, has_state) for own in (self.visits, self.stretches))
-            self.known_rounds[base, head] = read_rounds(rounds, stretches, self.is_random(base, head))
+            self.known_rounds[base, head] = self._read_rounds(base, head)
         return self.known_rounds[base, head]
+
+    def _read_rounds(self, base: Cell, head: Cell) -> Rounds:
+        probes = [probe for cell, probe in (self.probes or {}).items() if cell in (base, head)]
+        has_state = any(probe.changes_state for probe in probes)
+        rounds, stretches = (_paired(own, base, head, has_state) for own in (self.visits, self.stretches))
+        read = read_rounds(rounds, stretches, self.is_random(base, head))
+        if not any(probe.reads_a_clock for probe in probes):
+            return read
+        return allowing_for_the_clock(read, rounds, len(self.probes or ()))
 
 
 def _paired(visits: Sequence[Visit], base: Cell, head: Cell, has_state: bool = False) -> list[Round]:

@@ -24,7 +24,7 @@ FEWEST_FOR_AN_INTERVAL, FIRST_LOOK = 3, 4
 # Processes can fall into a few distinct speeds, and then a few rounds can agree by chance far
 # better than a t-test expects. The smaller a change, the more rounds it must survive.
 # Rounds that share their processes count for less, so those must also come from so many parents.
-_ROUNDS_AND_PARENTS_FOR_A_CHANGE_OF = ((1.5, FIRST_LOOK, 1), (1.15, 6, 3), (1.0, 8, 4))
+_ROUNDS_AND_PARENTS_FOR_A_CHANGE_OF = ((1.5, FIRST_LOOK, 2), (1.15, 6, 3), (1.0, 8, 4))
 ROUNDS_FOR_SAME = 6
 # How slowly the false-alarm rate is spent: half of it over this many looks.
 _LOOKS_TO_SPEND_HALF = 8
@@ -67,6 +67,8 @@ class Rounds(NamedTuple):
     counts_every_block: bool = False
     # What the slow blocks would add to each value, where they may be stalls or a recurring cost.
     doubt: float = 0
+    # What each value has too much of them, if they come by the clock.
+    overstated: float = 0
     # The first stretch has contradicted them. Or later ones have done so too, and stand in their place.
     needs_a_stretch: bool = False
     are_stretches: bool = False
@@ -111,10 +113,12 @@ def judge(rounds: Rounds, threshold_percent: float, comparisons: int) -> Judgeme
         verdict = "faster" if mean > 0 else "slower"
     elif has_the_parents and abs(mean) + margin <= threshold and len(rounds.values) >= ROUNDS_FOR_SAME:
         verdict = "same"
-    low, high = math.exp(mean - margin), math.exp(mean + margin)
+    ends = mean, mean - rounds.overstated
+    low, high = math.exp(min(ends) - margin), math.exp(max(ends) + margin)
     spread = speedup * rounds.scatter.deviation
-    doubted = "faster" if mean + doubt > threshold else "slower" if mean + doubt < -threshold else "same"
-    is_withheld = verdict not in ("inconclusive", doubted)
+    others = mean + doubt, mean - rounds.overstated
+    doubted = ("faster" if own > threshold else "slower" if own < -threshold else "same" for own in others)
+    is_withheld = verdict != "inconclusive" and any(own != verdict for own in doubted)
     if is_withheld or rounds.needs_a_stretch:
         low, high = min(low, low * math.exp(doubt)), max(high, high * math.exp(doubt))
     return Judgement("inconclusive" if is_withheld else verdict, speedup, low, high, spread, is_withheld)

@@ -153,6 +153,8 @@ class TracedCall(Lines):
     setup_lines: dict[Short, list[Count]]
     # Those that may have run unseen, as in a branch of TorchScript that it has called.
     possible_lines: dict[Short, list[Count]]
+    # As `Class.name`: the members for which a subclass or an instance has a value of its own.
+    overridden: dict[Short, list[str]] = {}
     # Whether some of its code ran where it could not be followed.
     has_gaps: bool
 
@@ -174,7 +176,8 @@ class Calibration(Frozen):
     has_work_between: bool = False
     kernel_share: Size | None = None
     is_alone: bool = False
-    works_ahead: bool = False
+    calls_ahead: Count = 0
+    reads_a_clock: bool = False
     can_share_cpu: bool = False
 
 

@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from runner.analysis.verdict import Turns, round_value
 from runner.cases.calls.matrix import FILE, MEMORY_LIMIT, STATEMENT, case_for
-from runner.environments.replies import Done, Timing
+from runner.environments.replies import Calibration, Done, Timing
 from runner.measure.checks.check import CaseCheck
+from runner.measure.checks.memory import MemoryCheck
+from runner.measure.checks.outcome import Outcome
 from runner.measure.checks.results import Result, ResultReader
 from runner.measure.processes.launcher import Group, Restarted, WorkerLauncher
 from runner.measure.processes.pool import CellFailure, WorkerSet
@@ -42,7 +44,7 @@ _SCRIBBLES = (0x55, 0xAA, 0x3C)
 
 class Look(NamedTuple):
     fate: Fate
-    # How bad each is: the logarithm of a slowdown, an error as a share of the inputs' range, or a factor of error.
+    # How bad each is: the logarithm of a slowdown, an error as a share of the inputs' range, or a factor.
     symptoms: dict[Symptom, float] = {}
     # The head's failure.
     cause: str = ""
@@ -109,7 +111,7 @@ class Screen:
             base, head = (self._first_result(workers, case, cell, seed) for cell in CELLS)
             if isinstance(base, str) or isinstance(head, str):
                 return not isinstance(base, str)
-            return bool(self._check(call, workers, case, base, head)[1])
+            return bool(self._check(call, workers, case, base, head)[1].keys() - {"more memory"})
         return False
 
     def reads_unwritten(self, call: Call) -> bool:
@@ -135,7 +137,7 @@ class Screen:
         """Or why there is none."""
         try:
             workers.prepare(case, cell, padding(self._random), seed=seed)
-            return ResultReader(workers, case).call(cell)
+            return ResultReader(workers, case).call(cell, watches_memory=True)
         except CellFailure as failure:
             return failure.cause
 
@@ -162,18 +164,17 @@ class Screen:
     def _check(
         self, call: Call, workers: WorkerSet, case: Case, base: Result, head: Result
     ) -> tuple[Fate, dict[Symptom, float]]:
-        check = CaseCheck(ResultReader(workers, case), {BASE: base, HEAD: head}, [CELLS], 0)
+        reader, first = ResultReader(workers, case), {BASE: base, HEAD: head}
+        check = CaseCheck(reader, first, [CELLS], 0)
+        calibrations = {cell: workers.ask(cell, requests.Calibrate(is_for_memory=True), Calibration) for cell in CELLS}
+        memory = MemoryCheck(reader, first, calibrations)
         check.look_again()
         found = check.outcome(CELLS)
-        accuracy = found.accuracy
-        if accuracy and OutputCheck(base=BASE, head=HEAD, result=found.result, accuracy=accuracy).is_less_accurate:
-            return "compared", {"less accurate": accuracy.head_error / (accuracy.base_error or accuracy.head_error)}
-        if found.result == "unchecked":
-            return "unchecked", {}
-        scale = max(abs(call.tensors[0].low), abs(call.tensors[0].high)) or 1
-        gaps = [own.gap for own in found.mismatches]
-        errors = [min(gap.largest / scale, _GROSS) if gap and not gap.odd else _GROSS for gap in gaps]
-        return "compared", {"wrong": max(errors)} if errors else {}
+        symptoms = _symptoms_of(call, found)
+        factors = [own.head / max(own.base, 1) for own in memory.figures(CELLS) if own and own.verdict == "more"]
+        if factors:
+            symptoms["more memory"] = math.log(max(factors))
+        return "unchecked" if found.result == "unchecked" else "compared", symptoms
 
     def _time(self, workers: WorkerSet, case: Case, cycles: int) -> tuple[float, float]:
         """The base's seconds for a call, and the slowdown. Each time has a new setup, with the data in other places."""
@@ -186,6 +187,16 @@ class Screen:
         timings = TurnTaker(workers).take_turns(blocks, all(own.is_alone for own in prepared))
         times = {cell: [own.nanoseconds / block.calls / 1e9 for own in timings[cell]] for cell in order}
         return min(times[BASE]), -round_value([Turns(times[BASE], times[HEAD], order[0] == BASE)], is_random=False)
+
+
+def _symptoms_of(call: Call, found: Outcome) -> dict[Symptom, float]:
+    accuracy = found.accuracy
+    if accuracy and OutputCheck(base=BASE, head=HEAD, result=found.result, accuracy=accuracy).is_less_accurate:
+        return {"less accurate": accuracy.head_error / (accuracy.base_error or accuracy.head_error)}
+    scale = max(abs(call.tensors[0].low), abs(call.tensors[0].high)) or 1
+    gaps = [own.gap for own in found.mismatches]
+    errors = [min(gap.largest / scale, _GROSS) if gap and not gap.odd else _GROSS for gap in gaps]
+    return {"wrong": max(errors)} if errors else {}
 
 
 def _digest(result: Result) -> str:

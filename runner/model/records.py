@@ -46,8 +46,10 @@ class CellProbe(Frozen, extra="allow"):
     changes_state: bool = False
     # Nothing of its process can run between two blocks, so it need not be stopped there.
     is_alone: bool = False
-    # A thread or a child goes on after a call, as one that prefetches does.
-    works_ahead: bool = False
+    # Where a thread or a child goes on after a call: how many calls use up what it has fetched.
+    calls_ahead: int = 0
+    # So a cost of its may come by the clock, and not by the number of calls.
+    reads_a_clock: bool = False
     # It keeps one CPU busy, so its CPU time is its time.
     can_share_cpu: bool = False
     # It leaves something in its process that a later case could find, so it has one to itself.
@@ -67,6 +69,11 @@ class CellProbe(Frozen, extra="allow"):
         """Released journals have these, which would be taken for metrics."""
         dropped = ("period", "span", "settling_calls", "footprint")
         return {name: fields[name] for name in fields if name not in dropped} if isinstance(fields, dict) else fields
+
+    @property
+    def leaves_a_trace(self) -> bool:
+        """Whether anything that can be seen could make a later call differ from an earlier one."""
+        return self.changes_state or self.changes_process or self.reads_a_clock or self.most_calls is not None
 
     def metric(self, name: str) -> float | None:
         return self.__pydantic_extra__.get(name)

@@ -159,8 +159,8 @@ def coverage(comparison: Comparison) -> list[str]:
     ]
     if not search.coverage:
         lines = ["No call was varied."]
-    else:
-        lines.append("The screen does not measure the memory of variations.")
+    elif not search.has_judged_the_given:
+        lines.append("This search did not measure the memory of variations.")
     if left_out := [f"{number:,} {words}" for fate, words in _LEFT_OUT.items() if (number := search.total(fate))]:
         lines.append(f"Left out: {', '.join(left_out)}.")
     if number := search.total("unchecked"):

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal, Sequence
 
 # In a series of turns, a wait of more than this leaves the rest to the host, which has the timeout.
 TURN_PATIENCE_SECONDS = 1.0
 _FEWEST_THINNED = 1024
+_UNBROKEN_SECONDS, _UNBROKEN_CALLS, _MOST_UNBROKEN_SECONDS = 0.25, 24, 3
 
 
 def stride_for(elements: int, stride: int) -> int:
     """A large result is compared by every so many of its elements, but its small parts are compared whole."""
     return min(stride, max(1, elements // _FEWEST_THINNED))
+
+
+def unbroken_calls(seconds: float) -> int:
+    """Of a block of such calls, where work goes on between them."""
+    return math.ceil(min(max(_UNBROKEN_SECONDS / seconds, _UNBROKEN_CALLS), _MOST_UNBROKEN_SECONDS / seconds))
 
 
 class Request:
@@ -228,6 +235,8 @@ class Repeat(Request):
 @dataclass
 class Calibrate(Request):
     once: bool = False
+    # Without what only a timing needs, which can take seconds.
+    is_for_memory: bool = False
 
 
 @dataclass

@@ -36,6 +36,7 @@ from .switches import Settings, changed_modes, read_settings
 from .timing import once
 from .timing.calibration import calibrate
 from .timing.clock import Clock
+from .timing.prefetch import calls_ahead
 from .timing.throttling import ThrottleWatch
 from .timing.turn_pipe import TurnPipe
 from .timing.usage import MOST_IDLE_SHARE
@@ -73,6 +74,7 @@ class Session:
         with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
             score.write("1000")  # when memory runs out, this is the process to end
         os.environ.update(request.variables)
+        memory.set_thresholds(request.variables)
         if request.cold_folder:
             shutil.rmtree(request.cold_folder, ignore_errors=True)
         torch.set_num_threads(request.threads)
@@ -308,6 +310,8 @@ class Session:
             return {"seconds": seconds, "can_share_cpu": is_busy and self._clock.can_share_cpu()}
         with self._clock.silenced():
             found = calibrate(prepared.statement, self._clock, first, prepared.generators, prepared.compile_seconds)
+            if not request.is_for_memory:
+                found["calls_ahead"] = calls_ahead(prepared.statement, found["seconds"])
         self._finish_turn()
         return found
 

@@ -9,6 +9,7 @@ import inspect
 import json
 import os
 import re
+import resource
 import sys
 import sysconfig
 import time
@@ -22,6 +23,7 @@ from .breakpoints import Breakpoints
 from .process.children import has_children
 from .statement import Statement
 from .tracers import interpreters
+from .tracers.members import overridden_in
 from .tracers.python import PythonTracer, lines_in_functions
 from .tracers.seen import SeenLines, Taken
 from .tracers.torchscript import TorchScriptTracer
@@ -78,6 +80,7 @@ class Trace:
         """A statement that raises has run some lines too."""
         statement.make_ready()
         before = self.take()
+        ended_children = resource.getrusage(resource.RUSAGE_CHILDREN)
         with contextlib.suppress(Exception):
             statement.call()
             deadline = time.monotonic() + _SECONDS_FOR_CALLS
@@ -89,8 +92,16 @@ class Trace:
         during = self.take()
         # A process that the setup has started can do the statement's work.
         has_gaps = during.has_gaps or (before.has_gaps and has_children())
-        possible = _united(before.possible, during.possible, self._run_on_import, self._lines_of_copied_headers())
-        return {"lines": during.ran, "setup_lines": before.ran, "possible_lines": possible, "has_gaps": has_gaps}
+        has_had_help = has_children() or resource.getrusage(resource.RUSAGE_CHILDREN) != ended_children
+        copied = self._lines_of_copied_headers(has_had_help)
+        seen = {*before.ran, *during.ran}
+        return {
+            "lines": during.ran,
+            "setup_lines": before.ran,
+            "possible_lines": _united(before.possible, during.possible, self._run_on_import, copied),
+            "overridden": {path: overridden_in(file) for file, path in self._python.items() if path in seen},
+            "has_gaps": has_gaps,
+        }
 
     def take(self) -> Taken:
         """What has run since this was last asked, by the paths of the files."""
@@ -118,10 +129,13 @@ class Trace:
             return {path: with_code[path] for path in loaded}
         return _united(taken.ran, taken.possible)
 
-    def _lines_of_copied_headers(self) -> dict[str, list[int]]:
-        """An extension or a kernel of Inductor has its own copy of a header's code, which has no breakpoints."""
+    def _lines_of_copied_headers(self, has_had_help: bool) -> dict[str, list[int]]:
+        """An extension or a kernel of Inductor has its own copy of a header's code, which has no breakpoints.
+
+        Another process that has helped with the call may have loaded one.
+        """
         headers = [path for path in self._lines if not path.endswith(".cpp")]
-        if not (headers and _has_an_extension()):
+        if not (headers and (has_had_help or _has_an_extension())):
             return {}
         return {path: numpy.unique(self._lines[path]).tolist() for path in headers}
 

@@ -235,3 +235,38 @@ def test_a_cpp_name_is_not_used_by_a_member_of_something_else(old, use, lines):
     code = CPP_MEMBERS.replace("USE", use)
     (found,) = probes_of(Edit("a.cpp", code, code.replace(old, f"{old}0")), {6, 8, 9}).values()
     assert found.lines == lines
+
+
+@pytest.mark.parametrize(
+    ("body", "lines", "is_complete"),
+    [
+        ("float scale = 2; return scale;", set(), False),
+        ("for (const auto& scale : xs) { use(scale); }", set(), False),
+        ("std::vector<float> scale(3); return scale[0];", set(), False),
+        ("return x * scale;", {2}, True),
+        ("return scale;", {2}, True),
+        ("if (x) return 1; else use(x*scale, x & scale);", {2}, True),
+    ],
+)
+def test_a_cpp_variable_that_hides_a_constant_is_no_use_of_it(body, lines, is_complete):
+    code = f"constexpr float scale = VALUE;\nfloat f(float x) {{ {body} }}\n"
+    edit = Edit("a.cpp", code.replace("VALUE", "1"), code.replace("VALUE", "3"))
+    assert probes_of(edit, {2}) == {1: probe(lines, is_complete, "scale")}
+
+
+@pytest.mark.parametrize(
+    ("user", "is_complete"),
+    [
+        ("static int made = outer();", False),
+        ("static Table table(outer());", False),
+        ("struct Start { Start() { outer(); } };\nstatic Start start;", False),
+        ("TORCH_LIBRARY(ops, m) {\n  outer();\n}", False),
+        ("TORCH_LIBRARY(ops, m) {\n  m.def(name, &outer);\n}", True),
+        ("REGISTER_DISPATCH(stub, &outer);", True),
+        ("int outer();", True),
+    ],
+)
+def test_cpp_that_a_static_initialiser_may_call_is_never_called_not_run(user, is_complete):
+    code = "int inner() {\n  return VALUE;\n}\n\nint outer() {\n  return inner();\n}\n\n" + user + "\n"
+    edit = Edit("a.cpp", code.replace("VALUE", "1"), code.replace("VALUE", "3"))
+    assert probes_of(edit, {2, 6})[2][:2] == ({2}, is_complete)

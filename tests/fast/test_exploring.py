@@ -409,9 +409,10 @@ def test_nothing_found_says_what_would_have_been_seen(monkeypatch, tmp_path, per
     of_the_given, of_the_variations = conclusion(comparison)[1].split("; ")
     assert of_the_given.endswith("no more memory and no slowdown past 10% in 2 given cases")
     assert words in of_the_variations
-    assert "The screen does not measure the memory of variations." in coverage(comparison)
     older = replace(comparison, search=comparison.search.replace(has_judged_the_given=False))
     assert "given case" not in conclusion(older)[1]
+    caveat = "This search did not measure the memory of variations."
+    assert [caveat in coverage(own) for own in (comparison, older)] == [False, True]
 
 
 @pytest.mark.parametrize(("noise", "least", "most"), [(0.002, 11, 11), (0.05, 18, 30), (0.2, 50, 110)])

@@ -123,7 +123,8 @@ def test_a_verdict_needs_its_evidence(values, verdict):
         (1, 3, True, "inconclusive"),
         (1, 4, True, "same"),
         (1.2, 2, True, "inconclusive"),
-        (1.6, 1, True, "faster"),
+        (1.6, 1, True, "inconclusive"),
+        (1.6, 2, True, "faster"),
     ],
 )
 def test_no_number_of_rounds_makes_up_for_too_few_parents(speedup, parents, share_processes, verdict):

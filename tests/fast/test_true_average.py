@@ -60,6 +60,15 @@ def test_a_cost_that_no_round_reaches_is_found_by_the_stretch():
     assert all("that of long runs" in row.timing_note for row in rows)
 
 
+def test_a_large_matrix_hides_no_rare_cost_of_a_statement_with_state():
+    def truth(case, cell):
+        return every(900, 1e-3, 0.45, phase=1) if cell.build and case.position == 7 else 1e-3
+
+    experiment = numbered_cases(100)
+    row = compare(experiment, simulate(experiment, truth)[0]).rows[7]
+    assert (row.verdict, row.speedup) == ("slower", pytest.approx(1 / 1.5, rel=0.15))
+
+
 def test_every_call_is_as_likely_to_be_timed():
     timed = collections.Counter()
     for seed in range(5):

@@ -123,7 +123,7 @@ class SimulatedMachine:
         except _OutOfTime:
             self.end_parents()
 
-    def begin(self, case, cells):
+    def begin(self, case, cells, process=None):
         builds = {cell.build for cell in cells}
         if builds - self._running:
             self.parents += 1

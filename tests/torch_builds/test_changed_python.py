@@ -57,6 +57,21 @@ def test_a_default_beside_a_changed_function_has_run(tmp_path, torch_python):
     assert "That includes threshold (line " in Path("run/speedup.md").read_text()
 
 
+def test_a_member_that_is_overridden_elsewhere_has_not_been_seen_to_run(tmp_path, torch_python):
+    code = "class Scaler:\n    factor = {}\n\n    def scaled(self, x):\n        return x * self.factor * 0\n"
+    names = ("inherited", "by_a_subclass", "by_an_instance")
+    sides = ({f"mylib/{name}.py": code.format(n) for name in names} for n in (1, 2))
+    setup = """
+import mylib.inherited, mylib.by_a_subclass, mylib.by_an_instance
+class Heir(mylib.inherited.Scaler): pass
+class Overriding(mylib.by_a_subclass.Scaler): factor = 5
+scalers = [Heir(), Overriding(), mylib.by_an_instance.Scaler()]
+scalers[2].factor = 5
+"""
+    files = changed_files(tmp_path, torch_python, *sides, "--setup", setup, "--stmt=[s.scaled(1) for s in scalers]")
+    assert [files[f"mylib/{name}.py"]["state"] for name in names] == ["ran", "unknown", "unknown"]
+
+
 def test_no_name_from_a_librarys_change_is_published(tmp_path, torch_python):
     sides = ({"mylib/__init__.py": f"ACME_PRICE = {n}\n\ndef f():\n    return ACME_PRICE * 0\n"} for n in (1, 2))
     (found,) = changed_files(tmp_path, torch_python, *sides, "--setup=import mylib", "--stmt=mylib.f()").values()

@@ -250,6 +250,23 @@ def test_more_memory_in_a_given_case_fails_the_gate(spec, tmp_path):
     assert [own["symptom"] for own in findings if own["is_given"]] == ["more memory"]
 
 
+def test_a_variation_whose_only_fault_is_more_memory_is_found(spec, tmp_path):
+    start, end = PLANTED.index("def plant"), PLANTED.index("class Planting")
+    planted = HUNGRY.replace("2**22", "0 if x.is_contiguous() else 2**22")
+    folder = write(tmp_path / "hungry/sitecustomize.py", PLANTED[:start] + planted + PLANTED[end:]).parent
+    sides = ("--base", spec, "--head", spec, f"--head-env=PYTHONPATH={folder}")
+    cases = (
+        "--setup=x = torch.ones(64, 64)",
+        "--stmt=torch.neg(x)",
+        "--threshold=100000",
+        "--threads=1",
+        "--budget=15",
+    )
+    runner("explore", *sides, *cases, "--fail-on=regression", "--out=run", code=1)
+    findings = report_of("run")["search"]["findings"]
+    assert {(own["symptom"], own["is_given"]) for own in findings} == {("more memory", False)}
+
+
 def test_each_form_runs_and_only_a_defined_one_passes_for_the_plain_form(torch_python):
     start = f"import json, sys, torch; sys.path.append({str(ROOT / 'runner')!r}); from worker.calls import record; "
     statements = "x - y, x.sort(1), torch.nn.functional.relu(x), x.cumsum(1)"

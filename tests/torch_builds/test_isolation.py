@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support import needs
-from support.command import DATA, report_of, runner_for_one_round, write
+from support.command import DATA, report_of, runner, runner_for_one_round, write
 
 # How to change something in the process, and how to see that it is changed.
 STATES = {
@@ -79,6 +79,35 @@ def test_no_variant_leaks_into_another(spec, tmp_path, names):
 def test_two_variants_keep_their_own_kernels(spec):
     runner_for_one_round("run", "--build", spec, "--matrix", DATA / "faults/variant-switches.yaml", "--out=run")
     assert [time["error"] for time in report_of("run")["times"]] == [None, None]
+
+
+UNSEEN_STATE = """
+axes: {n: [0, 1, 2, 3]}
+files: hidden.py
+setup: import hidden; hidden.note(n)
+stmt: hidden.work(n)
+"""
+HIDDEN = """
+import os, time
+_state = {"seen": set()}
+
+def note(n):
+    _state["seen"].add(n)
+
+def work(n):  # the head is slow, unless an earlier case has warmed it up
+    is_cold = "HEAD" in os.environ and _state["seen"] == {n}
+    time.sleep(0.002 if is_cold else 0.001)
+    return n
+"""
+
+
+@pytest.mark.alone
+def test_what_an_earlier_case_has_left_unnoticed_decides_no_verdict(spec, tmp_path):
+    write(tmp_path / "hidden.py", HIDDEN)
+    matrix = write(tmp_path / "m.yaml", UNSEEN_STATE)
+    runner("ab", "--base", spec, "--head", spec, "--head-env=HEAD=1", "--matrix", matrix, "--out=run")
+    rows = report_of("run")["rows"]
+    assert [(row["verdict"], row["speedup"]) for row in rows] == [("slower", pytest.approx(0.5, rel=0.2))] * 4
 
 
 SHARED_FILE = f"""

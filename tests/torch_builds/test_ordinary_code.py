@@ -48,7 +48,7 @@ print((time.perf_counter() - began) / calls)
 
 
 @pytest.mark.alone
-@pytest.mark.parametrize("matrix", ["collector", "fresh-pages", "rare-call"])
+@pytest.mark.parametrize("matrix", ["collector", "fresh-pages", "small-fresh-pages", "rare-call"])
 def test_the_ratio_is_that_of_a_plain_loop(ab, torch_python, matrix):
     case = yaml.safe_load((DATA / f"faults/{matrix}.yaml").read_text())
     command = [torch_python, "-c", PLAIN_LOOP, case["setup"], case["stmt"]]
@@ -66,6 +66,29 @@ def test_the_ratio_is_that_of_a_plain_loop(ab, torch_python, matrix):
 def test_a_loaders_waiting_is_not_done_during_the_other_sides_turns(ab):
     (row,), _ = ab("slow-loader")
     assert (row["verdict"], row["speedup"]) == ("slower", pytest.approx(10 / 15, rel=0.15))
+
+
+@pytest.mark.alone
+def test_a_full_buffer_hides_no_slow_producer(ab):
+    (row,), _ = ab("deep-buffer")
+    assert (row["verdict"], row["speedup"]) == ("slower", pytest.approx(5 / 10, rel=0.15))
+
+
+@pytest.mark.alone
+def test_the_interval_of_a_cost_that_comes_by_the_clock_holds_its_true_size(ab):
+    (row,), _ = ab("by-the-clock")
+    assert row["verdict"] == "slower"
+    assert row["low"] < 16 / 20 < row["high"] + 0.03
+
+
+def test_an_ordered_dicts_order_is_part_of_it(ab, tmp_path):
+    matrix = """
+axes: {kind: [dict, OrderedDict]}
+setup: from collections import OrderedDict; import os; names = "ba" if "HEAD" in os.environ else "ab"
+stmt: eval(kind)((name, torch.ones(2)) for name in names)
+"""
+    rows, _ = ab(write(tmp_path / "m.yaml", matrix), UNTIMED, code=4)
+    assert [row["outputs"] for row in rows] == ["match", "differ"]
 
 
 MASKED = """

@@ -4,6 +4,7 @@ import bisect
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from runner.analysis.outline.definition import Definition, Kind
 
@@ -16,6 +17,9 @@ _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _ACCESS = re.compile(r"(?P<owner>[\w.>-]*)(?P<sign>(?<!\.)\.\s*|(?<!-)->|::\s*)\Z")
 _LONGEST_ACCESS = 80
 _DECLARATION = re.compile(r"\b(\w+)(?:\s+const)?[\s&*]+(?=(\w+)\s*[,;)=({:])")
+# Unlike that, it takes no product such as `a * b` for one.
+_VARIABLE = re.compile(r"(?!(?:return|else|case)\b)\b\w+>*(?:[&*]*\s+|\s+[&*]+)(\w+)\s*(?:[,;)({]|=(?!=)|:(?!:))")
+_CALLEE = re.compile(r"(\w+)\s*[({]")
 _OPENED_NAMESPACE = re.compile(r"(?<!using )\bnamespace\s+([\w:]+)")
 _BRACKET = re.compile(r"[{}();]")
 _NAMESPACE = re.compile(r"\s*((inline\s+)?namespace\b[^=]*|extern\s*)")
@@ -55,6 +59,7 @@ class _Scanner:
         self._is_header = is_header
         self._with_directives = _COMMENT_OR_STRING.sub(_blank, code)
         self._text = _DIRECTIVE.sub(_blank, self._with_directives)
+        self._text_lines = self._text.split("\n")
         self._namespaces = {name for own in _OPENED_NAMESPACE.findall(self._text) for name in own.split("::")}
         # The class that each open brace belongs to, or None for a namespace.
         self._scopes: list[str | None] = [None]
@@ -62,10 +67,34 @@ class _Scanner:
 
     def definitions(self) -> list[Definition]:
         found = list(self._statements())
+        on_load = self._run_on_load(found)
+        found = [replace(own, runs_on_load=True) if own in on_load else own for own in found]
         in_functions = {line for own in found for line in own.body}
         # An `#if` in a function belongs to that function.
         directives = [own for own in self._directives() if own.names or own.lines.start not in in_functions]
         return found + directives
+
+    def _run_on_load(self, found: list[Definition]) -> set[Definition]:
+        """The functions that a static initialiser may call, also by way of others."""
+        functions = [own for own in found if own.kind == "function"]
+        pending = [own for own in functions if own.label.startswith("TORCH_LIBRARY")]
+        reached = set(pending)
+        pending += [own for own in found if own.kind == "value"]
+        while pending:
+            callees = self._callees_of(pending.pop())
+            called = {own for own in functions if own.label in callees} - reached
+            reached |= called
+            pending += called
+        return reached
+
+    def _callees_of(self, definition: Definition) -> set[str]:
+        text = _without_noise("\n".join(self._text_lines[line - 1] for line in definition.lines))
+        if definition.kind == "function":
+            return set(_CALLEE.findall(text)[1:])
+        head, *rest = re.split(r"([=({;])", text, maxsplit=1)
+        # The last word is what it declares. Its type may have a constructor.
+        types = [] if _CLASS.search(head) else _WORD.findall(head)[:-1]
+        return {*types, *_CALLEE.findall("".join(rest))}
 
     def _directives(self) -> Iterator[Definition]:
         matches = list(_DIRECTIVE.finditer(self._with_directives))
@@ -145,7 +174,9 @@ class _Scanner:
         lines, uses = self._lines(start, end), self._uses(start, end)
         if self._scopes[-1] is not None:
             names = [f"{self._scopes[-1]}.{name}" for name in names]
-        return Definition(kind, lines, label, frozenset(names), uses, body, is_private=is_private)
+        declared = _VARIABLE.findall(self._text[start:end]) if kind == "function" else ()
+        variables = frozenset(declared) - {label}
+        return Definition(kind, lines, label, frozenset(names), uses, body, variables=variables, is_private=is_private)
 
     def _uses(self, start: int, end: int) -> dict[str, set[int]]:
         start = self._first_character(start, end)

@@ -23,6 +23,8 @@ class Definition:
     body: range = range(0)
     # A function's lines before its signature.
     decorators: range = range(0)
+    # A function's own, where those of its `uses` may mean them.
+    variables: frozenset[str] = frozenset()
     # Whether only this file can refer to it.
     is_private: bool = False
     # Whether it is evaluated as the file is loaded, which is before anything is traced.

@@ -100,7 +100,7 @@ class MemoryCheck:
         first = self._reader.call(cell, watches_memory=True)
         workers.ask(cell, requests.Forget(), Done)
         memory = self._measure(cell, True)
-        calibration = workers.ask(cell, requests.Calibrate(), Calibration)
+        calibration = workers.ask(cell, requests.Calibrate(is_for_memory=True), Calibration)
         return self._use(first, memory, calibration, self._more_calls)
 
     def _measure(self, cell: Cell, insists: bool) -> Memory:

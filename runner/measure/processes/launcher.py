@@ -130,6 +130,12 @@ class WorkerLauncher:
         """Those that put the compilers' caches into this folder, but for any that the user has set."""
         variables = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TRITON_CACHE_DIR": f"{folder}/triton"}
         variables["TORCH_EXTENSIONS_DIR"] = f"{folder if is_cold else self.sandboxes[build].scratch}/extensions"
+        return self._unless_given(group, build, variables)
+
+    def allocator_variables(self, group: Group, build: int) -> dict[str, str]:
+        return self._unless_given(group, build, STEADY_ALLOCATOR if self.options.allocator == "steady" else {})
+
+    def _unless_given(self, group: Group, build: int, variables: dict[str, str]) -> dict[str, str]:
         given = {*self._matrix_of(group)[1].env, *self.builds[build].env}
         return {name: value for name, value in variables.items() if name not in given}
 
@@ -160,7 +166,6 @@ class WorkerLauncher:
         position, matrix = self._matrix_of(group)
         sandbox = self.sandboxes[build]
         variables = {
-            **(STEADY_ALLOCATOR if self.options.allocator == "steady" else {}),
             "PYTHONDONTWRITEBYTECODE": "1",
             "PYTHONUNBUFFERED": "1",
             "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",  # or macOS aborts a fork that uses its frameworks

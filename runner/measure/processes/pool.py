@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,16 @@ from runner.worker.requests import EndCase, Preload, Prepare, Request, Start, Ta
 
 _MAX_FILE_BYTES = 512 << 20
 _SECONDS_TO_FORK = 600
+
+
+class Process(Enum):
+    """The kind that a case is set up in."""
+
+    # It may have run other cases.
+    SHARED = auto()
+    NEW = auto()
+    # A new one in which glibc moves its thresholds, as it does for any program.
+    PLAIN = auto()
 
 
 class CellFailure(Exception):
@@ -52,9 +63,10 @@ class WorkerSet:
         # The cells whose workers hold a setup, and those of this case that have changed a process.
         self._in_use: set[Cell] = set()
         self._changing: set[Cell] = set()
-        # Workers between two cases, by the code that they run.
-        self._idle: dict[tuple[str, Cell], Worker] = {}
+        # Workers between two cases, by the code that they run and by whether they are plain.
+        self._idle: dict[tuple[str, Cell, bool], Worker] = {}
         self._case: Case | None = None
+        self._is_plain = False
         self._has_failed_to_fork = False
         # What has gone into starting the parents.
         self.starting_seconds = 0.0
@@ -64,24 +76,27 @@ class WorkerSet:
         assert self._case, "no case has begun"
         return self._case
 
-    def begin(self, case: Case, cells: Sequence[Cell]) -> None:
+    def begin(self, case: Case, cells: Sequence[Cell], process: Process = Process.SHARED) -> None:
         """Sees to a worker for each cell."""
         self.end_case()
         self._case = case
+        self._is_plain = process == Process.PLAIN
         self._changing.clear()
+        # A program's timings follow each other in one process, as they do when it runs by itself.
+        may_share = process == Process.SHARED or case.matrix.program
         for cell in cells:
             # A first call needs a process that has run nothing.
-            if key_of(case, cell) in self._idle and not case.variant(cell.variant).once:
-                self._workers[cell] = self._idle.pop(key_of(case, cell))
+            if may_share and self._key_of(cell) in self._idle and not case.variant(cell.variant).once:
+                self._workers[cell] = self._idle.pop(self._key_of(cell))
         self._fork([cell for cell in cells if cell not in self._workers])
 
     def end_case(self) -> set[Cell]:
         """Gives the cells that have changed their process."""
         self._release([*self._in_use])
         for cell, worker in self._workers.items():
-            if spare := self._idle.get(key_of(self.case, cell)):
+            if spare := self._idle.get(self._key_of(cell)):
                 spare.close()
-            self._idle[key_of(self.case, cell)] = worker
+            self._idle[self._key_of(cell)] = worker
         self._workers.clear()
         return self._changing
 
@@ -163,6 +178,9 @@ class WorkerSet:
                     raise self._failed(cell, WorkerFailure(f"{target.name} is larger than the limit of 512 MiB"))
         mask_text_file(target, self.launcher.echoes)
 
+    def _key_of(self, cell: Cell) -> tuple[str, Cell, bool]:
+        return *key_of(self.case, cell), self._is_plain
+
     def _forget_forks(self) -> None:
         self._workers.clear()
         self._idle.clear()
@@ -236,9 +254,12 @@ class WorkerSet:
         # A setup can change how code is compiled without changing the key of the compiler's cache.
         name = content_key(variant.name, self._name) if variant.once else content_key(variant.setup)
         caches = f"{self.launcher.sandboxes[cell.build].scratch}/compiled/{name}"
+        variables = self.launcher.cache_variables(self.group, cell.build, caches, is_cold=variant.once)
+        if not self._is_plain:
+            variables |= self.launcher.allocator_variables(self.group, cell.build)
         return replace(
             self.launcher.start_request(self.group, cell.build, self._lane, self._name),
-            variables=self.launcher.cache_variables(self.group, cell.build, caches, is_cold=variant.once),
+            variables=variables,
             cold_folder=caches if variant.once else "",
             pipe=self.pipe_of(cell),
         )

@@ -1,10 +1,12 @@
 """How long a run measures if it is not told, and the shares of that which the checks of later calls get."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from runner.measure.timing.visit import Costs
 from runner.model.experiment import Experiment
 from runner.model.matrix import Case
+from runner.model.records import CellProbe
 
 # What a small change usually needs.
 USUAL_ROUNDS, USUAL_PARENTS = 10, 5
@@ -17,6 +19,16 @@ SECONDS_FOR_A_ROW, _SECONDS_TO_START, CHECKS_FOR_A_TIMING = 0.6, 2, 5
 # For all cells together, and for one at least.
 _STRETCH_SECONDS, _LEAST_STRETCH_SECONDS = 6, 0.02
 _MOST_SHARE_OF_A_BUDGET = 0.1
+
+
+class Costs(NamedTuple):
+    """In seconds."""
+
+    setup: float
+    round: float
+    # Of the next one. 0 where calls are too long for any.
+    stretch: float
+    shares_a_setup: bool
 
 
 def usual_seconds(costs: Costs, rounds: int = USUAL_ROUNDS) -> float:
@@ -43,7 +55,8 @@ def expected_measuring_seconds(cases: Sequence[Case], builds: int, budget_second
     return min(seconds, budget_seconds or seconds)
 
 
-def stretch_seconds(experiment: Experiment) -> float:
-    """For each cell."""
-    in_all = min(_STRETCH_SECONDS, _MOST_SHARE_OF_A_BUDGET * (experiment.options.budget_seconds or float("inf")))
+def stretch_seconds(experiment: Experiment, probes: Sequence[CellProbe]) -> float:
+    """The most for each of these cells. Only those that leave no trace of their calls share a fixed time."""
+    affordable = _MOST_SHARE_OF_A_BUDGET * (experiment.options.budget_seconds or math.inf)
+    in_all = affordable if any(probe.leaves_a_trace for probe in probes) else min(_STRETCH_SECONDS, affordable)
     return max(in_all / experiment.cell_count, _LEAST_STRETCH_SECONDS)

@@ -15,7 +15,7 @@ from runner.environments.connection import Cancelled
 from runner.environments.replies import Prepared
 from runner.measure.first_pass import probe_case
 from runner.measure.processes.launcher import Group, WorkerLauncher
-from runner.measure.processes.pool import WorkerSet
+from runner.measure.processes.pool import Process, WorkerSet
 from runner.measure.timing.turns import Blocks, Timings, TurnTaker
 from runner.model.matrix import Case
 from runner.model.records import Cell, ProbeRecord
@@ -36,7 +36,7 @@ class Workers(Protocol):
 
     def end_forks(self) -> None: ...
 
-    def begin(self, case: Case, cells: Sequence[Cell]) -> None: ...
+    def begin(self, case: Case, cells: Sequence[Cell], process: Process) -> None: ...
 
     def prepare(self, case: Case, cell: Cell, padding: Sequence[int], **more: Any) -> Prepared: ...
 
@@ -64,27 +64,22 @@ class Executor(Protocol):
         """Breaks off what is running at that time."""
 
 
-class _LiveWorkers(TurnTaker):
-    def __init__(self, workers: WorkerSet, code_folder: Path | None) -> None:
-        super().__init__(workers)
-        self.set = workers
+class _LiveWorkers(WorkerSet):
+    def __init__(
+        self, launcher: WorkerLauncher, group: Group, lane: int, code_folder: Path | None, redraws_pages: bool
+    ) -> None:
+        super().__init__(launcher, group, lane, _KEEP_CODE if code_folder else {}, redraws_pages)
         self.code_folder = code_folder
-
-    @property
-    def starting_seconds(self) -> float:
-        return self.set.starting_seconds
+        self._turn_taker = TurnTaker(self)
 
     def probe(self, case: Case, cells: list[Cell]) -> ProbeRecord:
-        return probe_case(self.set, case, cells, self.code_folder)
+        return probe_case(self, case, cells, self.code_folder)
 
-    def end_forks(self) -> None:
-        self.set.end_forks()
+    def take_turns(self, blocks: Blocks, are_alone: bool) -> Timings:
+        return self._turn_taker.take_turns(blocks, are_alone)
 
-    def begin(self, case: Case, cells: Sequence[Cell]) -> None:
-        self.set.begin(case, cells)
-
-    def prepare(self, case: Case, cell: Cell, padding: Sequence[int], **more: Any) -> Prepared:
-        return self.set.prepare(case, cell, padding, **more)
+    def time_at_once(self, blocks: Blocks, groups: Sequence[Sequence[Cell]]) -> Timings:
+        return self._turn_taker.time_at_once(blocks, groups)
 
 
 class LiveExecutor:
@@ -112,17 +107,15 @@ class LiveExecutor:
 
     def workers(self, group: Group, lane: int, for_timing: bool) -> Workers:
         code_folder = None if for_timing else self._code_folder
-        if any((own.set.group, own.code_folder) != (group, code_folder) for own in self._lanes.values()):
+        if any((own.group, own.code_folder) != (group, code_folder) for own in self._lanes.values()):
             self.end_parents()
         if lane not in self._lanes:
-            env = _KEEP_CODE if code_folder else {}
-            workers = WorkerSet(self._launcher, group, lane, env, redraws_pages=group in self._used)
-            self._lanes[lane] = _LiveWorkers(workers, code_folder)
+            self._lanes[lane] = _LiveWorkers(self._launcher, group, lane, code_folder, group in self._used)
         return self._lanes[lane]
 
     def end_parents(self) -> None:
         while self._lanes:
-            workers = self._lanes.popitem()[1].set
+            workers = self._lanes.popitem()[1]
             self._used.add(workers.group)
             workers.close()
 

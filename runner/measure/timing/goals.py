@@ -10,7 +10,7 @@ from typing import NamedTuple
 from runner.analysis import verdict
 from runner.analysis.scatter import effective_parents
 from runner.analysis.verdict import FEWEST_FOR_AN_INTERVAL, INTERVAL_LEVEL, Judgement, Rounds
-from runner.measure.timing.visit import Costs
+from runner.measure.timing.budget import Costs
 
 # A change is measured this closely, or to a fifth of its own size.
 _PRECISION, _SHARE_OF_A_CHANGE = math.log(1.08), 1 / 5

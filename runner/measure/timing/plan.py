@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy
+
 from runner.model.records import Cell, CellProbe
-from runner.worker.requests import TimeBlock
+from runner.worker.requests import TimeBlock, unbroken_calls
 
 # Short, so that the machine's speed is the same for both halves of a pair. A turn that the host gives costs more.
 BLOCK_SECONDS, HOSTS_BLOCK_SECONDS = 0.0002, 0.001
@@ -25,10 +27,9 @@ _BLOCKS_IN_A_STRETCH, _CALLS_IN_A_BLOCK_OF_A_STRETCH = 100, 4
 # A stretch has at least so many calls if they fit into so many seconds. State is the likeliest cause of a period.
 _LEAST_STRETCH, _LEAST_STRETCH_WITH_STATE = (8, 3), (34, 10)
 _FACTOR_FOR_STATE = 3
+_SETTLED_RATIO, _FEWEST_BLOCKS_TO_SHOW = 0.02, 12
 # It is long enough when it has both, which shows a cost on every thousandth call.
 _SECONDS_OF_A_STRETCH, _CALLS_OF_A_STRETCH, _MOST_SECONDS_OF_A_STRETCH = 0.25, 1100, 1.2
-# Of a block where work goes on between the turns.
-_UNBROKEN_SECONDS, _UNBROKEN_CALLS, _MOST_UNBROKEN_SECONDS = 0.25, 24, 3
 
 
 class Series(NamedTuple):
@@ -54,7 +55,7 @@ def plan_round(probes: Sequence[CellProbe], on_gpu: bool, may_share_cpu: bool, i
     slowest = max(probe.seconds for probe in probes)
     if may_share_cpu and slowest >= _LONG_CALL_SECONDS and all(probe.can_share_cpu for probe in probes):
         return _at_once(probes)
-    if any(probe.works_ahead for probe in probes):
+    if any(probe.calls_ahead for probe in probes):
         return _unbroken(probes)
     is_direct = all(probe.is_alone for probe in probes)
     block_seconds = BLOCK_SECONDS if is_direct and not on_gpu else HOSTS_BLOCK_SECONDS
@@ -69,8 +70,8 @@ def plan_round(probes: Sequence[CellProbe], on_gpu: bool, may_share_cpu: bool, i
 
 
 def plan_stretch(probes: Sequence[CellProbe], on_gpu: bool, may_share_cpu: bool, seconds: float) -> Series | None:
-    """`seconds` are a cell's share of the run's time for stretches. None if calls are too long for one."""
-    if any(probe.works_ahead for probe in probes):  # each of its rounds is one
+    """`seconds` are the most that a cell may have. None if calls are too long for one."""
+    if any(probe.calls_ahead for probe in probes):  # each of its rounds is one
         return None
     usual = plan_round(probes, on_gpu, may_share_cpu)
     slowest = max(probe.seconds for probe in probes)
@@ -78,7 +79,7 @@ def plan_stretch(probes: Sequence[CellProbe], on_gpu: bool, may_share_cpu: bool,
     least_calls, most_seconds = _LEAST_STRETCH_WITH_STATE if has_state else _LEAST_STRETCH
     factor = _FACTOR_FOR_STATE if has_state else 1
     enough = max(factor * _SECONDS_OF_A_STRETCH, _CALLS_OF_A_STRETCH * slowest)
-    seconds = min(factor * seconds, enough, _MOST_SECONDS_OF_A_STRETCH)
+    seconds = min(seconds, enough, _MOST_SECONDS_OF_A_STRETCH)
     if slowest * least_calls <= most_seconds or has_state:
         seconds = max(seconds, min(least_calls * slowest, most_seconds))
     few_calls = _CALLS_IN_A_BLOCK_OF_A_STRETCH * min(slowest, _LONGEST_CALL_WITH_LEAD_IN)
@@ -91,6 +92,15 @@ def plan_stretch(probes: Sequence[CellProbe], on_gpu: bool, may_share_cpu: bool,
     if cycles < 2:
         return None
     return Series(blocks, cycles, _cycle_seconds(probes, blocks), usual.at_once)
+
+
+def blocks_to_show_the_ratio(times: Sequence[Sequence[int]]) -> int:
+    """Given each cell's blocks in a stretch: after how many the ratios of the totals stayed where they ended."""
+    totals = numpy.cumsum(times, axis=1, dtype=float)
+    ratios = numpy.log(totals / totals[0])
+    is_off = (numpy.abs(ratios - ratios[:, -1:]) > _SETTLED_RATIO).any(axis=0)
+    needed = 2 + max(numpy.flatnonzero(is_off), default=0)
+    return int(min(max(needed, _FEWEST_BLOCKS_TO_SHOW), len(is_off)))
 
 
 def warm_up_calls(probes: Iterable[CellProbe]) -> int:
@@ -110,11 +120,12 @@ def _at_once(probes: Sequence[CellProbe]) -> Series:
 
 
 def _unbroken(probes: Sequence[CellProbe]) -> Series:
-    """One long block each, after as many calls that use up what was fetched while the other side had its turn."""
+    """One long block each, after calls that use up what was fetched while the other side had its turn."""
     slowest = max(probe.seconds for probe in probes)
-    calls = math.ceil(min(max(_UNBROKEN_SECONDS / slowest, _UNBROKEN_CALLS), _MOST_UNBROKEN_SECONDS / slowest))
+    calls = unbroken_calls(slowest)
+    lead_in = max(probe.calls_ahead for probe in probes)
     generators = _generators_of(probes)
-    blocks = {probe.cell: TimeBlock(calls, calls, generators) for probe in probes}
+    blocks = {probe.cell: TimeBlock(calls, lead_in, generators) for probe in probes}
     return Series(blocks, 1, _cycle_seconds(probes, blocks))
 
 

@@ -62,7 +62,7 @@ class Scheduler:
         self._samples = samples
         self._random = random.Random(seed)
         self._origin = (executor.now() if began is None else began) - samples.seconds
-        self._visitor = Visitor(experiment, samples, self._elapsed, self._random, budget.stretch_seconds(experiment))
+        self._visitor = Visitor(experiment, samples, self._elapsed, self._random)
         self._needs = Needs(experiment, samples, self._visitor)
         # It counts from the start of the run, and unlike the default deadline it breaks off what has begun.
         self._cap = samples.granted_seconds or experiment.options.budget_seconds or math.inf
@@ -315,7 +315,10 @@ class Scheduler:
 
     def _end(self, left: Sequence[Need], unreached: int) -> None:
         starting = self._seconds_to_start_all()
-        wanted = sum(need.likely_seconds for need in left if math.isfinite(need.likely_seconds))
+        # A row that no number of rounds would settle as it stands gets as long again, since its scatter may yet fall.
+        wanted = sum(
+            need.likely_seconds if math.isfinite(need.likely_seconds) else self._spent[need.case.id] for need in left
+        )
         # A case that could not even be checked in the whole budget may need any time.
         checking = statistics.fmean(self._probing_seconds or [2 * self._deadline() / max(unreached, 1)])
         wanted += unreached * (budget.CHECKS_FOR_A_TIMING * checking + budget.SECONDS_FOR_A_ROW)

@@ -6,13 +6,14 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from runner.analysis.rounds import block_noise
 from runner.analysis.samples import Samples
 from runner.analysis.verdict import Turns
-from runner.measure.processes.pool import CellFailure
-from runner.measure.timing import plan
+from runner.measure.processes.pool import CellFailure, Process
+from runner.measure.timing import budget, plan
+from runner.measure.timing.budget import Costs
 from runner.measure.timing.executor import Workers
 from runner.measure.timing.plan import Series
 from runner.measure.timing.turns import Timings
@@ -39,16 +40,6 @@ _OFFSET, _OFFSET_OF_A_PROCESS, _OFFSET_OF_TINY_CALLS, _OFFSET_UNOPTIMISED = 0.00
 _TINY_CALL_SECONDS = 20e-6
 
 
-class Costs(NamedTuple):
-    """In seconds."""
-
-    setup: float
-    round: float
-    # Of the next one. 0 where calls are too long for any.
-    stretch: float
-    shares_a_setup: bool
-
-
 @dataclass
 class _Learnt:
     """What the visits to one case have shown."""
@@ -56,28 +47,20 @@ class _Learnt:
     setup_seconds: dict[Cell, float] = field(default_factory=dict)
     # Of a usual call.
     seconds: dict[Cell, float] = field(default_factory=dict)
-    # Of the first stretch: each cell's calls, and the average seconds of one.
+    # Of the first stretch: the calls that each cell needed to show its ratio, and the average seconds of one.
     first_stretch: dict[Cell, tuple[int, float]] = field(default_factory=dict)
     # Until it has failed that way.
     may_share_cpu: bool = True
 
 
 class Visitor:
-    """`stretch_seconds` are for each cell."""
-
     def __init__(
-        self,
-        experiment: Experiment,
-        samples: Samples,
-        now: Callable[[], float],
-        chance: random.Random,
-        stretch_seconds: float,
+        self, experiment: Experiment, samples: Samples, now: Callable[[], float], chance: random.Random
     ) -> None:
         self._experiment = experiment
         self._samples = samples
         self._now = now
         self._random = chance
-        self._stretch_seconds = stretch_seconds
         self._on_gpu = experiment.options.device == "cuda"
         self._learnt = defaultdict[str, _Learnt](_Learnt)
 
@@ -103,20 +86,30 @@ class Visitor:
         try:
             if first_calls:
                 self._time_first_calls(visit, first_calls)
-            if repeated:
-                self._time_repeated(visit, repeated, rounds, stretches)
+            if repeated and stretches and self._may_pay_for_pages(case):
+                self._time_repeated(visit, repeated, 0, stretches, Process.PLAIN)
+                visit.seed = self._random.randrange(2**31)
+                stretches = 0
+            if repeated and (rounds or stretches):
+                # What an earlier case has left unnoticed in a process is then in the rounds alone.
+                self._time_repeated(visit, repeated, rounds, stretches, Process.NEW if stretches else Process.SHARED)
         except CellFailure:
             if not visit.is_running_at_once:
                 raise
             # The sides may have met in a file, or have needed their memory at the same moment.
             self._learnt[case.id].may_share_cpu = False
 
+    def _may_pay_for_pages(self, case: Case) -> bool:
+        """Whether one side takes more memory, for whose pages a plain process may pay in every call."""
+        peaks = (check.peak for check in self._samples[case].outputs.values())
+        return not self._on_gpu and any(peak and peak.verdict != "same" for peak in peaks)
+
     def _time_first_calls(self, visit: "_Visit", cells: list[Cell]) -> None:
-        self._set_up(visit, cells, once=True)
+        self._set_up(visit, cells, Process.SHARED, once=True)
         series = plan.plan_first_calls(self._probes(visit.case, cells), self._learnt[visit.case.id].may_share_cpu)
         self._record(visit, series, self._run(visit, series, 1))
 
-    def _time_repeated(self, visit: "_Visit", cells: list[Cell], rounds: int, stretches: int) -> None:
+    def _time_repeated(self, visit: "_Visit", cells: list[Cell], rounds: int, stretches: int, process: Process) -> None:
         case = visit.case
         probes = self._probes(case, cells)
         # A call's time can depend on how many came before it, so those with a state get equally many.
@@ -124,7 +117,7 @@ class Visitor:
         calls = plan.warm_up_calls(probes)
         if max(probe.seconds for probe in probes) < _LONGEST_CALL_TO_SHIFT:  # the blocks may begin anywhere in a period
             calls += self._random.randrange(4)
-        self._set_up(visit, cells, warm_up_calls=calls, settles=settles)
+        self._set_up(visit, cells, process, warm_up_calls=calls, settles=settles)
         costs = self.costs(case, cells)
         if not costs.shares_a_setup:
             rounds, stretches = min(rounds, 1), min(stretches, 1)
@@ -139,10 +132,10 @@ class Visitor:
         for _ in range(rounds - 1):
             self._time_round(visit, cells)
 
-    def _set_up(self, visit: "_Visit", cells: list[Cell], **more: Any) -> None:
+    def _set_up(self, visit: "_Visit", cells: list[Cell], process: Process, **more: Any) -> None:
         workers = visit.workers
         began = self._now() - workers.starting_seconds
-        workers.begin(visit.case, cells)
+        workers.begin(visit.case, cells, process)
         visit.cells = cells
         changes = {probe.cell: probe.changes_process for probe in self._probes(visit.case, cells)}
         prepared = [
@@ -185,9 +178,10 @@ class Visitor:
             self._record(visit, series, self._run(visit, series, _LATER_STRETCH * series.cycles), is_stretch=True)
             return
         record = self._record(visit, series, self._run(visit, series, series.cycles), is_stretch=True)
+        needed = plan.blocks_to_show_the_ratio([own.nanoseconds for own in record.blocks])
         for own in record.blocks:
             seconds = statistics.fmean(own.nanoseconds) / own.calls / 1e9
-            self._learnt[visit.case.id].first_stretch[own.cell] = own.calls * len(own.nanoseconds), seconds
+            self._learnt[visit.case.id].first_stretch[own.cell] = own.calls * needed, seconds
 
     def _run(self, visit: "_Visit", series: Series, cycles: int) -> Timings:
         cells = [cell for cell in visit.cells if cell in series.blocks]
@@ -274,11 +268,12 @@ class Visitor:
         if not subjects:
             return None
         probes = self._probes(case, subjects)
-        series = plan.plan_stretch(probes, self._on_gpu, learnt.may_share_cpu, self._stretch_seconds)
+        most_seconds = budget.stretch_seconds(self._experiment, probes)
+        series = plan.plan_stretch(probes, self._on_gpu, learnt.may_share_cpu, most_seconds)
         first = learnt.first_stretch
         if not (series and first.keys() >= set(subjects)):
             return series
-        # The later ones must begin after as many calls as the first has made, however slow those have turned out.
+        # The later ones must begin after as many calls as the first has needed, however slow those have turned out.
         cycles = min(math.ceil(first[cell][0] / block.calls) for cell, block in series.blocks.items())
         seconds = sum(first[cell][1] * block.calls for cell, block in series.blocks.items())
         return series._replace(cycles=cycles, cycle_seconds=max(seconds, series.cycle_seconds))

@@ -145,6 +145,8 @@ def leaves(root: Any, root_path: str) -> Iterator[Leaf]:
             found = [Leaf(path, "cycle")]
         elif found is None:
             items = _items(value)
+            if items and isinstance(value, collections.OrderedDict) and not is_in_an_object:
+                items.append((".keys()", repr(list(value))))  # unlike a dict's, its order is part of its value
             if children := _attributes(value) if items is None else items:
                 is_open.add(id(value))
                 stack.append((path, value, iter(children), is_in_an_object or items is None, is_private))

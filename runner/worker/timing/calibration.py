@@ -10,7 +10,6 @@ from typing import Any
 from .. import state
 from ..metrics import METRICS
 from ..metrics.call import Call
-from ..process.children import goes_on_working
 from ..spending import Spent
 from ..statement import Statement
 from .clock import Clock
@@ -18,7 +17,6 @@ from .usage import Usage
 
 # Such a call is not made again only to learn its time.
 _SLOW_CALL_NS = 20_000_000
-_SHORTEST_REST, _LONGEST_REST = 0.1, 2
 _CLOCK = re.compile(r"time\.(perf_counter|monotonic|time|clock_gettime)|method now ")
 _MOST_CLOCK_READS_PER_SECOND = 10_000
 
@@ -27,8 +25,7 @@ def calibrate(
     statement: Statement, clock: Clock, first: Spent, generators: set[str], compile_seconds: float | None
 ) -> dict[str, Any]:
     """`generators` are those that earlier calls have drawn from."""
-    is_slow = first.seconds * 1e9 >= _SLOW_CALL_NS
-    calls = _WatchedCalls(statement, clock, counts_clock_reads=is_slow)
+    calls = _WatchedCalls(statement, clock)
     before = state.generator_states()
     statement.make_ready()
     metrics = {metric.NAME: metric.measure(Call(calls.run, clock.device, compile_seconds)) for metric in METRICS}
@@ -39,7 +36,7 @@ def calibrate(
     if nanoseconds < _SLOW_CALL_NS or statement.has_work_between:
         nanoseconds = clock.guess_nanoseconds(statement, drawn)
     return {
-        "works_ahead": goes_on_working(min(max(2 * nanoseconds / 1e9, _SHORTEST_REST), _LONGEST_REST)),
+        "reads_a_clock": calls.reads_a_clock,
         "seconds": nanoseconds / 1e9,
         "metrics": metrics,
         "generators": drawn,
@@ -51,12 +48,12 @@ def calibrate(
 
 
 class _WatchedCalls:
-    def __init__(self, statement: Statement, clock: Clock, counts_clock_reads: bool) -> None:
+    def __init__(self, statement: Statement, clock: Clock) -> None:
         self._statement = statement
         self._clock = clock
-        self._counts_clock_reads = counts_clock_reads
         self.nanoseconds: list[int] = []
         self.was_busy = False
+        self.reads_a_clock = False
         # A loop that waits for a clock does less work if it has less of the CPU.
         self.has_spun = False
 
@@ -65,14 +62,12 @@ class _WatchedCalls:
         profile = cProfile.Profile()
         usage = Usage.now(in_full=True)
         started = time.perf_counter_ns()
-        if self._counts_clock_reads:
-            profile.runcall(call)
-        else:
-            call()
+        profile.runcall(call)
         self._clock.synchronize()
         elapsed = time.perf_counter_ns() - started
         self.nanoseconds.append(elapsed)
         self.was_busy |= usage.was_busy(elapsed)
         builtins: Any = (entry for entry in profile.getstats() if isinstance(entry.code, str))
         reads = sum(entry.callcount for entry in builtins if _CLOCK.search(entry.code))
+        self.reads_a_clock |= reads > 0
         self.has_spun |= reads > _MOST_CLOCK_READS_PER_SECOND * elapsed / 1e9

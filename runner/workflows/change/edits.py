@@ -1,7 +1,5 @@
 """The files in which a head differs from the base: by their commits, or else as they are installed."""
 
-import contextlib
-
 from runner.analysis.diffs import withheld_paths
 from runner.analysis.edits import Edit
 from runner.builds.patch.selection import Unpatchable, relevant_changes
@@ -65,23 +63,21 @@ def _installed_edits(launcher: WorkerLauncher, head: int) -> list[Edit]:
     if not (_are_a_developers(*builds) or _differ_in_a_library(*builds)):
         return []
     packages = [name for name in imported_packages(experiment) if name != "torch" or _are_a_developers(*builds)]
-    stack = contextlib.ExitStack()
-    workers = stack.enter_context(launcher.workers(Group.of(experiment.cases[0]), [0, head]))
-    try:
-        known = {record.build: record.facts.files for record in launcher.records.values()}
-        old, new = (
-            known[build] or worker.ask(Describe([], False, packages), BuildFacts, _SECONDS_TO_READ).files
-            for build, worker in zip((0, head), workers, strict=True)
-        )
-        if len(paths := [path for path in new if old.get(path) != new[path]]) > MOST_FILES:
+    with launcher.workers(Group.of(experiment.cases[0]), [0, head]) as workers:
+        try:
+            known = {record.build: record.facts.files for record in launcher.records.values()}
+            old, new = (
+                known[build] or worker.ask(Describe([], False, packages), BuildFacts, _SECONDS_TO_READ).files
+                for build, worker in zip((0, head), workers, strict=True)
+            )
+            if len(paths := [path for path in new if old.get(path) != new[path]]) > MOST_FILES:
+                return []
+            texts = {
+                path: [own.ask(ReadSource(path), SourceText, _SECONDS_TO_READ).text for own in workers]
+                for path in paths
+            }
+        except WorkerFailure:  # the run itself will say what is wrong with that build
             return []
-        texts = {
-            path: [own.ask(ReadSource(path), SourceText, _SECONDS_TO_READ).text for own in workers] for path in paths
-        }
-    except WorkerFailure:  # the run itself will say what is wrong with that build
-        return []
-    finally:
-        stack.close()
     # A compiled file has no text, and counts as changed as a whole.
     sides = {path: own if path.endswith(".py") else ["", path] for path, own in texts.items()}
     # A new module in torch's folder may be a private draft.

@@ -88,9 +88,13 @@ class _FileTrace:
         if not self._probes and self._edit.path in with_code:
             self._probes = probes_of(self._edit, with_code[self._edit.path])
         for call in calls:
-            self.ran |= self._shown_by(call.lines)
-            self._in_setup |= self._shown_by(call.setup_lines)
-            self._possible |= self._shown_by(call.possible_lines)
+            overridden = call.overridden.get(self._edit.path)
+            probes = self._probes
+            if probes and overridden:
+                probes = probes_of(self._edit, with_code[self._edit.path], overridden)
+            self.ran |= self._shown_by(call.lines, probes)
+            self._in_setup |= self._shown_by(call.setup_lines, probes)
+            self._possible |= self._shown_by(call.possible_lines, probes)
 
     def record(self, with_code: dict[str, list[int]] | None) -> TracedFile:
         incomplete = {line for line, probe in self._probes.items() if not probe.is_complete}
@@ -105,9 +109,9 @@ class _FileTrace:
             obstacle="" if self._probes else _obstacle(with_code),
         )
 
-    def _shown_by(self, lines: dict[str, list[int]]) -> set[int]:
+    def _shown_by(self, lines: dict[str, list[int]], probes: dict[int, Probe]) -> set[int]:
         executed = set(lines.get(self._edit.path, ()))
-        return {line for line, probe in self._probes.items() if probe.lines & executed}
+        return {line for line, probe in probes.items() if probe.lines & executed}
 
 
 def _unbuilt_change(head: Build) -> tuple[TracedFile, ...]:

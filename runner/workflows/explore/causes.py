@@ -11,7 +11,7 @@ from runner.model.search import Symptom, WorstSize
 from runner.workflows.explore.screening import Looker, Screening
 
 # A simpler case stands for another if it keeps this share of how bad that is.
-_SHARE_TO_KEEP: dict[Symptom, float] = {"fails": 1, "wrong": 0.1, "less accurate": 0, "slower": 0.5}
+_SHARE_TO_KEEP: dict[Symptom, float] = {"fails": 1, "wrong": 0.1, "less accurate": 0, "more memory": 0.5, "slower": 0.5}
 
 
 @dataclass

@@ -174,8 +174,9 @@ def _claims_of(suspects: Sequence[Suspect], labels: Sequence[str], matrix: str, 
             worst=group[0].worst,
         )
         claims.append(_Claim(finding, ((matrix, label, call.threads), SOLE_VARIANT), label))
-    # The screen does not measure memory, but this run does.
-    for claim in {own.row: own for own in claims}.values():
+    # This run measures the memory of every row, also where the screen has not suspected it.
+    hungry = {own.row for own in claims if own.symptom == "more memory"}
+    for claim in {own.row: own for own in claims if own.row not in hungry}.values():
         finding = Finding(symptom="more memory", label=claim.finding.label, code=claim.finding.code)
         claims.append(claim._replace(finding=finding, is_suspected=False))
     return claims

@@ -66,7 +66,7 @@ class GivenScreen:
         self._experiment, self._executor, self._samples, self._progress = experiment, executor, samples, progress
         options = experiment.options
         self._threshold = math.log1p(options.threshold_percent / 100)
-        self._visitor = Visitor(experiment, samples, executor.now, random.Random(), 0)
+        self._visitor = Visitor(experiment, samples, executor.now, random.Random())
 
     def run(self, seconds: float) -> GivenLooks:
         deadline = time.monotonic() + seconds
