@@ -193,6 +193,8 @@ class TurnsTaken(Frozen):
 
 class CaseEnded(Frozen):
     has_changed_process: bool
+    # By a setting, or an attribute of a module or a class.
+    has_changed_globals: bool = False
 
 
 class Ended(Frozen):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from runner.environments.replies import Calibration, Prepared, Repeated
+from runner.environments.replies import Calibration, CaseEnded, Prepared, Repeated
 from runner.errors import listing
 from runner.measure import generated_code
 from runner.measure.checks.check import LATE_CALL, CaseCheck
@@ -29,6 +29,11 @@ _BYTES_FOR_A_STRETCH, _HARMLESS_BYTES = 256 << 20, 1 << 20
 def probe_case(workers: WorkerSet, case: Case, cells: list[Cell], code_folder: Path | None = None) -> ProbeRecord:
     """Raises CellFailure for the first cell that fails."""
     return _FirstPass(workers, case, cells, code_folder).run()
+
+
+def _with_changes(probe: CellProbe, ended: CaseEnded | None) -> CellProbe:
+    changes = {"changes_process": ended is not None, "changes_globals": bool(ended and ended.has_changed_globals)}
+    return probe.model_copy(update=changes)
 
 
 class _FirstPass:
@@ -57,7 +62,7 @@ class _FirstPass:
             peak, growth = memory.figures(pair)
             checks.append(found.replace(peak=peak, growth=growth))
         changing = self._workers.end_case()
-        probes = [probe.model_copy(update={"changes_process": probe.cell in changing}) for probe in probes]
+        probes = [_with_changes(probe, changing.get(probe.cell)) for probe in probes]
         return ProbeRecord(case=case.position, case_id=case.id, cells=tuple(probes), outputs=tuple(checks))
 
     def _call_all(self) -> None:

@@ -54,6 +54,8 @@ class CellProbe(Frozen, extra="allow"):
     can_share_cpu: bool = False
     # It leaves something in its process that a later case could find, so it has one to itself.
     changes_process: bool = True
+    # That is a setting, or an attribute of a module or a class.
+    changes_globals: bool = False
     # For a statement that takes more memory with each call: how many a process can afford.
     most_calls: int | None = None
     # How many processes it starts.
@@ -73,7 +75,7 @@ class CellProbe(Frozen, extra="allow"):
     @property
     def leaves_a_trace(self) -> bool:
         """Whether anything that can be seen could make a later call differ from an earlier one."""
-        return self.changes_state or self.changes_process or self.reads_a_clock or self.most_calls is not None
+        return self.changes_state or self.changes_globals or self.reads_a_clock or self.most_calls is not None
 
     def metric(self, name: str) -> float | None:
         return self.__pydantic_extra__.get(name)

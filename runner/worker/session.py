@@ -173,7 +173,14 @@ class Session:
             torch.cuda.empty_cache()  # the other side needs that memory too
         else:
             gc.collect(1)  # a full collection takes as long as several forks
-        return {"has_changed_process": self._last_setup is not None and self._has_changed_process(self._last_setup)}
+        setup = self._last_setup
+        if not setup:
+            return {"has_changed_process": False}
+        has_changed_globals = bool(setup.changes_process is None and self._untouched and self._untouched.has_changed)
+        return {
+            "has_changed_process": has_changed_globals or self._has_changed_process(setup),
+            "has_changed_globals": has_changed_globals,
+        }
 
     def scribble(self, request: requests.Scribble) -> dict[str, Any]:
         uninitialised.scribble(request.byte)
@@ -383,9 +390,7 @@ class Session:
         has_grown = self._device == "cpu" and memory.data_bytes() - self._size_at_first > _MOST_BYTES_LEFT
         if has_grown or setup.changes_process or self.imports.has_imported or self._dynamo.graphs():
             return True
-        if has_children() or threading.active_count() > 1:
-            return True
-        return setup.changes_process is None and self._untouched is not None and self._untouched.has_changed
+        return has_children() or threading.active_count() > 1
 
 
 def _start_cuda() -> None:

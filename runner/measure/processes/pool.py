@@ -1,7 +1,6 @@
 """One imported parent for each build, and its forks. A fork takes one case after another, until one has changed it."""
 
 import base64
-import contextlib
 import secrets
 import time
 from collections.abc import Mapping, Sequence
@@ -62,7 +61,7 @@ class WorkerSet:
         self._workers: dict[Cell, Worker] = {}
         # The cells whose workers hold a setup, and those of this case that have changed a process.
         self._in_use: set[Cell] = set()
-        self._changing: set[Cell] = set()
+        self._changing: dict[Cell, CaseEnded] = {}
         # Workers between two cases, by the code that they run and by whether they are plain.
         self._idle: dict[tuple[str, Cell, bool], Worker] = {}
         self._case: Case | None = None
@@ -90,8 +89,8 @@ class WorkerSet:
                 self._workers[cell] = self._idle.pop(self._key_of(cell))
         self._fork([cell for cell in cells if cell not in self._workers])
 
-    def end_case(self) -> set[Cell]:
-        """Gives the cells that have changed their process."""
+    def end_case(self) -> dict[Cell, CaseEnded]:
+        """Gives the cells that have changed their process, and how."""
         self._release([*self._in_use])
         for cell, worker in self._workers.items():
             if spare := self._idle.get(self._key_of(cell)):
@@ -192,12 +191,13 @@ class WorkerSet:
             self._workers[cell].send(EndCase())
         for cell in cells:
             self._in_use.discard(cell)
-            with contextlib.suppress(WorkerFailure):
+            try:
                 ended = self._workers[cell].receive(CaseEnded, self.launcher.options.timeout_seconds)
-                if not ended.has_changed_process:
-                    continue
-            self._changing.add(cell)
-            self.restart(cell)
+            except WorkerFailure:
+                ended = CaseEnded(has_changed_process=True)
+            if ended.has_changed_process:
+                self._changing.setdefault(cell, ended)
+                self.restart(cell)
 
     def _fork(self, cells: Sequence[Cell]) -> None:
         """The builds fork at the same time."""

@@ -27,7 +27,7 @@ _BLOCKS_IN_A_STRETCH, _CALLS_IN_A_BLOCK_OF_A_STRETCH = 100, 4
 # A stretch has at least so many calls if they fit into so many seconds. State is the likeliest cause of a period.
 _LEAST_STRETCH, _LEAST_STRETCH_WITH_STATE = (8, 3), (34, 10)
 _FACTOR_FOR_STATE = 3
-_SETTLED_RATIO, _FEWEST_BLOCKS_TO_SHOW = 0.02, 12
+_HARMLESS_GAP, _HARMLESS_SHARE_OF_A_CHANGE, _FEWEST_BLOCKS_TO_SHOW = 0.02, 0.1, 12
 # It is long enough when it has both, which shows a cost on every thousandth call.
 _SECONDS_OF_A_STRETCH, _CALLS_OF_A_STRETCH, _MOST_SECONDS_OF_A_STRETCH = 0.25, 1100, 1.2
 
@@ -98,7 +98,8 @@ def blocks_to_show_the_ratio(times: Sequence[Sequence[int]]) -> int:
     """Given each cell's blocks in a stretch: after how many the ratios of the totals stayed where they ended."""
     totals = numpy.cumsum(times, axis=1, dtype=float)
     ratios = numpy.log(totals / totals[0])
-    is_off = (numpy.abs(ratios - ratios[:, -1:]) > _SETTLED_RATIO).any(axis=0)
+    last = ratios[:, -1:]
+    is_off = (abs(ratios - last) > numpy.maximum(_HARMLESS_GAP, _HARMLESS_SHARE_OF_A_CHANGE * abs(last))).any(axis=0)
     needed = 2 + max(numpy.flatnonzero(is_off), default=0)
     return int(min(max(needed, _FEWEST_BLOCKS_TO_SHOW), len(is_off)))
 
