@@ -16,7 +16,7 @@ RUN_FORMAT = 2
 Pair = tuple[Cell, Cell]
 # Without these, glibc moves its thresholds as it goes, and a case's time depends on what ran before.
 # 32 MiB is the highest that it ever chooses, so a larger block gets fresh pages, as in any process.
-STEADY_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+STEADY_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 
 
 class Options(Frozen):

@@ -21,7 +21,6 @@ from .statement import Statement
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _THRESHOLDS = {"MALLOC_TRIM_THRESHOLD_": _M_TRIM_THRESHOLD, "MALLOC_MMAP_THRESHOLD_": _M_MMAP_THRESHOLD}
-_LARGEST_INT = 2**31 - 1
 _LARGE_BLOCK, _USUAL_THRESHOLD, _USUAL_MAPPINGS = 64 << 10, 32 << 20, 65536
 # In the word before a block, by which glibc marks a mapping of its own.
 _IS_MAPPED = 2
@@ -50,7 +49,7 @@ def _allocator() -> Any:
 def set_thresholds(variables: dict[str, str]) -> None:
     """glibc reads these variables only as a program starts, which a fork does not."""
     for name in _THRESHOLDS.keys() & variables.keys() if libc().startswith("glibc") else ():
-        ctypes.CDLL(None).mallopt(_THRESHOLDS[name], min(int(variables[name]), _LARGEST_INT))
+        ctypes.CDLL(None).mallopt(_THRESHOLDS[name], int(variables[name]))
 
 
 class MemoryWatch:
