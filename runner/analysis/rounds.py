@@ -29,6 +29,7 @@ _DEVIATIONS_OF_A_STRETCH, _MOST_BY_CHANCE = 2.5, 0.15
 _ERRORS_OF_A_STRETCH = 5
 _ERRORS_OF_A_COUNT = 3.3
 _LARGE_COST, _STRETCHES_TO_DISMISS_A_LARGE_COST = 0.1, 3
+_UNSEEN_COST = 0.2
 _UNEVEN_FACTOR = 1.1
 
 
@@ -70,14 +71,19 @@ def read_rounds(rounds: Sequence[Round], stretches: Sequence[Round], is_random: 
     return usual._replace(doubt=0) if len(later) >= _STRETCHES_TO_DISMISS_A_LARGE_COST else usual
 
 
-def allowing_for_the_clock(read: Rounds, rounds: Sequence[Round], cells: int) -> Rounds:
-    """For statements that read a clock. It runs on in the others' turns, so a cost that follows it comes too often."""
-    if not (rounds and (read.counts_every_block or read.are_stretches)):
-        return read
-    gap = read.mean - statistics.median(round_value(own.visits, False) for own in rounds)
-    cost = math.expm1(abs(gap))
-    least_gap = math.copysign(math.log1p(cost / cells), gap)
-    return read._replace(overstated=gap - least_gap)
+def read_unbroken(in_turns: Rounds, stretches: Sequence[Round], reads_a_clock: bool, has_company: bool) -> Rounds:
+    """A clock or a background task runs on during the other side's turns. A wait for the task is then hidden, and a
+    cost that comes by the clock is paid too often.
+    """
+    unbroken = [own for own in stretches if len(own.visits[0].base) == 1]
+    if unbroken and (reads_a_clock or has_company):
+        return _of_the_rounds(unbroken, True)._replace(are_stretches=True, must_be_unbroken=True)
+    has_slow_calls = in_turns.counts_every_block or in_turns.are_stretches
+    if not (in_turns.values and (has_company or (reads_a_clock and has_slow_calls))):
+        return in_turns
+    # Until there is one, the turns may have hidden a slowdown, or have made one up.
+    doubt = min(-in_turns.mean, 0) - _UNSEEN_COST if has_company else -in_turns.mean
+    return in_turns._replace(doubt=doubt, needs_a_stretch=True, must_be_unbroken=True)
 
 
 def _of_the_stretches(stretches: Sequence[Round], is_random: bool) -> Rounds:

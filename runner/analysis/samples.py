@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from runner.analysis.rounds import Round, allowing_for_the_clock, is_uneven, read_rounds
+from runner.analysis.rounds import Round, is_uneven, read_rounds, read_unbroken
 from runner.analysis.verdict import Judgement, Rounds, Turns, comparisons_in_doubt, judge
 from runner.model.experiment import Experiment, Pair
 from runner.model.facts import BuildFacts
@@ -38,6 +38,8 @@ class CaseSamples:
     failures: dict[Cell, str] = field(default_factory=dict)
     visits: list[Visit] = field(default_factory=list)
     stretches: list[Visit] = field(default_factory=list)
+    # The cells beside whose calls a thread or a child has run in a stretch.
+    with_company: set[Cell] = field(default_factory=set)
     last_round: int = 0
     known_rounds: dict[Pair, Rounds] = field(default_factory=dict)
 
@@ -90,10 +92,10 @@ class CaseSamples:
         probes = [probe for cell, probe in (self.probes or {}).items() if cell in (base, head)]
         has_state = any(probe.changes_state for probe in probes)
         rounds, stretches = (_paired(own, base, head, has_state) for own in (self.visits, self.stretches))
-        read = read_rounds(rounds, stretches, self.is_random(base, head))
-        if not any(probe.reads_a_clock for probe in probes):
-            return read
-        return allowing_for_the_clock(read, rounds, len(self.probes or ()))
+        is_random = self.is_random(base, head)
+        reads_a_clock = not is_random and any(probe.reads_a_clock for probe in probes)
+        has_company = not self.with_company.isdisjoint((base, head))
+        return read_unbroken(read_rounds(rounds, stretches, is_random), stretches, reads_a_clock, has_company)
 
 
 def _paired(visits: Sequence[Visit], base: Cell, head: Cell, has_state: bool = False) -> list[Round]:
@@ -149,6 +151,8 @@ class Samples:
                 blocks[cell] = array("d", [value * scale for value in entry.nanoseconds])
                 timed += sum(entry.nanoseconds) * 1e-9
                 self.timed_blocks += len(entry.nanoseconds)
+                if entry.has_company:
+                    case.with_company.add(cell)
                 if entry.throttled:
                     self.throttled_blocks.update(entry.throttled)
             process = 1 + record.seed if record.shares_processes else 0  # each setup has one seed

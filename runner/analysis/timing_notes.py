@@ -11,7 +11,6 @@ from runner.text import call_time, count
 # A first call and a setup are seen once, and may have to read a library from the disk.
 _ONE_OFF_FACTOR, _FACTOR_OF_UNEQUAL_CALLS = 4, 1.5
 _LEAST_FIRST_CALL_SECONDS, _LEAST_SETUP_SECONDS = 0.1, 0.4
-_LEAST_OVERSTATED = 0.01
 # Below this, the GPU waits for the host.
 _LAUNCH_BOUND_SHARE = 0.8
 
@@ -46,12 +45,12 @@ def of_row(
     base, head = probes
     if not (base and head):
         return
-    if rounds.are_stretches:
+    if rounds.are_stretches and rounds.must_be_unbroken:
+        yield "a clock or a background task would run on during the other side's turns, so each side ran by itself"
+    elif rounds.are_stretches:
         yield "a long run of calls gives another ratio than short ones, so the speed-up is that of long runs"
     elif rounds.counts_every_block and not (base.generators or head.generators):
         yield "slow calls come back in every round, so the speed-up is that of the total times"
-    if abs(rounds.overstated) > _LEAST_OVERSTATED:
-        yield "if the slow calls come by the clock, the turns overstate their cost; the interval allows for that"
     if base.cell.build != head.cell.build and not variant.reference:
         yield from _one_off_costs(names, base, head, variant)
 

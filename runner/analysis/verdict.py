@@ -67,11 +67,11 @@ class Rounds(NamedTuple):
     counts_every_block: bool = False
     # What the slow blocks would add to each value, where they may be stalls or a recurring cost.
     doubt: float = 0
-    # What each value has too much of them, if they come by the clock.
-    overstated: float = 0
     # The first stretch has contradicted them. Or later ones have done so too, and stand in their place.
     needs_a_stretch: bool = False
     are_stretches: bool = False
+    # Something runs on during the other side's turns, so only stretches of one block will do.
+    must_be_unbroken: bool = False
 
     @property
     def mean(self) -> float:
@@ -113,12 +113,10 @@ def judge(rounds: Rounds, threshold_percent: float, comparisons: int) -> Judgeme
         verdict = "faster" if mean > 0 else "slower"
     elif has_the_parents and abs(mean) + margin <= threshold and len(rounds.values) >= ROUNDS_FOR_SAME:
         verdict = "same"
-    ends = mean, mean - rounds.overstated
-    low, high = math.exp(min(ends) - margin), math.exp(max(ends) + margin)
+    low, high = math.exp(mean - margin), math.exp(mean + margin)
     spread = speedup * rounds.scatter.deviation
-    others = mean + doubt, mean - rounds.overstated
-    doubted = ("faster" if own > threshold else "slower" if own < -threshold else "same" for own in others)
-    is_withheld = verdict != "inconclusive" and any(own != verdict for own in doubted)
+    doubted = "faster" if mean + doubt > threshold else "slower" if mean + doubt < -threshold else "same"
+    is_withheld = verdict not in ("inconclusive", doubted)
     if is_withheld or rounds.needs_a_stretch:
         low, high = min(low, low * math.exp(doubt)), max(high, high * math.exp(doubt))
     return Judgement("inconclusive" if is_withheld else verdict, speedup, low, high, spread, is_withheld)

@@ -113,6 +113,8 @@ class Memory(Frozen):
     """In bytes. None for what cannot be told."""
 
     resident_peak: Count | None = None
+    # What a run of calls leaves for the collector.
+    piled_up: Count = 0
     # By the first call, with its output.
     kept: Annotated[int, Field(gt=-(2**62), lt=2**62)] = 0
     # Over all calls so far but the first.
@@ -163,6 +165,7 @@ class Repeated(Frozen):
     calls: Count
     # In bytes.
     grown: Count
+    is_filling: bool = False
     # Of one of the last calls. 0 if there were too few.
     seconds: Seconds = 0
 
@@ -184,6 +187,7 @@ class Calibration(Frozen):
 class Timing(Frozen):
     nanoseconds: Nanoseconds
     throttled_by: Literal["", "power", "heat", "hardware"] = ""
+    has_company: bool = False
 
 
 class TurnsTaken(Frozen):

@@ -110,6 +110,7 @@ class _FirstPass:
             reads_a_clock=found.reads_a_clock,
             can_share_cpu=found.can_share_cpu,
             most_calls=repeated.calls * _BYTES_FOR_A_STRETCH // repeated.grown if is_leaking else None,
+            is_filling=repeated.is_filling,
             processes=first.processes,
             **metrics,
         )

@@ -58,6 +58,8 @@ class CellProbe(Frozen, extra="allow"):
     changes_globals: bool = False
     # For a statement that takes more memory with each call: how many a process can afford.
     most_calls: int | None = None
+    # Its process holds a little more after each call, as with a cache or a buffer that is not yet full.
+    is_filling: bool = False
     # How many processes it starts.
     processes: int = 0
     # Untimed work comes between its calls, and `seconds` includes it.
@@ -75,7 +77,7 @@ class CellProbe(Frozen, extra="allow"):
     @property
     def leaves_a_trace(self) -> bool:
         """Whether anything that can be seen could make a later call differ from an earlier one."""
-        return self.changes_state or self.changes_globals or self.reads_a_clock or self.most_calls is not None
+        return self.changes_state or self.changes_globals or self.reads_a_clock or self.is_filling
 
     def metric(self, name: str) -> float | None:
         return self.__pydantic_extra__.get(name)
@@ -151,6 +153,8 @@ class Blocks(Frozen):
     nanoseconds: Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
     # For each reason, after how many of these the GPU was holding its clock down.
     throttled: Annotated[dict[str, int], Field(exclude_if=lambda found: not found)] = {}
+    # Another thread or a child ran beside them. Only a stretch looks for that.
+    has_company: Annotated[bool, Field(exclude_if=lambda found: not found)] = False
 
 
 class VisitRecord(CaseRecord):

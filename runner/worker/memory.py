@@ -26,6 +26,9 @@ _LARGE_BLOCK, _USUAL_THRESHOLD, _USUAL_MAPPINGS = 64 << 10, 32 << 20, 65536
 _IS_MAPPED = 2
 # Python only counts its small objects.
 _BYTES_OF_AN_OBJECT = 32
+# For each call. An entry of a list takes 8.
+_BYTES_OF_FILLING, _CALLS_TO_SEE_FILLING = 4, 64
+_CALLS_FOR_GARBAGE, _SECONDS_FOR_GARBAGE = 100, 1
 _HARMLESS_BYTES, _WINDOWS, _MOST_BYTES_TO_GROW = 2048, 3, 256 << 20
 
 
@@ -59,19 +62,19 @@ class MemoryWatch:
 
     @contextlib.contextmanager
     def first_call(self) -> Iterator[None]:
-        before = self._held() if _allocator() else 0
+        before = _held() if _allocator() else 0
         yield
-        self._kept = self._held() - before if _allocator() else 0
+        self._kept = _held() - before if _allocator() else 0
 
     def begin(self) -> None:
         """Once the first call's results have been let go."""
         if self._held_at_first is None and _allocator():
-            self._held_at_first = self._held()
+            self._held_at_first = _held()
 
     def measure(self, statement: Statement, request: MeasureMemory) -> dict[str, Any]:
         if self._held_at_first is None:
             return {}
-        grown = self._held() - self._held_at_first
+        grown = _held() - self._held_at_first
         has_grown = request.insists or grown > _HARMLESS_BYTES
         growth = [self._growth(statement, request.calls)] if has_grown else [0]
         if request.insists or growth[0] * request.calls > _HARMLESS_BYTES:  # the least window counts
@@ -80,23 +83,46 @@ class MemoryWatch:
             "kept": self._kept,
             "grown": grown,
             "growth": growth,
+            "piled_up": _piled_up(statement),
             "resident_peak": None if self._on_gpu else _resident_peak(statement),
         }
 
     def _growth(self, statement: Statement, most_calls: int) -> float:
         """For each call. The runs double in length, so that a large leak is stopped before it fills the machine."""
-        before, mapped, calls = self._held(), _status("VmData"), 0
+        before, mapped, calls = _held(), _status("VmData"), 0
         while calls < most_calls and _status("VmData") - mapped < _MOST_BYTES_TO_GROW:
             run = min(max(calls, 1), most_calls - calls)
             statement.repeater(run)()
             calls += run
-        return (self._held() - before) / calls
+        return (_held() - before) / calls
 
-    def _held(self) -> int:
-        gc.collect()
-        on_gpu = torch.cuda.memory_allocated() if self._on_gpu else 0
-        objects = sys.getallocatedblocks() * _BYTES_OF_AN_OBJECT
-        return int(_status("VmData", "RssShmem") - _allocator().mallinfo2().free + objects + on_gpu)
+
+def _held() -> int:
+    gc.collect()
+    return _held_with_garbage()
+
+
+def _held_with_garbage() -> int:
+    on_gpu = torch.cuda.memory_allocated() if torch.cuda.is_initialized() else 0
+    objects = sys.getallocatedblocks() * _BYTES_OF_AN_OBJECT
+    return int(_status("VmData", "RssShmem") - _allocator().mallinfo2().free + objects + on_gpu)
+
+
+def _piled_up(statement: Statement) -> int:
+    """The most that calls leave for the collector. Tensors in a cycle wait for it, however large they are."""
+    gc.collect()
+    statement.repeater(1)()
+    if _held_with_garbage() - (before := _held()) < _LARGE_BLOCK:
+        return 0
+    deadline = time.monotonic() + _SECONDS_FOR_GARBAGE
+    most = 0
+    for _ in range(_CALLS_FOR_GARBAGE):
+        statement.repeater(1)()
+        most = max(most, _held_with_garbage() - before)
+        if most > _MOST_BYTES_TO_GROW or time.monotonic() > deadline:
+            break
+    kept = max(_held() - before, 0)
+    return max(most - kept, 0)
 
 
 def repeat(statement: Statement, request: Repeat) -> dict[str, Any]:
@@ -105,6 +131,7 @@ def repeat(statement: Statement, request: Repeat) -> dict[str, Any]:
     before = None
     calls = grown = 0
     seconds = [0.0]
+    held: list[tuple[int, int]] = []
     while calls < request.calls and grown < _MOST_BYTES_TO_GROW and time.monotonic() < deadline:
         run = min(max(calls // 2, 1), request.calls - calls)
         started = time.perf_counter()
@@ -114,7 +141,11 @@ def repeat(statement: Statement, request: Repeat) -> dict[str, Any]:
         now = _status("VmData") + (torch.cuda.memory_allocated() if torch.cuda.is_initialized() else 0)
         before = now if before is None else before  # the first call makes room for its own needs
         grown = now - before
-    return {"calls": calls, "grown": max(grown, 0), "seconds": min(seconds[-2:])}
+        if calls >= _CALLS_TO_SEE_FILLING and _allocator():
+            held.append((calls, _held_with_garbage()))
+    rates = [(later - earlier) / (end - start) for (start, earlier), (end, later) in zip(held, held[1:])][-2:]
+    is_filling = len(rates) == 2 and min(rates) >= _BYTES_OF_FILLING
+    return {"calls": calls, "grown": max(grown, 0), "seconds": min(seconds[-2:]), "is_filling": is_filling}
 
 
 def data_bytes() -> int:

@@ -249,6 +249,8 @@ class TimeBlock(Request):
     seeds_each_call: bool = False
     # Another side runs on the same CPU meanwhile.
     shares_cpu: bool = False
+    # The reply then says whether another thread or a child has run since the last such block.
+    watches_company: bool = False
 
 
 @dataclass

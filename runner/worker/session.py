@@ -36,7 +36,7 @@ from .switches import Settings, changed_modes, read_settings
 from .timing import once
 from .timing.calibration import calibrate
 from .timing.clock import Clock
-from .timing.prefetch import calls_ahead
+from .timing.prefetch import Company, calls_ahead
 from .timing.throttling import ThrottleWatch
 from .timing.turn_pipe import TurnPipe
 from .timing.usage import MOST_IDLE_SHARE
@@ -60,6 +60,7 @@ class _Prepared:
     first_call: Spent = dataclasses.field(default_factory=Spent)
     generators: set[str] = dataclasses.field(default_factory=set)
     memory: MemoryWatch | None = None
+    company: Company = dataclasses.field(default_factory=Company)
 
     @property
     def compile_seconds(self) -> float | None:
@@ -239,8 +240,9 @@ class Session:
     ) -> dict[str, Any]:
         if request.compiled and prepared.compile_seconds is None:
             raise CaseError("the variant is marked `compiled`, but torch.compile compiled nothing")
+        has_seeded = torch.initial_seed() != _FIRST_CALL_SEED + request.draw
         return {
-            "modes": changed_modes(settings),
+            "modes": {**changed_modes(settings), "seed": "changed" * has_seeded},
             "check_failure": _run_check(prepared.statement, request.check, prepared.request.variant, value),
             "has_unwritten": prepared.may_read_unwritten,
             "compile_seconds": prepared.compile_seconds,
@@ -348,7 +350,8 @@ class Session:
             return {"nanoseconds": round(1e9 * (cpu if block.shares_cpu else elapsed))}
         nanoseconds = self._clock.time_block(self._prepared.statement, block)
         throttling = {"throttled_by": self._throttling.reason()} if self._throttling else {}
-        return {"nanoseconds": nanoseconds, **throttling}
+        company = {"has_company": self._prepared.company.has_run()} if block.watches_company else {}
+        return {"nanoseconds": nanoseconds, **throttling, **company}
 
     def next_timing(self, request: requests.NextTiming) -> Handler:
         found: dict[str, Any] = yield Survey(request.seconds)

@@ -71,6 +71,7 @@ class _Timing:
 
     nanoseconds: int
     throttled_by: str = ""
+    has_company: bool = False
 
 
 class _OutOfTime(Exception):

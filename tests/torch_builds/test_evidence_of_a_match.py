@@ -3,7 +3,7 @@
 import pytest
 
 from support import needs
-from support.command import DATA, report_of, rows_by, runner_for_one_round, write
+from support.command import DATA, UNTIMED, report_of, rows_by, runner, runner_for_one_round, write
 
 # For each case of many-ways.yaml, the words of its note.
 DIFFERENCES = {
@@ -182,3 +182,22 @@ def test_a_gradient_scaler_that_never_grows_differs(tmp_path):
     run_of(f"python:{needs.real_torch('stable')}", tmp_path / "run", write(tmp_path / "m.yaml", text), code=4)
     (row,) = report_of(tmp_path / "run")["rows"]
     assert "scaler._" in row["outputs_note"]
+
+
+def test_a_difference_that_the_first_values_do_not_show_is_found(spec):
+    sides = "--base", spec, "--head", spec, "--head-env=HEAD=1"
+    runner("ab", *sides, "--matrix", DATA / "faults/quiet-differences.yaml", "--out=run", UNTIMED, code=4)
+    rows = {row["variant"]: row for row in report_of("run")["rows"]}
+    notes = {
+        "stuck_generator": "only the base gives other draws",
+        "seeds": "the global mode seed",
+        "small_decay": "weight: largest error",
+        "inference": "only on the head it is an inference tensor",
+        "gaps": "only on the head it has gaps between its elements",
+        "plain_tuple": "only on the base it is in a named tuple",
+        "mended": "the head is far nearer",
+    }
+    assert {name for name, row in rows.items() if row["outputs"] == "differ"} == notes.keys()
+    assert [name for name, words in notes.items() if words not in rows[name]["outputs_note"]] == []
+    assert rows["tail"]["less_accurate"]
+    assert [rows[name]["memory_verdict"] for name in ("cycle", "large_storage")] == ["more", "more"]

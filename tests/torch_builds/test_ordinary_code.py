@@ -69,16 +69,18 @@ def test_a_loaders_waiting_is_not_done_during_the_other_sides_turns(ab):
 
 
 @pytest.mark.alone
-def test_a_full_buffer_hides_no_slow_producer(ab):
-    (row,), _ = ab("deep-buffer")
-    assert (row["verdict"], row["speedup"]) == ("slower", pytest.approx(5 / 10, rel=0.15))
+@pytest.mark.parametrize(
+    ("matrix", "speedup"), [("deep-buffer", 5 / 10), ("by-the-clock", 16 / 20), ("background-write", 22 / 40)]
+)
+def test_what_would_run_on_during_the_other_sides_turns_changes_no_ratio(ab, matrix, speedup):
+    (row,), _ = ab(matrix)
+    assert (row["verdict"], row["speedup"]) == ("slower", pytest.approx(speedup, rel=0.15))
 
 
 @pytest.mark.alone
-def test_the_interval_of_a_cost_that_comes_by_the_clock_holds_its_true_size(ab):
-    (row,), _ = ab("by-the-clock")
-    assert row["verdict"] == "slower"
-    assert row["low"] < 16 / 20 < row["high"] + 0.03
+def test_a_cache_gets_the_time_to_fill_up(ab):
+    (row,), _ = ab("small-cache")
+    assert (row["verdict"], row["speedup"]) == ("slower", pytest.approx(1 / 3, rel=0.25))
 
 
 def test_an_ordered_dicts_order_is_part_of_it(ab, tmp_path):

@@ -87,7 +87,10 @@ class CaseCheck:
         base, head = (self._first[cell] for cell in pair)
         seen = compare(self._reader, base, head)
         has_state = base.content.changed_inputs or head.content.changed_inputs
-        return _QuickLook(seen, is_enough=not (seen.mismatches or has_state), is_exact=not seen.unequal)
+        # A generator is a state too, and a side that leaves it otherwise gives other draws from then on.
+        has_drawn_otherwise = base.content.draws != head.content.draws
+        is_enough = not (seen.mismatches or has_state or has_drawn_otherwise)
+        return _QuickLook(seen, is_enough, is_exact=not seen.unequal)
 
     def _inquire(self, pair: Pair, steps: list[Step]) -> Outcome | None:
         """With fewer calls each time: the base need not survive other values, or a great many calls."""

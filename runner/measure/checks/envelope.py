@@ -20,6 +20,7 @@ _FACTOR_OF_SCATTER, _RARE_SHARE = 2, 1e-4
 _SHORT_EPSILON, _STEPS_OF_A_BIAS = 1e-5, 1.5
 # An output that moves this much more than its inputs has jumped, as a ReLU's gradient does.
 _FACTOR_OF_A_JUMP = 30
+_FACTOR_IN_A_BAND = 1000
 
 
 @dataclass
@@ -67,7 +68,17 @@ class Envelope:
         is_short = self.precision.epsilon > _SHORT_EPSILON and len(base.different) >= MANY_VALUES
         is_biased = is_short and head.share > max(_FACTOR * base.share, _STEPS_OF_A_BIAS * self.precision.epsilon)
         is_much_worse = head.largest > limit or (is_biased and not jumps)
-        return Accuracy(base_error=base.largest, head_error=head.largest, is_much_worse=is_much_worse)
+        overall = Accuracy(base_error=base.largest, head_error=head.largest, is_much_worse=is_much_worse)
+        return overall if is_much_worse else self._loss_in_small_values(base, head) or overall
+
+    def _loss_in_small_values(self, base: Gap, head: Gap) -> Accuracy | None:
+        """As in the tail of a sigmoid, where the largest error says nothing."""
+        epsilon = self.precision.epsilon
+        own = numpy.maximum(_pooled([base, *(gap for _, gap in self.scatter)]), epsilon * tops_of_bands())
+        bands = numpy.flatnonzero(head.errors > numpy.maximum(_FACTOR_IN_A_BAND * own, epsilon**2 * base.magnitude))
+        if not bands.size or len(base.different) < MANY_VALUES:
+            return None
+        return Accuracy(base_error=_pooled([base])[bands[0]], head_error=head.errors[bands[0]], is_much_worse=True)
 
     def _covers_integers(self, gap: Gap, exact: Gap) -> bool:
         """By their number, since an index that rounding has tipped over can be off by anything."""

@@ -4,7 +4,7 @@ That covers values alone: never structure, shape, dtype, sharing or finiteness.
 """
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from runner.environments.replies import Inputs
 from runner.errors import listing
@@ -50,6 +50,8 @@ class Inquiry:
         if all(own.gap or own.is_incidental or own.is_text for own in suspects):
             suspects = own_error.unexplained(suspects, can_run_in_float64(self._first[0]), self._seeds())
         accuracy = own_error.accuracy()
+        if own_error.is_the_head_nearer(suspects):
+            self._remarks.append("the head is far nearer than the base to the base's result in float64")
         obstacle = first.obstacle or self._other_inputs()
         if suspects and (cause := self._cause_of_chance(suspects, own_error)):
             suspects = [own for own in suspects if not (own.is_text and own_error.is_restless(own))]
@@ -64,6 +66,7 @@ class Inquiry:
 
     def _suspects(self) -> list[Mismatch]:
         suspects = [mismatch for found in self._differences.values() for mismatch in found.mismatches]
+        suspects = [*self._stuck(suspects), *suspects]
         if not self._seen.mismatches or self._differences[FIRST].mismatches:
             return suspects
         if self._replaced:
@@ -74,6 +77,21 @@ class Inquiry:
             self._differences[FIRST] = self._differences[FIRST]._replace(max_error=self._seen.max_error)
             return [*self._seen.mismatches, *suspects]
         return suspects
+
+    def _stuck(self, suspects: list[Mismatch]) -> list[Mismatch]:
+        """Where the base draws anew for each call, and the head gives one result after any number of calls."""
+        steps = [step for step in self._results if not step.other_values]
+        if not self._reruns.reference[FIRST].content.draws or self._results[FIRST].content.draws:
+            return []
+
+        def results_of(side: Mapping[Step, Result], path: str) -> int:
+            return len({side[step].leaves[path].digest for step in steps if path in side[step].leaves})
+
+        return [
+            Mismatch(own.step, own.path, "only the base gives other draws from one call to the next")
+            for own in suspects
+            if results_of(self._results, own.path) == 1 < results_of(self._reruns.reference, own.path)
+        ][:1]
 
     def _inputs_unlike(self, own: Inputs) -> list[str]:
         """Those that the statement only reads, and that the head's setup has made otherwise."""

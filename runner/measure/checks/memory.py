@@ -17,6 +17,7 @@ from runner.worker.metrics import peak_memory
 _PEAK_FACTOR, _FACTOR_OF_OTHER_DRAWS, _LEAST_PEAK_BYTES = 1.1, 10, 64 << 10
 # The kernel counts a process's pages in batches, and small blocks may or may not find room in the heap.
 _DOUBT_OF_RESIDENT_BYTES = 2 << 20
+_DOUBT_OF_GARBAGE = 4
 _GROWTH_FACTOR, _LEAST_GROWTH_BYTES, _LEAST_BYTES_IN_A_WINDOW = 1.25, 16, 2048
 # At the first look, and from a new setup.
 _SECONDS_FOR_A_WINDOW, _MOST_CALLS_IN_A_WINDOW = (0.02, 0.1), 1000
@@ -111,12 +112,15 @@ class MemoryCheck:
         counted, resident = calibration.metrics.get(peak_memory.NAME), memory.resident_peak
         least = max(counted or 0, (resident or 0) - _DOUBT_OF_RESIDENT_BYTES)
         peak = None if counted is None and resident is None else _Range(least, max(counted or 0, resident or 0))
+        if peak and memory.piled_up:  # when the collector comes is a matter of luck, so only a large change is sure
+            peak = _Range(peak.least + memory.piled_up / _DOUBT_OF_GARBAGE, peak.likely + memory.piled_up)
         least_growth = max(_LEAST_GROWTH_BYTES, _LEAST_BYTES_IN_A_WINDOW / calls)
         windows = [growth * (growth > least_growth) for growth in memory.growth or ()]
         growth = _Range(min(windows), statistics.median(windows)) if windows else None
         kept = _Range(max(memory.kept - _DOUBT_OF_RESIDENT_BYTES, 0), max(memory.kept, 0))
+        is_counted = least == (counted or 0) and not memory.piled_up
         is_starting = first.content.starting_seconds > _SECONDS_OF_A_SMALL_IMPORT
-        return _Use(peak, growth, None if is_starting else kept, least == (counted or 0), memory.grown)
+        return _Use(peak, growth, None if is_starting else kept, is_counted, memory.grown)
 
 
 def _spanning(one: _Use, other: _Use) -> _Use:

@@ -17,6 +17,7 @@ from runner.model.records import Accuracy
 _JITTERS = (1, -64, -1, 16, 4)
 # After two of them, a head is given up that is this many times as far off as the base, and by this share of the values.
 _JITTERS_FOR_ALL, _HOPELESS_FACTOR, _HOPELESS_SHARE = 2, 1e4, 0.1
+_FACTOR_OF_NEARER, _SHARE_THAT_LASTS, _SHARE_OF_STABLE_CALLS = 10, 0.5, 0.1
 
 _Part = tuple[Step, Leaf]
 
@@ -30,6 +31,8 @@ class OwnError:
         # The parts that the base does not repeat, and those of them that move by more than rounding.
         self._restless: set[tuple[Step, str]] = set()
         self._random: set[tuple[Step, str]] = set()
+        # Those in which the sides are as far apart in float64.
+        self._lasting: set[tuple[Step, str]] = set()
         self._wide: Result | None = None
 
     def unexplained(self, suspects: list[Mismatch], in_float64: bool, seeds: tuple[int, int]) -> list[Mismatch]:
@@ -44,7 +47,18 @@ class OwnError:
                     break
                 for step, leaf, gap in self._gaps(self._reruns.jittered(self._last_of(parts), steps), parts):
                     self._envelope(step, leaf).scatter += [(steps, gap)] if gap else []
+            if in_float64:
+                self._find_the_lasting(suspects)
         return self._left(suspects)
+
+    def is_the_head_nearer(self, suspects: list[Mismatch]) -> bool:
+        """To the truth, in the first of these parts."""
+        leaf = next((own.leaf for own in suspects if own.step == FIRST), None)
+        exact = leaf and self._envelope(FIRST, leaf).exact
+        if not (leaf and exact and self._wide):
+            return False
+        gap = gap_of(self._reader, self._wide, self._head, leaf.path, None, self._reruns.stride)
+        return gap is not None and not gap.odd and _FACTOR_OF_NEARER * gap.largest < exact.largest
 
     def accuracy(self) -> Accuracy | None:
         parts = [(leaf, self._envelope(FIRST, leaf)) for leaf in self._rounded]
@@ -69,6 +83,26 @@ class OwnError:
                 envelope = self._envelope(result.step, leaf)
                 take_in_float64(self._reader, reference, result, leaf, envelope, self._reruns.stride)
             self._wide = self._wide or result
+
+    def _find_the_lasting(self, suspects: list[Mismatch]) -> None:
+        """Rounding adds up over many steps, and can then cover a fault. But only a fault remains in float64."""
+        if self._left(suspects) or self._head.cell.variant != self._reruns.base.variant:
+            return
+        drifting = [own for own in suspects if own.step != FIRST and self._is_stable(own)]
+        if not drifting:
+            return
+        last = self._last_of(_parts_of(drifting))
+        sides = self._reruns.in_float64(last), self._reruns.in_float64(last, self._head.cell)
+        for base, head in zip(*sides, strict=False):
+            for own in (own for own in drifting if own.step == base.step):
+                gap = gap_of(self._reader, base, head, own.path, None, self._reruns.stride)
+                if gap and own.gap and gap.largest > _SHARE_THAT_LASTS * own.gap.largest:
+                    self._lasting.add((own.step, own.path))
+
+    def _is_stable(self, suspect: Mismatch) -> bool:
+        """Otherwise the calls may blow up even the rounding of float64."""
+        exact = suspect.leaf and precision_of(suspect.leaf).rtol and self._envelope(suspect.step, suspect.leaf).exact
+        return isinstance(exact, Gap) and exact.share < _SHARE_OF_STABLE_CALLS
 
     def _repeat(self, parts: list[_Part], seeds: tuple[int, int]) -> None:
         results = self._reruns.rerun(self._reruns.base, self._last_of(parts), *seeds)
@@ -108,7 +142,8 @@ class OwnError:
     def _explains(self, suspect: Mismatch) -> bool:
         if suspect.is_incidental and self.is_restless(suspect):
             return True
-        if not (suspect.gap and suspect.leaf) or self.is_random(suspect):
+        is_lasting = (suspect.step, suspect.path) in self._lasting
+        if not (suspect.gap and suspect.leaf) or self.is_random(suspect) or is_lasting:
             return False
         envelope = self._envelope(suspect.step, suspect.leaf)
         is_bound = suspect.step == FIRST and tolerance_for(suspect.leaf, self._reader.case.matrix.tolerance).given

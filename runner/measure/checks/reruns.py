@@ -46,20 +46,22 @@ class Reruns:
         self.give_inputs(cell, self.set_up(cell, seed))
         return self.results(cell, last, draw=draw)
 
-    def in_float64(self, last: Step) -> Iterator[Result]:
-        self._perturb(requests.Perturb(to_float64=True))
-        return self.results(self.base, last, in_float64=True, copy_stride=self.stride)
+    def in_float64(self, last: Step, cell: Cell | None = None) -> Iterator[Result]:
+        """The base's, unless another is given."""
+        cell = cell or self.base
+        self._perturb(cell, requests.Perturb(to_float64=True))
+        return self.results(cell, last, in_float64=True, copy_stride=self.stride)
 
     def jittered(self, last: Step, steps: float) -> Iterator[Result]:
-        self._perturb(requests.Perturb(steps))
+        self._perturb(self.base, requests.Perturb(steps))
         changed = {leaf.path for result in self.reference.values() for leaf in result.state.leaves if leaf.is_changed}
         moved = self._reader.inputs(self.base, self.stride).leaves if changed else []
         starts = {leaf.path: leaf for leaf in moved}
         return (replace(result, starts=starts) for result in self.results(self.base, last))
 
-    def _perturb(self, request: requests.Perturb) -> None:
-        self.give_inputs(self.base, self.set_up(self.base))
-        self._reader.workers.ask(self.base, request, Done)
+    def _perturb(self, cell: Cell, request: requests.Perturb) -> None:
+        self.give_inputs(cell, self.set_up(cell))
+        self._reader.workers.ask(cell, request, Done)
 
     def _call(self, cell: Cell, step: Step, copy_stride: int, **options: Any) -> Result:
         result = self._reader.call(cell, step, False, copy_stride=copy_stride, **options)

@@ -10,7 +10,7 @@ from runner.analysis.verdict import FEWEST_FOR_AN_INTERVAL
 from runner.measure.processes.launcher import Group
 from runner.measure.timing import budget
 from runner.measure.timing.goals import Goal, Rank, for_the_gate, forecast, goal_of, is_clearly_slower
-from runner.measure.timing.visit import Visitor
+from runner.measure.timing.planner import Planner
 from runner.model.experiment import Experiment, Pair
 from runner.model.matrix import Case
 from runner.model.records import Cell
@@ -33,10 +33,10 @@ class Need(NamedTuple):
 
 
 class Needs:
-    def __init__(self, experiment: Experiment, samples: Samples, visitor: Visitor) -> None:
+    def __init__(self, experiment: Experiment, samples: Samples, planner: Planner) -> None:
         self._experiment = experiment
         self._samples = samples
-        self._visitor = visitor
+        self._planner = planner
 
     def of(
         self, cases: Sequence[Case], parents: Mapping[Group, int], starting_seconds: Mapping[Group, float]
@@ -81,7 +81,7 @@ class Needs:
         missing = max(FEWEST_FOR_AN_INTERVAL, self._experiment.options.min_rounds) - entry.rounds(cell)
         if missing <= 0:
             return None
-        costs = self._visitor.costs(case, [cell])
+        costs = self._planner.costs(case, [cell])
         stretches = int(costs.stretch > 0 and not entry.has_a_stretch([cell]))
         seconds = budget.usual_seconds(costs, missing) + stretches * costs.stretch
         return Need(case, (cell,), Goal(Rank.EVIDENCE), seconds, missing, stretches, seconds, seconds)
@@ -92,7 +92,7 @@ class Needs:
         options = self._experiment.options
         entry = self._samples[case]
         rounds = entry.rounds_of(*pair)
-        costs = self._visitor.costs(case, pair)
+        costs = self._planner.costs(case, pair)
         usual = budget.usual_seconds(costs) + max(len(entry.stretches), 1) * costs.stretch
         if rounds.are_stretches or rounds.needs_a_stretch:
             usual = budget.usual_seconds(costs._replace(round=costs.stretch))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy
@@ -29,7 +30,7 @@ _LEAST_STRETCH, _LEAST_STRETCH_WITH_STATE = (8, 3), (34, 10)
 _FACTOR_FOR_STATE = 3
 _HARMLESS_GAP, _HARMLESS_SHARE_OF_A_CHANGE, _FEWEST_BLOCKS_TO_SHOW = 0.02, 0.1, 12
 # It is long enough when it has both, which shows a cost on every thousandth call.
-_SECONDS_OF_A_STRETCH, _CALLS_OF_A_STRETCH, _MOST_SECONDS_OF_A_STRETCH = 0.25, 1100, 1.2
+_SECONDS_OF_A_STRETCH, _CALLS_OF_A_STRETCH = 0.25, 1100
 
 
 class Series(NamedTuple):
@@ -79,7 +80,8 @@ def plan_stretch(probes: Sequence[CellProbe], on_gpu: bool, may_share_cpu: bool,
     least_calls, most_seconds = _LEAST_STRETCH_WITH_STATE if has_state else _LEAST_STRETCH
     factor = _FACTOR_FOR_STATE if has_state else 1
     enough = max(factor * _SECONDS_OF_A_STRETCH, _CALLS_OF_A_STRETCH * slowest)
-    seconds = min(seconds, enough, _MOST_SECONDS_OF_A_STRETCH)
+    if not any(probe.is_filling for probe in probes):
+        seconds = min(seconds, enough)
     if slowest * least_calls <= most_seconds or has_state:
         seconds = max(seconds, min(least_calls * slowest, most_seconds))
     few_calls = _CALLS_IN_A_BLOCK_OF_A_STRETCH * min(slowest, _LONGEST_CALL_WITH_LEAD_IN)
@@ -91,7 +93,17 @@ def plan_stretch(probes: Sequence[CellProbe], on_gpu: bool, may_share_cpu: bool,
             cycles = min(cycles, probe.most_calls // blocks[probe.cell].calls)
     if cycles < 2:
         return None
+    blocks = {cell: replace(block, watches_company=True) for cell, block in blocks.items()}
     return Series(blocks, cycles, _cycle_seconds(probes, blocks), usual.at_once)
+
+
+def in_one_block(stretch: Series, untimed_cycles: int, cycles: int) -> Series:
+    """The calls of so many of its cycles, with no turn of another cell between them."""
+    blocks = {
+        cell: replace(block, calls=cycles * block.calls, lead_in=untimed_cycles * block.calls)
+        for cell, block in stretch.blocks.items()
+    }
+    return Series(blocks, 1, (untimed_cycles + cycles) * stretch.cycle_seconds)
 
 
 def blocks_to_show_the_ratio(times: Sequence[Sequence[int]]) -> int:

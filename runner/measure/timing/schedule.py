@@ -4,7 +4,6 @@ import contextlib
 import logging
 import math
 import random
-import statistics
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 from runner.analysis.samples import Samples
 from runner.measure.attempts import RetryAlone, probe_skipping_failed_cells, run_skipping_failed_cells
 from runner.measure.processes.launcher import Group
-from runner.measure.timing import budget
+from runner.measure.timing.deadline import Deadline
 from runner.measure.timing.executor import Executor, Workers
 from runner.measure.timing.goals import Rank
 from runner.measure.timing.needs import Need, Needs
@@ -23,14 +22,8 @@ from runner.model.matrix import Case
 from runner.model.records import Cell, EndRecord, ResumeRecord
 
 _log = logging.getLogger(__name__)
-# For the reports: in all, and for each case.
-_SECONDS_TO_REPORT, _SECONDS_TO_REPORT_A_CASE = 1, 0.002
 # Of the time left. Cases that are checked but never timed would tell the reader little.
 _SHARE_FOR_THE_FIRST_PASS = 2 / 3
-# A row that has its verdict is measured on only for these seconds, or for this share of the time so far.
-_SECONDS_FOR_PRECISION, _SHARE_FOR_PRECISION = 5, 0.2
-# The default budget is exceeded up to this factor for a row that would otherwise keep the gate from an answer.
-_FACTOR_FOR_EVIDENCE = 2
 # Once outputs differ, no interval is made narrower than this.
 _COARSE_MARGIN = math.log(1.1)
 _MOST_FRUITLESS_VISITS = 2
@@ -61,23 +54,17 @@ class Scheduler:
         self._executor = executor
         self._samples = samples
         self._random = random.Random(seed)
-        self._origin = (executor.now() if began is None else began) - samples.seconds
+        self._deadline = Deadline(experiment, executor, samples, executor.now() if began is None else began)
+        self._elapsed = self._deadline.elapsed
         self._visitor = Visitor(experiment, samples, self._elapsed, self._random)
-        self._needs = Needs(experiment, samples, self._visitor)
-        # It counts from the start of the run, and unlike the default deadline it breaks off what has begun.
-        self._cap = samples.granted_seconds or experiment.options.budget_seconds or math.inf
-        # What comes on top of the default budget: the time before the timing, and the waits for failures.
-        self._uncharged_seconds = 0.0
-        self._usual_seconds: dict[tuple[str, tuple[Cell, ...]], float] = {}
+        self._needs = Needs(experiment, samples, self._visitor.planner)
         # The group whose parents are running, and their number.
         self._group: Group | None = None
         self._parent = samples.last_parent
         self._timed_under_these_parents = 0.0
-        self._starting_seconds = defaultdict[Group, float](float)
         self._open = [case for case in experiment.cases if self._is_probed(case)]
         # By the cases' ids.
         self._fruitless = Counter[str]()
-        self._spent = defaultdict[str, float](float)
         # The ids of the cases that are measured with no other beside them.
         self._alone: set[str] = set()
         self._probing_seconds: list[float] = []
@@ -91,41 +78,19 @@ class Scheduler:
         while True:
             before = len(waiting)
             self._first_pass(waiting)
-            self._uncharged_seconds = self._elapsed()
+            self._deadline.uncharged_seconds = self._elapsed()
             self._make_up_for_lost_visits()
             left = self._time_all()
-            if len(waiting) in (0, before) or self._seconds_to(self._cap) <= 0:
+            if len(waiting) in (0, before) or self._deadline.seconds_to_the_cap() <= 0:
                 break
         self._end([need for need in left if need.goal.rank < Rank.PRECISION], len(waiting))
-
-    def _elapsed(self) -> float:
-        return self._executor.now() - self._origin
-
-    def _seconds_to(self, deadline: float) -> float:
-        reserve = _SECONDS_TO_REPORT + _SECONDS_TO_REPORT_A_CASE * len(self._experiment.cases)
-        return deadline - reserve - self._elapsed()
 
     def _is_probed(self, case: Case) -> bool:
         return self._samples[case].is_probed(self._experiment.cells(case))
 
-    def _deadline(self) -> float:
-        """Without a cap, it follows from what the rows have turned out to cost."""
-        if math.isfinite(self._cap):
-            return self._cap
-        starting = self._seconds_to_start_all()
-        seconds = budget.default_seconds(sum(self._usual_seconds.values()), starting)
-        return self._uncharged_seconds + seconds / self._executor.lanes
-
-    def _seconds_to_start(self, group: Group) -> float:
-        known = (record.startup_seconds for record in self._samples.builds)
-        return self._starting_seconds[group] or max(known, default=0)
-
-    def _seconds_to_start_all(self) -> float:
-        return sum(map(self._seconds_to_start, set(map(Group.of, self._experiment.cases))))
-
     def _first_pass(self, waiting: deque[Case]) -> None:
         """Leaves in `waiting` what it does not reach."""
-        end = self._elapsed() + _SHARE_FOR_THE_FIRST_PASS * self._seconds_to(self._cap)
+        end = self._elapsed() + _SHARE_FOR_THE_FIRST_PASS * self._deadline.seconds_to_the_cap()
 
         def check(workers: Workers, case: Case, is_alone: bool) -> None:
             usual = sum(self._probing_seconds) / len(self._probing_seconds) if self._probing_seconds else None
@@ -146,7 +111,8 @@ class Scheduler:
                 batch = [queue.popleft() for _ in range(min(len(queue), lanes) if math.isfinite(end) else len(queue))]
                 has_rivals = len(waiting) > 1 or bool(self._open)
                 self._use(group)
-                self._for_each(batch, check, lanes, self._seconds_to(self._cap) / (2 if has_rivals else 1), False)
+                seconds = self._deadline.seconds_to_the_cap() / (2 if has_rivals else 1)
+                self._for_each(batch, check, lanes, seconds, for_timing=False)
                 for case in (case for case in batch if case in waiting):
                     waiting.remove(case)
                     waiting.append(case)
@@ -180,51 +146,33 @@ class Scheduler:
                 self._use(group, anew=True)
                 sharing = {need.case.id for need in chosen if Group.of(need.case) == group}
                 for case_id in sharing:
-                    self._spent[case_id] += self._seconds_to_start(group) / len(sharing)
+                    self._deadline.spent[case_id] += self._deadline.seconds_to_start(group) / len(sharing)
 
     def _have_parents_paid_off(self) -> bool:
         """New ones then cost little beside the timing, and spread the rounds evenly."""
         assert self._group
-        return 0 < _TIMING_FOR_A_START * self._seconds_to_start(self._group) < self._timed_under_these_parents
+        return 0 < _TIMING_FOR_A_START * self._deadline.seconds_to_start(self._group) < self._timed_under_these_parents
 
     def _open_needs(self) -> list[Need]:
         groups = set(map(Group.of, self._open))
         parents = {group: self._parent + (group != self._group) for group in groups}
-        needs = self._needs.of(self._open, parents, {group: self._seconds_to_start(group) for group in groups})
-        self._usual_seconds.update({(need.case.id, need.cells): need.usual_seconds for need in needs})
+        needs = self._needs.of(self._open, parents, {group: self._deadline.seconds_to_start(group) for group in groups})
+        self._deadline.learn(needs)
         still_open = {need.case.id for need in needs}
         self.on_settled([case for case in self._open if case.id not in still_open])
         self._open = [case for case in self._open if case.id in still_open]
         return needs
 
     def _affordable(self, needs: Sequence[Need]) -> list[Need]:
-        """The cheapest of each rank go first, and a row that cannot reach its goal in time is left."""
-        lanes = self._executor.lanes
-        left = lanes * self._seconds_to(self._deadline())
-        for_evidence = lanes * self._seconds_to(min(_FACTOR_FOR_EVIDENCE * self._deadline(), self._cap))
-        for_precision = max(_SECONDS_FOR_PRECISION, _SHARE_FOR_PRECISION * self._elapsed())
-        chosen, spent = [], 0.0
         wanted = [need for need in needs if self._is_wanted(need)]
-        for need in sorted(wanted, key=lambda need: (need.goal.rank, need.seconds)):
-            limit = for_evidence if need.goal.rank == Rank.EVIDENCE else left
-            if need.goal.rank == Rank.PRECISION:
-                for_precision -= need.seconds
-            if spent + need.seconds <= limit and for_precision >= 0 and self._is_worth_waiting_for(need):
-                chosen.append(need)
-                spent += need.seconds
+        chosen = self._deadline.affordable(wanted)
         # A single time is better than none.
         untimed = (need for need in wanted if not all(map(self._samples[need.case].rounds, need.cells)))
-        return chosen or [need._replace(rounds=1) for need in untimed if self._fits_once(need, for_evidence / lanes)]
+        return chosen or [need._replace(rounds=1) for need in untimed if self._fits_once(need)]
 
-    def _is_worth_waiting_for(self, need: Need) -> bool:
-        if math.isfinite(self._cap) or need.goal.rank == Rank.EVIDENCE:
-            return True
-        allowed = budget.seconds_for_a_row(need.usual_seconds, len(self._experiment.cases), self._elapsed())
-        return self._spent[need.case.id] + need.seconds <= allowed + self._seconds_to_start(Group.of(need.case))
-
-    def _fits_once(self, need: Need, seconds: float) -> bool:
-        costs = self._visitor.costs(need.case, need.cells)
-        return costs.setup + costs.round <= seconds
+    def _fits_once(self, need: Need) -> bool:
+        costs = self._visitor.planner.costs(need.case, need.cells)
+        return costs.setup + costs.round <= self._deadline.seconds_for_evidence()
 
     def _is_wanted(self, need: Need) -> bool:
         is_idle = self._samples.has_other_outputs and not self.always_refines and need.goal.margin < _COARSE_MARGIN
@@ -258,7 +206,7 @@ class Scheduler:
         if cases[0].matrix.keeps_its_order:
             cases.sort(key=lambda case: case.position)
         likely = sum(need.likely_seconds for need in chosen) / self._executor.lanes
-        seconds_left = max(min(likely, self._seconds_to(self._deadline())), 0)
+        seconds_left = max(min(likely, self._deadline.seconds_left()), 0)
         self.on_progress(Position(True, len({need.case.id for need in chosen}), seconds_left))
 
         def visit(workers: Workers, case: Case, is_alone: bool) -> None:
@@ -267,7 +215,7 @@ class Scheduler:
             rounds, stretches = max(need.rounds for need in needs), max(need.stretches for need in needs)
             self._visit(workers, case, cells, rounds, stretches, is_alone)
 
-        self._for_each(cases, visit, self._executor.lanes, self._seconds_to(self._cap))
+        self._for_each(cases, visit, self._executor.lanes, self._deadline.seconds_to_the_cap())
 
     def _visit(
         self, workers: Workers, case: Case, cells: list[Cell], rounds: int, stretches: int, is_alone: bool
@@ -279,10 +227,10 @@ class Scheduler:
         step = partial(self._visitor.visit, workers, case, rounds=rounds, stretches=stretches, **marks)
         run_skipping_failed_cells(step, case, cells, self._samples, is_alone)
         spent = self._elapsed() - began - (workers.starting_seconds - starting)
-        self._spent[case.id] += spent
+        self._deadline.spent[case.id] += spent
         self._timed_under_these_parents += spent / self._executor.lanes
         if len(entry.failures) > failures:
-            self._uncharged_seconds += spent
+            self._deadline.uncharged_seconds += spent
         elif entry.last_round == last_round:
             self._fruitless[case.id] += 1
 
@@ -300,7 +248,7 @@ class Scheduler:
                     step(workers, case, is_alone)
                 except RetryAlone:
                     self._alone.add(case.id)
-                self._starting_seconds[group] = workers.starting_seconds
+                self._deadline.starting_seconds[group] = workers.starting_seconds
 
         with self._executor.until(self._executor.now() + seconds):
             queue = deque(case for case in cases if case.id not in self._alone)
@@ -314,22 +262,16 @@ class Scheduler:
             )
 
     def _end(self, left: Sequence[Need], unreached: int) -> None:
-        starting = self._seconds_to_start_all()
-        # A row that no number of rounds would settle as it stands gets as long again, since its scatter may yet fall.
-        wanted = sum(
-            need.likely_seconds if math.isfinite(need.likely_seconds) else self._spent[need.case.id] for need in left
-        )
-        # A case that could not even be checked in the whole budget may need any time.
-        checking = statistics.fmean(self._probing_seconds or [2 * self._deadline() / max(unreached, 1)])
-        wanted += unreached * (budget.CHECKS_FOR_A_TIMING * checking + budget.SECONDS_FOR_A_ROW)
         reason: Literal["settled", "budget", "outputs"] = "settled"
         if unreached or any(map(self._is_wanted, left)):
             reason = "budget"
         elif left:
             reason = "outputs"
-        seconds = round(wanted + budget.USUAL_PARENTS * starting, 3) if left or unreached else None
+        wanted = self._deadline.wanted_seconds(left, unreached, self._probing_seconds)
+        seconds = round(wanted, 3) if left or unreached else None
         _log.info("The run ends after %.0f s, with %d rows open.", self._elapsed(), len(left))
-        self._samples.add(EndRecord(reason=reason, budget_seconds=round(self._deadline(), 3), wanted_seconds=seconds))
+        granted = round(self._deadline.time(), 3)
+        self._samples.add(EndRecord(reason=reason, budget_seconds=granted, wanted_seconds=seconds))
 
 
 def _next_of(queue: deque[Case]) -> Case | None:

@@ -2,8 +2,7 @@
 
 import math
 import random
-import statistics
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,45 +11,32 @@ from runner.analysis.rounds import block_noise
 from runner.analysis.samples import Samples
 from runner.analysis.verdict import Turns
 from runner.measure.processes.pool import CellFailure, Process
-from runner.measure.timing import budget, plan
-from runner.measure.timing.budget import Costs
+from runner.measure.timing import plan
 from runner.measure.timing.executor import Workers
 from runner.measure.timing.plan import Series
+from runner.measure.timing.planner import LATER_STRETCH, Planner
 from runner.measure.timing.turns import Timings
-from runner.model.experiment import Experiment, Pair
+from runner.model.experiment import Experiment
 from runner.model.matrix import Case
-from runner.model.records import Blocks, Cell, CellProbe, VisitRecord
+from runner.model.records import Blocks, Cell, VisitRecord
 from runner.worker.requests import TimeBlock
 
 _LARGEST_PADDINGS = (512, 8192, 1 << 18)
 # The chance that a lead-in gets one more call. With a fixed stride, every second call might never be timed.
 _CHANCE_OF_A_SHIFT, _LONGEST_CALL_TO_SHIFT = 1 / 3, 0.002
-_FORK_SECONDS, _CYCLES_TO_SKIP_ONE = 0.02, 12
+_CYCLES_TO_SKIP_ONE = 12
+# In so many blocks. A thread that wakes up once, as that of a progress bar does, is no part of the work.
+_SIGNS_OF_COMPANY = 2
 # A round goes on until the noise of its blocks averages out to about this, as after a burst of the machine's load.
 _NOISE_OF_A_ROUND, _MOST_DOUBLINGS = 0.02, 4
-# After a longer setup a visit has several rounds: those that are wanted, and more while they cost less than the setup.
-_LONGEST_SETUP_TO_REPEAT, _MOST_CHEAP_ROUNDS = 0.25, 12
+# A visit with a costly setup has the rounds that are wanted, and more while they cost less than the setup.
+_MOST_CHEAP_ROUNDS = 12
 # One request for blocks is to take about this long. A series ends early once it has taken so many times its plan.
 _SECONDS_FOR_A_REQUEST, _MOST_OVERRUN = 0.25, 4
-# A later stretch is this many times as long as the first, and begins after more than the first one's calls.
-_LATER_STRETCH = 2
 # How far all rounds under one pair of parents are expected to be off: usually, where rounds share their processes,
 # for calls of microseconds, and for unoptimised code. The last two follow the physical pages of torch's code.
 _OFFSET, _OFFSET_OF_A_PROCESS, _OFFSET_OF_TINY_CALLS, _OFFSET_UNOPTIMISED = 0.008, 0.015, 0.015, 0.04
 _TINY_CALL_SECONDS = 20e-6
-
-
-@dataclass
-class _Learnt:
-    """What the visits to one case have shown."""
-
-    setup_seconds: dict[Cell, float] = field(default_factory=dict)
-    # Of a usual call.
-    seconds: dict[Cell, float] = field(default_factory=dict)
-    # Of the first stretch: the calls that each cell needed to show its ratio, and the average seconds of one.
-    first_stretch: dict[Cell, tuple[int, float]] = field(default_factory=dict)
-    # Until it has failed that way.
-    may_share_cpu: bool = True
 
 
 class Visitor:
@@ -61,32 +47,19 @@ class Visitor:
         self._samples = samples
         self._now = now
         self._random = chance
-        self._on_gpu = experiment.options.device == "cuda"
-        self._learnt = defaultdict[str, _Learnt](_Learnt)
-
-    def costs(self, case: Case, cells: Sequence[Cell]) -> Costs:
-        probes = self._probes(case, cells)
-        known = self._learnt[case.id].setup_seconds
-        calls = plan.warm_up_calls(probes)
-        setup = sum(known.get(own.cell, _guess_setup(own, calls)) for own in probes)
-        if any(_is_once(case, cell) for cell in cells):
-            return Costs(setup, sum(probe.seconds for probe in probes), 0, False)
-        stretch = self._plan_stretch(case, cells)
-        length = 1.25 + _LATER_STRETCH if self._samples[case].has_a_stretch(cells) else 1
-        stretch_seconds = length * stretch.seconds if stretch else 0
-        return Costs(setup, self._plan_round(case, cells).seconds, stretch_seconds, setup > _LONGEST_SETUP_TO_REPEAT)
+        self.planner = Planner(experiment, samples)
 
     def visit(self, workers: Workers, case: Case, cells: list[Cell], rounds: int, stretches: int, **marks: Any) -> None:
         """As many of them as one setup is worth. `marks` are further fields of the records."""
         # One random order for the whole visit, so that each block lies between two of the other side.
         order = self._random.sample(cells, len(cells))
-        first_calls = [cell for cell in order if _is_once(case, cell)]
+        first_calls = [cell for cell in order if case.variant(cell.variant).once]
         repeated = [cell for cell in order if cell not in first_calls]
         visit = _Visit(workers, case, marks, self._random.randrange(2**31))
         try:
             if first_calls:
                 self._time_first_calls(visit, first_calls)
-            if repeated and stretches and self._may_pay_for_pages(case):
+            if repeated and stretches and self.planner.may_pay_for_pages(case):
                 self._time_repeated(visit, repeated, 0, stretches, Process.PLAIN)
                 visit.seed = self._random.randrange(2**31)
                 stretches = 0
@@ -97,28 +70,23 @@ class Visitor:
             if not visit.is_running_at_once:
                 raise
             # The sides may have met in a file, or have needed their memory at the same moment.
-            self._learnt[case.id].may_share_cpu = False
-
-    def _may_pay_for_pages(self, case: Case) -> bool:
-        """Whether one side takes more memory, for whose pages a plain process may pay in every call."""
-        peaks = (check.peak for check in self._samples[case].outputs.values())
-        return not self._on_gpu and any(peak and peak.verdict != "same" for peak in peaks)
+            self.planner.stop_sharing_the_cpu(case)
 
     def _time_first_calls(self, visit: "_Visit", cells: list[Cell]) -> None:
         self._set_up(visit, cells, Process.SHARED, once=True)
-        series = plan.plan_first_calls(self._probes(visit.case, cells), self._learnt[visit.case.id].may_share_cpu)
+        series = self.planner.plan_first_calls(visit.case, cells)
         self._record(visit, series, self._run(visit, series, 1))
 
     def _time_repeated(self, visit: "_Visit", cells: list[Cell], rounds: int, stretches: int, process: Process) -> None:
         case = visit.case
-        probes = self._probes(case, cells)
+        probes = self.planner.probes(case, cells)
         # A call's time can depend on how many came before it, so those with a state get equally many.
         settles = not any(probe.changes_state for probe in probes)
         calls = plan.warm_up_calls(probes)
         if max(probe.seconds for probe in probes) < _LONGEST_CALL_TO_SHIFT:  # the blocks may begin anywhere in a period
             calls += self._random.randrange(4)
         self._set_up(visit, cells, process, warm_up_calls=calls, settles=settles)
-        costs = self.costs(case, cells)
+        costs = self.planner.costs(case, cells)
         if not costs.shares_a_setup:
             rounds, stretches = min(rounds, 1), min(stretches, 1)
         elif rounds:
@@ -137,17 +105,17 @@ class Visitor:
         began = self._now() - workers.starting_seconds
         workers.begin(visit.case, cells, process)
         visit.cells = cells
-        changes = {probe.cell: probe.changes_process for probe in self._probes(visit.case, cells)}
+        changes = {probe.cell: probe.changes_process for probe in self.planner.probes(visit.case, cells)}
         prepared = [
             workers.prepare(visit.case, cell, padding(self._random), changes_process=changes[cell], **more)
             for cell in cells
         ]
         visit.are_alone = all(own.is_alone for own in prepared)
         seconds = self._now() - workers.starting_seconds - began
-        self._learnt[visit.case.id].setup_seconds.update(dict.fromkeys(cells, seconds / len(cells)))
+        self.planner.learn_setup(visit.case, cells, seconds)
 
     def _time_round(self, visit: "_Visit", cells: list[Cell]) -> None:
-        series = self._plan_round(visit.case, cells)
+        series = self.planner.plan_round(visit.case, cells)
         # The first blocks of a new process still write to pages that it shares with its parent.
         skipped = 1 if series.cycles >= _CYCLES_TO_SKIP_ONE else 0
         timings = {cell: own[skipped:] for cell, own in self._run(visit, series, skipped + series.cycles).items()}
@@ -158,30 +126,31 @@ class Visitor:
                 break
             for cell, more in self._run(visit, series, cycles).items():
                 timings[cell] += more
-        record = self._record(visit, series, timings)
-        seconds = {own.cell: statistics.median(own.nanoseconds) / own.calls / 1e9 for own in record.blocks}
-        self._learnt[visit.case.id].seconds.update(seconds)
+        self.planner.learn_round(self._record(visit, series, timings))
 
     def _noise_of(self, case: Case, timings: Timings) -> float:
         """Of the noisiest row whose sides are of like speed. A large change needs less precision."""
         times = {cell: [timing.nanoseconds for timing in own] for cell, own in timings.items()}
-        pairs = self._close_pairs(case, [*timings])
+        pairs = self.planner.close_pairs(case, [*timings])
         return max((block_noise(Turns(times[base], times[head], True)) for base, head in pairs), default=0)
 
     def _time_stretch(self, visit: "_Visit", cells: list[Cell]) -> None:
-        series = self._plan_stretch(visit.case, cells)
+        series = self.planner.plan_stretch(visit.case, cells)
         if not series:
             return
-        if self._samples[visit.case].has_a_stretch(series.blocks):
-            # A cost that is paid once is then over, and one with a period may fall anywhere.
-            self._run(visit, series, round(series.cycles * self._random.uniform(1, 1.5)))
-            self._record(visit, series, self._run(visit, series, _LATER_STRETCH * series.cycles), is_stretch=True)
+        if not self._samples[visit.case].has_a_stretch(series.blocks):
+            record = self._record(visit, series, self._run(visit, series, series.cycles), is_stretch=True)
+            self.planner.learn_first_stretch(record)
             return
-        record = self._record(visit, series, self._run(visit, series, series.cycles), is_stretch=True)
-        needed = plan.blocks_to_show_the_ratio([own.nanoseconds for own in record.blocks])
-        for own in record.blocks:
-            seconds = statistics.fmean(own.nanoseconds) / own.calls / 1e9
-            self._learnt[visit.case.id].first_stretch[own.cell] = own.calls * needed, seconds
+        # A cost that is paid once is then over, and one with a period may fall anywhere.
+        untimed = round(series.cycles * self._random.uniform(1, 1.5))
+        if self.planner.must_be_unbroken(visit.case):
+            series = plan.in_one_block(series, untimed, LATER_STRETCH * series.cycles)
+            timings = self._run(visit, series, 1)
+        else:
+            self._run(visit, series, untimed)
+            timings = self._run(visit, series, LATER_STRETCH * series.cycles)
+        self._record(visit, series, timings, is_stretch=True)
 
     def _run(self, visit: "_Visit", series: Series, cycles: int) -> Timings:
         cells = [cell for cell in visit.cells if cell in series.blocks]
@@ -219,6 +188,7 @@ class Visitor:
                 calls=series.blocks[cell].calls,
                 nanoseconds=tuple(timing.nanoseconds for timing in own),
                 throttled=Counter(timing.throttled_by for timing in own if timing.throttled_by),
+                has_company=sum(timing.has_company for timing in own) >= _SIGNS_OF_COMPANY,
             )
             for cell, own in timings.items()
         ]
@@ -243,53 +213,9 @@ class Visitor:
             facts = self._samples.facts(build)
             if self._experiment.builds[build].is_unoptimised or (facts and facts.debug):
                 return _OFFSET_UNOPTIMISED
-        if any(probe.seconds < _TINY_CALL_SECONDS for probe in self._probes(visit.case, visit.cells)):
+        if any(probe.seconds < _TINY_CALL_SECONDS for probe in self.planner.probes(visit.case, visit.cells)):
             return _OFFSET_OF_TINY_CALLS
         return _OFFSET_OF_A_PROCESS if visit.has_several_rounds and not series.at_once else _OFFSET
-
-    def _plan_round(self, case: Case, cells: Sequence[Cell]) -> Series:
-        learnt = self._learnt[case.id]
-        is_close = bool(self._close_pairs(case, cells))
-        series = plan.plan_round(self._probes(case, cells), self._on_gpu, learnt.may_share_cpu, is_close)
-        # This balances the noise of blocks against that of processes, of which a costly setup allows fewer.
-        setup = sum(learnt.setup_seconds.get(cell, 0) for cell in cells)
-        scale = math.sqrt(min(setup, _LONGEST_SETUP_TO_REPEAT) / series.seconds) if is_close else 1
-        return series._replace(cycles=max(series.cycles, int(scale * series.cycles)))
-
-    def _close_pairs(self, case: Case, cells: Sequence[Cell]) -> list[Pair]:
-        probes = {probe.cell: probe for probe in self._probes(case, cells)}
-        pairs = (pair for pair in self._experiment.judged_pairs(case) if probes.keys() >= set(pair))
-        return [(base, head) for base, head in pairs if plan.are_close(probes[base], probes[head])]
-
-    def _plan_stretch(self, case: Case, cells: Sequence[Cell]) -> Series | None:
-        learnt = self._learnt[case.id]
-        judged = {cell for pair in self._experiment.judged_pairs(case) for cell in pair}
-        subjects = [cell for cell in cells if cell in judged or not case.variant(cell.variant).reference]
-        if not subjects:
-            return None
-        probes = self._probes(case, subjects)
-        most_seconds = budget.stretch_seconds(self._experiment, probes)
-        series = plan.plan_stretch(probes, self._on_gpu, learnt.may_share_cpu, most_seconds)
-        first = learnt.first_stretch
-        if not (series and first.keys() >= set(subjects)):
-            return series
-        # The later ones must begin after as many calls as the first has needed, however slow those have turned out.
-        cycles = min(math.ceil(first[cell][0] / block.calls) for cell, block in series.blocks.items())
-        seconds = sum(first[cell][1] * block.calls for cell, block in series.blocks.items())
-        return series._replace(cycles=cycles, cycle_seconds=max(seconds, series.cycle_seconds))
-
-    def _probes(self, case: Case, cells: Sequence[Cell]) -> list[CellProbe]:
-        """With the times of the last visit, so that one unlucky first guess does not shape every round."""
-        options = self._experiment.options
-        seconds = self._learnt[case.id].seconds
-        probes = []
-        for cell, probe in (self._samples[case].probes or {}).items():
-            # Flushing a cache or holding a stream takes time too, which only the first pass has seen.
-            has_untimed_work = probe.has_work_between or options.cold_l2 or options.clock == "device"
-            if cell in cells:
-                is_known = cell in seconds and not (has_untimed_work or probe.generators)
-                probes.append(probe.model_copy(update={"seconds": seconds[cell]}) if is_known else probe)
-        return probes
 
 
 @dataclass
@@ -308,11 +234,3 @@ class _Visit:
 
 def padding(chance: random.Random) -> list[int]:
     return [chance.randrange(1, largest) for largest in _LARGEST_PADDINGS]
-
-
-def _guess_setup(probe: CellProbe, warm_up_calls: int) -> float:
-    return probe.setup_seconds + warm_up_calls * probe.seconds + (_FORK_SECONDS if probe.changes_process else 0)
-
-
-def _is_once(case: Case, cell: Cell) -> bool:
-    return case.variant(cell.variant).once

@@ -155,6 +155,8 @@ def leaves(root: Any, root_path: str) -> Iterator[Leaf]:
             found = [Leaf(path, "opaque", text=type(value).__name__) if is_opaque else Leaf(path, "empty container")]
         for leaf in found:
             leaf.is_optional = is_private or (is_in_an_object and leaf.kind not in ("tensor", "array", "image"))
+            if isinstance(parent, tuple) and (hasattr(parent, "_fields") or hasattr(parent, "n_fields")):
+                leaf.traits.append("is in a named tuple")
             yield leaf
 
 
@@ -236,6 +238,10 @@ def _with_traits(found: list[Leaf], tensor: Any) -> list[Leaf]:
     found[0].source = tensor
     if tensor.requires_grad:
         found[0].traits.append("requires a gradient")
+    if tensor.is_inference():
+        found[0].traits.append("is an inference tensor")
+    if any(getattr(tensor, "names", ())):
+        found[0].traits.append("has named dimensions")
     if type(tensor) is not torch.Tensor:
         found[0].traits.append(f"is of the subclass {type(tensor).__name__[:80]}")
     return found

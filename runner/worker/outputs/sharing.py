@@ -23,6 +23,8 @@ def note_sharing(outputs: Sequence[Leaf], inputs: Sequence[Leaf], earlier: Seque
         leaf.traits += [f"shares memory with {words}" for words in shared[:1]]
         if _overlaps_itself(place):
             leaf.traits.append("has elements that share memory")
+        elif numpy.ptp(_bounds(place)) > place.nbytes:  # `view` refuses such a tensor
+            leaf.traits.append("has gaps between its elements")
 
 
 class _Places:

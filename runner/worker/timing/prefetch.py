@@ -20,6 +20,18 @@ _HARMLESS_SHARE = 0.03
 _MOST_SECONDS = 20
 
 
+class Company:
+    """The other threads of Python's, and the children."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, str] | None = None
+
+    def has_run(self) -> bool:
+        """Or has begun or ended, since this was last asked."""
+        earlier, self._seen = self._seen, _cpu_of_the_others()
+        return earlier is not None and earlier != self._seen
+
+
 def calls_ahead(statement: Statement, call_seconds: float) -> int:
     """How many calls it takes until the loop runs at the pace of its producer. 0 if nothing works ahead.
 
