@@ -177,6 +177,8 @@ class Session:
         setup = self._last_setup
         if not setup:
             return {"has_changed_process": False}
+        if setup.warm_up_calls:
+            gc.freeze()  # as before its warm-up, or each collection of a later check would walk all the imports
         has_changed_globals = bool(setup.changes_process is None and self._untouched and self._untouched.has_changed)
         return {
             "has_changed_process": has_changed_globals or self._has_changed_process(setup),

@@ -15,6 +15,7 @@ DIFFERENCES = {
     "alias": "only on the head it shares memory with an input",
     "shared_out": "only on the head it shares memory",
     "stride0": "only on the head it has elements that share memory",
+    "stride_gaps": "only on the head it has gaps between its elements",
     "mutates_input": "only one side has updated it",
     "py_list": "stats[0]",
     "custom_obj": "output.logits",
@@ -67,7 +68,7 @@ def test_the_others_match_and_only_equal_bits_are_called_that(many_ways):
     others = {
         case: (row["outputs"], row["outputs_exact"]) for case, row in many_ways.items() if case not in DIFFERENCES
     }
-    assert others == {"control_same": ("match", True), "stride_gaps": ("match", True), "neg_zero": ("match", False)}
+    assert others == {"control_same": ("match", True), "neg_zero": ("match", False)}
 
 
 def test_zeros_and_a_wrong_assignment_differ(spec, tmp_path):
@@ -191,7 +192,7 @@ def test_a_difference_that_the_first_values_do_not_show_is_found(spec):
     notes = {
         "stuck_generator": "only the base gives other draws",
         "seeds": "the global mode seed",
-        "small_decay": "weight: largest error",
+        "small_decay": "largest error",
         "inference": "only on the head it is an inference tensor",
         "gaps": "only on the head it has gaps between its elements",
         "plain_tuple": "only on the base it is in a named tuple",

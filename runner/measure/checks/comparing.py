@@ -13,6 +13,8 @@ from runner.measure.checks.values import Gap, Pieces, Tolerance, gap_between, to
 
 NO_VALUE = "the statement has no value and changes nothing; `output` can name a value"
 _MISMATCHES_TO_NAME = 3
+# Whatever works on the base's tensor then works on the head's too.
+_HARMLESS = "only on the base it has gaps between its elements"
 
 
 class Mismatch(NamedTuple):
@@ -166,7 +168,7 @@ class _Comparer:
         found = [f"{name} {first} against {second}" for name, first, second in aspects if first != second]
         for side, own, others in (("base", one, other), ("head", other, one)) if self._is_one_variant else ():
             found += [f"only on the {side} it {trait}" for trait in own.traits if trait not in others.traits]
-        return found
+        return [note for note in found if note != _HARMLESS]
 
     def _compare_modes(self) -> None:
         base, head = self._base.content.modes, self._head.content.modes

@@ -15,7 +15,8 @@ Tensor, dtype, device = (type(name, (), {}) for name in ("Tensor", "dtype", "dev
 nn = Namespace(Module=type("Module", (), {}))
 cuda = Namespace(is_initialized=lambda: False)
 backends = Namespace(mkldnn=Namespace(), cudnn=Namespace(), cuda=Namespace(matmul=Namespace()))
-default_generator = Namespace(manual_seed=lambda seed: None)
+_generator = {"seed": 0}
+default_generator = Namespace(manual_seed=lambda seed: _generator.update(seed=seed))
 is_grad_enabled = get_default_dtype = are_deterministic_algorithms_enabled = get_float32_matmul_precision = bool
 set_grad_enabled = set_default_dtype = use_deterministic_algorithms = set_float32_matmul_precision = bool
 _threads = [1]
@@ -27,6 +28,10 @@ def set_num_threads(threads):
 
 def get_num_threads():
     return _threads[0]
+
+
+def initial_seed():
+    return _generator["seed"]
 
 
 def get_rng_state():
