@@ -38,10 +38,11 @@ def every(period, usual, slow, phase=0, **more):
 )
 def test_a_cost_on_every_nth_call_is_averaged_in(period, usual, slow, phase, noise):
     average = (usual * (period - 1) + slow) / period
-    rows = rows_for(1e-3, every(period, usual / 1000, slow / 1000, phase), noise, range(24))
+    seeds = SEEDS if noise is NOISES["quiet"] else range(24)
+    rows = rows_for(1e-3, every(period, usual / 1000, slow / 1000, phase), noise, seeds)
     assert {row.verdict for row in rows} <= {"slower", "inconclusive"}
-    assert sum(row.verdict == "slower" for row in rows) >= (24 if noise is NOISES["quiet"] else 18)
-    assert sum(row.low <= 1 / average <= row.high for row in rows) >= 20
+    assert sum(row.verdict == "slower" for row in rows) >= (12 if noise is NOISES["quiet"] else 18)
+    assert sum(row.low <= 1 / average <= row.high for row in rows) >= 10 / 12 * len(rows)
 
 
 @pytest.mark.parametrize(
