@@ -74,7 +74,10 @@ class MemoryWatch:
     def measure(self, statement: Statement, request: MeasureMemory) -> dict[str, Any]:
         if self._held_at_first is None:
             return {}
-        grown = _held() - self._held_at_first
+        with_garbage = _held_with_garbage()
+        held = _held()
+        grown = held - self._held_at_first
+        has_garbage = request.insists or with_garbage - held >= _LARGE_BLOCK
         has_grown = request.insists or grown > _HARMLESS_BYTES
         growth = [self._growth(statement, request.calls)] if has_grown else [0]
         if request.insists or growth[0] * request.calls > _HARMLESS_BYTES:  # the least window counts
@@ -83,7 +86,7 @@ class MemoryWatch:
             "kept": self._kept,
             "grown": grown,
             "growth": growth,
-            "piled_up": _piled_up(statement),
+            "piled_up": _piled_up(statement) if has_garbage else 0,
             "resident_peak": None if self._on_gpu else _resident_peak(statement),
         }
 
