@@ -94,10 +94,15 @@ def _of_the_stretches(stretches: Sequence[Round], is_random: bool) -> Rounds:
     return _of_the_rounds(stretches, is_random or has_a_cost)._replace(are_stretches=True)
 
 
+def least_gap_of_a_stretch(change: float) -> float:
+    """From which on it matters, beside a change of this logarithm."""
+    return max(_LEAST_GAP_OF_A_STRETCH, _LEAST_SHARE_OF_CHANGE * abs(change))
+
+
 def _contradiction(stretch: Round, usual: Rounds) -> float:
     """Its distance from the rounds, if it has slow blocks of its own or another level throughout. Else 0."""
     total = round_value(stretch.visits, True)
-    least = max(_LEAST_GAP_OF_A_STRETCH, _LEAST_SHARE_OF_CHANGE * abs(usual.mean))
+    least = least_gap_of_a_stretch(usual.mean)
     distance = total - usual.mean
     gap = total - round_value(stretch.visits, False)
     noise = _ERRORS_OF_A_STRETCH * block_noise(stretch.visits[0]) / math.sqrt(len(stretch.visits[0].base))

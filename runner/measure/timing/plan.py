@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy
 
+from runner.analysis.rounds import least_gap_of_a_stretch
 from runner.model.records import Cell, CellProbe
 from runner.worker.requests import TimeBlock, unbroken_calls
 
@@ -28,7 +29,7 @@ _BLOCKS_IN_A_STRETCH, _CALLS_IN_A_BLOCK_OF_A_STRETCH = 100, 4
 # A stretch has at least so many calls if they fit into so many seconds. State is the likeliest cause of a period.
 _LEAST_STRETCH, _LEAST_STRETCH_WITH_STATE = (8, 3), (34, 10)
 _FACTOR_FOR_STATE = 3
-_HARMLESS_GAP, _HARMLESS_SHARE_OF_A_CHANGE, _FEWEST_BLOCKS_TO_SHOW = 0.02, 0.1, 12
+_FEWEST_BLOCKS_TO_SHOW = 12
 # It is long enough when it has both, which shows a cost on every thousandth call.
 _SECONDS_OF_A_STRETCH, _CALLS_OF_A_STRETCH = 0.25, 1100
 
@@ -111,7 +112,8 @@ def blocks_to_show_the_ratio(times: Sequence[Sequence[int]]) -> int:
     totals = numpy.cumsum(times, axis=1, dtype=float)
     ratios = numpy.log(totals / totals[0])
     last = ratios[:, -1:]
-    is_off = (abs(ratios - last) > numpy.maximum(_HARMLESS_GAP, _HARMLESS_SHARE_OF_A_CHANGE * abs(last))).any(axis=0)
+    harmless = numpy.array([[least_gap_of_a_stretch(own)] for own in last[:, 0]])
+    is_off = (abs(ratios - last) > harmless).any(axis=0)
     needed = 2 + max(numpy.flatnonzero(is_off), default=0)
     return int(min(max(needed, _FEWEST_BLOCKS_TO_SHOW), len(is_off)))
 
