@@ -77,7 +77,8 @@ class CellProbe(Frozen, extra="allow"):
     @property
     def leaves_a_trace(self) -> bool:
         """Whether anything that can be seen could make a later call differ from an earlier one."""
-        return self.changes_state or self.changes_globals or self.reads_a_clock or self.is_filling
+        holds_more = self.is_filling or self.most_calls is not None
+        return self.changes_state or self.changes_globals or self.reads_a_clock or holds_more
 
     def metric(self, name: str) -> float | None:
         return self.__pydantic_extra__.get(name)

@@ -5,7 +5,8 @@ import collections
 import pytest
 
 from runner.analysis.compare import compare
-from runner.model.records import Cell
+from runner.measure.timing.budget import stretch_seconds
+from runner.model.records import Cell, CellProbe
 from support.simulation import Noise, Work, numbered_cases, simulate
 
 BASE, HEAD = Cell(0, "torch"), Cell(1, "torch")
@@ -68,6 +69,13 @@ def test_a_large_matrix_hides_no_rare_cost_of_a_statement_with_state():
     experiment = numbered_cases(100)
     row = compare(experiment, simulate(experiment, truth)[0]).rows[7]
     assert (row.verdict, row.speedup) == ("slower", pytest.approx(1 / 1.5, rel=0.15))
+
+
+def test_a_leak_that_a_few_calls_have_shown_earns_the_full_stretch_in_a_large_matrix():
+    steady = CellProbe(cell=HEAD, seconds=1e-3, setup_seconds=0)
+    leaking = steady.model_copy(update={"most_calls": 5000})
+    large = numbered_cases(100)
+    assert stretch_seconds(large, [leaking]) == stretch_seconds(CASE, [steady]) > stretch_seconds(large, [steady])
 
 
 def test_every_call_is_as_likely_to_be_timed():
