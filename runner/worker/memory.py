@@ -146,7 +146,8 @@ def repeat(statement: Statement, request: Repeat) -> dict[str, Any]:
         grown = now - before
         if calls >= _CALLS_TO_SEE_FILLING and _allocator():
             held.append((calls, _held_with_garbage()))
-    rates = [(later - earlier) / (end - start) for (start, earlier), (end, later) in zip(held, held[1:])][-2:]
+    marks = held[::-2][:3]  # two runs apart, since a list grows in steps and the last run can be short
+    rates = [(later - earlier) / (end - start) for (end, later), (start, earlier) in zip(marks, marks[1:])]
     is_filling = len(rates) == 2 and min(rates) >= _BYTES_OF_FILLING
     return {"calls": calls, "grown": max(grown, 0), "seconds": min(seconds[-2:]), "is_filling": is_filling}
 

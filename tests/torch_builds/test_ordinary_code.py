@@ -83,6 +83,18 @@ def test_a_cache_gets_the_time_to_fill_up(ab):
     assert (row["verdict"], row["speedup"]) == ("slower", pytest.approx(1 / 3, rel=0.25))
 
 
+def test_a_list_that_grows_in_steps_is_seen_to_fill_up(ab, tmp_path):
+    matrix = """
+axes: {keeps: [true, false]}
+setup: x = torch.ones(64, 64); lines = []
+stmt: keeps and lines.append(1); [x @ x for _ in range(10)]
+"""
+    ab(write(tmp_path / "m.yaml", matrix), UNTIMED, code=None)
+    records = map(json.loads, (tmp_path / "run/samples.jsonl").read_text().splitlines())
+    probes = [record["cells"] for record in records if record["type"] == "probe"]
+    assert [[cell["is_filling"] for cell in cells] for cells in probes] == [[True, True], [False, False]]
+
+
 def test_an_ordered_dicts_order_is_part_of_it(ab, tmp_path):
     matrix = """
 axes: {kind: [dict, OrderedDict]}
