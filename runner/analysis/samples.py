@@ -157,6 +157,8 @@ class Samples:
                     self.throttled_blocks.update(entry.throttled)
             process = 1 + record.seed if record.shares_processes else 0  # each setup has one seed
             visit = Visit(record.round, blocks, record.parent, record.parent_offset, process, record.at_once)
+            if record.starts_over:
+                case.stretches.clear()
             (case.stretches if record.is_stretch else case.visits).append(visit)
             case.last_round = max(case.last_round, record.round)
             case.known_rounds.clear()

@@ -181,6 +181,7 @@ class Calibration(Frozen):
     is_alone: bool = False
     calls_ahead: Count = 0
     reads_a_clock: bool = False
+    checks_a_clock: bool = False
     can_share_cpu: bool = False
 
 

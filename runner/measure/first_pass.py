@@ -11,14 +11,15 @@ from runner.measure.checks.memory import MemoryCheck
 from runner.measure.checks.outcome import Outcome
 from runner.measure.checks.results import Result, ResultReader
 from runner.measure.processes.pool import WorkerSet
+from runner.measure.timing import budget
 from runner.model.experiment import Pair
 from runner.model.matrix import Case
 from runner.model.records import Cell, CellProbe, OutputCheck, ProbeRecord
 from runner.worker import requests
 from runner.worker.metrics import compile_time
 
-# For the calls before a late one: in all, and at least and at most in one cell. A statement with state gets more.
-_LATE_SECONDS, _LEAST_LATE_SECONDS, _MOST_LATE_SECONDS, _FACTOR_FOR_STATE = 3, 0.005, 0.4, 6
+# For the calls before a late one: of a stretch's time, and at most. A statement with state gets more.
+_LATE_SHARE, _MOST_LATE_SECONDS, _FACTOR_FOR_STATE = 0.5, 0.4, 6
 _SECONDS_OF_FAST_CALLS = 0.05
 # Calls that have become so much slower have a state, although none can be seen.
 _FACTOR_OF_A_TREND = 3
@@ -42,15 +43,13 @@ class _FirstPass:
         self._experiment, self._reader = workers.launcher.experiment, ResultReader(workers, case)
         self._setups: dict[Cell, Prepared] = {}
         self._results: dict[Cell, Result] = {}
-        share = _LATE_SECONDS / self._experiment.cell_count
-        self._late_seconds = min(max(share, _LEAST_LATE_SECONDS), _MOST_LATE_SECONDS)
 
     def run(self) -> ProbeRecord:
         experiment, case, cells = self._experiment, self._case, self._cells
         self._call_all()
         pairs = experiment.pairs_across_builds(case, references=True) + experiment.pairs_within_builds(case, True)
         pairs = [pair for pair in pairs if set(pair) <= set(cells)]
-        check = CaseCheck(self._reader, self._results, pairs, _FACTOR_FOR_STATE * self._late_seconds)
+        check = CaseCheck(self._reader, self._results, pairs, _FACTOR_FOR_STATE * max(map(self._late_seconds, cells)))
         calibrations = {cell: self._calibrate(cell) for cell in cells}
         probes = [self._probe(cell, found, self._repeat(cell, found)) for cell, found in calibrations.items()]
         subjects = {cell: own for cell, own in calibrations.items() if self._has_memory_verdict(cell, pairs)}
@@ -75,6 +74,13 @@ class _FirstPass:
             if self._code_folder:
                 generated_code.collect(self._workers, self._case, cell, self._code_folder)
 
+    def _late_seconds(self, cell: Cell) -> float:
+        """In a covering case a head makes all its calls. The base follows if the late one then differs."""
+        is_covering = self._case.id in self._experiment.covering_ids
+        is_judged = cell.build > 0 and not self._case.variant(cell.variant).reference
+        is_brief = not (self._results[cell].content.changed_inputs or (is_covering and is_judged))
+        return min(_LATE_SHARE * budget.stretch_seconds(self._experiment, is_brief), _MOST_LATE_SECONDS)
+
     def _has_memory_verdict(self, cell: Cell, pairs: list[Pair]) -> bool:
         variant = self._case.variant(cell.variant)
         return not (variant.once or variant.reference) and any(cell in pair for pair in pairs)
@@ -87,7 +93,7 @@ class _FirstPass:
         if self._case.variant(cell.variant).once or found.seconds > _MOST_LATE_SECONDS:
             return Repeated(calls=0, grown=0)
         calls = max(LATE_CALL, round(_SECONDS_OF_FAST_CALLS / found.seconds))
-        return self._workers.ask(cell, requests.Repeat(calls, self._late_seconds), Repeated)
+        return self._workers.ask(cell, requests.Repeat(calls, self._late_seconds(cell)), Repeated)
 
     def _probe(self, cell: Cell, found: Calibration, repeated: Repeated) -> CellProbe:
         first, setup = self._results[cell].content, self._setups[cell]
@@ -108,6 +114,7 @@ class _FirstPass:
             is_alone=found.is_alone,
             calls_ahead=found.calls_ahead,
             reads_a_clock=found.reads_a_clock,
+            checks_a_clock=found.checks_a_clock,
             can_share_cpu=found.can_share_cpu,
             most_calls=repeated.calls * _BYTES_FOR_A_STRETCH // repeated.grown if is_leaking else None,
             is_filling=repeated.is_filling,

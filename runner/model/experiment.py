@@ -7,6 +7,7 @@ from pydantic import Field, PositiveInt
 
 from runner import __version__
 from runner.model.build import Build
+from runner.model.covering import covering_cases
 from runner.model.frozen import Frozen
 from runner.model.matrix import Case, Matrix, cases_of
 from runner.model.records import Cell
@@ -129,6 +130,10 @@ class Experiment(Frozen):
         """Counted over all shards, so that each one already holds the whole report's false-alarm rate."""
         dropped = self.search.dropped if self.search else 0
         return dropped + sum(len(self.judged_pairs(case)) for case in self.all_cases)
+
+    @cached_property
+    def covering_ids(self) -> set[str]:
+        return covering_cases(self.cases)
 
     @cached_property
     def cell_count(self) -> int:

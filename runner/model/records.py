@@ -50,6 +50,8 @@ class CellProbe(Frozen, extra="allow"):
     calls_ahead: int = 0
     # So a cost of its may come by the clock, and not by the number of calls.
     reads_a_clock: bool = False
+    # It does so other than to wait for it, as code does that flushes every second.
+    checks_a_clock: bool = False
     # It keeps one CPU busy, so its CPU time is its time.
     can_share_cpu: bool = False
     # It leaves something in its process that a later case could find, so it has one to itself.
@@ -78,7 +80,8 @@ class CellProbe(Frozen, extra="allow"):
     def leaves_a_trace(self) -> bool:
         """Whether anything that can be seen could make a later call differ from an earlier one."""
         holds_more = self.is_filling or self.most_calls is not None
-        return self.changes_state or self.changes_globals or self.reads_a_clock or holds_more
+        has_changed = self.changes_state or self.changes_globals or bool(self.generators)
+        return has_changed or self.reads_a_clock or holds_more
 
     def metric(self, name: str) -> float | None:
         return self.__pydantic_extra__.get(name)
@@ -177,6 +180,8 @@ class VisitRecord(CaseRecord):
     at_once: bool = False
     # A long run of calls with none left out. It checks the rounds, and is not one of them.
     is_stretch: bool = False
+    # The case's earlier stretches were too brief, so this one counts as its first.
+    starts_over: bool = False
     # How many cases were being measured at the time.
     jobs: int = 1
 

@@ -5,9 +5,8 @@ import collections
 import pytest
 
 from runner.analysis.compare import compare
-from runner.measure.timing.budget import stretch_seconds
 from runner.model.records import Cell, CellProbe
-from support.simulation import Noise, Work, numbered_cases, simulate
+from support.simulation import Noise, Work, experiment_of, numbered_cases, simulate
 
 BASE, HEAD = Cell(0, "torch"), Cell(1, "torch")
 CASE = numbered_cases(1)
@@ -62,20 +61,44 @@ def test_a_cost_that_no_round_reaches_is_found_by_the_stretch():
     assert all("that of long runs" in row.timing_note for row in rows)
 
 
-def test_a_large_matrix_hides_no_rare_cost_of_a_statement_with_state():
-    def truth(case, cell):
-        return every(900, 1e-3, 0.45, phase=1) if cell.build and case.position == 7 else 1e-3
-
-    experiment = numbered_cases(100)
-    row = compare(experiment, simulate(experiment, truth)[0]).rows[7]
-    assert (row.verdict, row.speedup) == ("slower", pytest.approx(1 / 1.5, rel=0.15))
+GRID = experiment_of(f"axes: {{layout: [a, b, c], mode: [0, 1], n: {list(range(16))}}}\nstmt: f()")
 
 
-def test_a_leak_that_a_few_calls_have_shown_earns_the_full_stretch_in_a_large_matrix():
+def slower_in_the_grid(is_affected, head):
+    samples, _ = simulate(GRID, lambda case, cell: head if cell.build and is_affected(**case.values) else 1e-3)
+    rows = list(zip(GRID.cases, compare(GRID, samples).rows, strict=True))
+    assert {row.verdict for case, row in rows if not is_affected(**case.values)} == {"same"}
+    return [row.verdict for case, row in rows if is_affected(**case.values)]
+
+
+@pytest.mark.parametrize("trace", ["changes_state", "draws"])
+def test_a_large_matrix_hides_no_rare_cost_of_a_statement_that_leaves_a_trace(trace):
+    head = Work(lambda number, draw: 0.45 if number % 900 == 899 else 1e-3, **{trace: True})
+    assert slower_in_the_grid(lambda layout, mode, n: (layout, mode, n) == ("b", 1, 12), head) == ["slower"]
+
+
+@pytest.mark.parametrize(
+    "is_affected",
+    [lambda layout, mode, n: (layout, mode) == ("c", 0), lambda layout, mode, n: n == 9],
+    ids=["kind", "size"],
+)
+@pytest.mark.parametrize(
+    "call",
+    [lambda number, draw: 0.45 if number % 900 == 899 else 1e-3, lambda number, draw: 2e-3 if number > 600 else 1e-3],
+    ids=["rare", "late"],
+)
+def test_a_cost_that_nothing_hints_at_is_found_in_every_row_of_a_large_matrix_that_has_it(is_affected, call):
+    assert set(slower_in_the_grid(is_affected, Work(call))) == {"slower"}
+
+
+def test_only_a_few_rows_of_a_large_matrix_get_the_full_stretch_unless_one_has_a_rare_cost():
+    samples, _ = simulate(GRID, lambda case, cell: 1e-3)
+    assert sum(len(samples[case].stretches[0].blocks[HEAD]) > 50 for case in GRID.cases) == 16
+
+
+def test_a_leak_that_a_few_calls_have_shown_is_a_trace():
     steady = CellProbe(cell=HEAD, seconds=1e-3, setup_seconds=0)
-    leaking = steady.model_copy(update={"most_calls": 5000})
-    large = numbered_cases(100)
-    assert stretch_seconds(large, [leaking]) == stretch_seconds(CASE, [steady]) > stretch_seconds(large, [steady])
+    assert (steady.leaves_a_trace, steady.model_copy(update={"most_calls": 5000}).leaves_a_trace) == (False, True)
 
 
 def test_every_call_is_as_likely_to_be_timed():

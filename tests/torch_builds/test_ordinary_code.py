@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
@@ -83,6 +84,11 @@ def test_a_cache_gets_the_time_to_fill_up(ab):
     assert (row["verdict"], row["speedup"]) == ("slower", pytest.approx(1 / 3, rel=0.25))
 
 
+def flags_of_the_probes(name):
+    records = map(json.loads, Path("run/samples.jsonl").read_text().splitlines())
+    return [[cell[name] for cell in record["cells"]] for record in records if record["type"] == "probe"]
+
+
 def test_a_list_that_grows_in_steps_is_seen_to_fill_up(ab, tmp_path):
     matrix = """
 axes: {keeps: [true, false]}
@@ -90,9 +96,34 @@ setup: x = torch.ones(64, 64); lines = []
 stmt: keeps and lines.append(1); [x @ x for _ in range(10)]
 """
     ab(write(tmp_path / "m.yaml", matrix), UNTIMED, code=None)
-    records = map(json.loads, (tmp_path / "run/samples.jsonl").read_text().splitlines())
-    probes = [record["cells"] for record in records if record["type"] == "probe"]
-    assert [[cell["is_filling"] for cell in cells] for cells in probes] == [[True, True], [False, False]]
+    assert flags_of_the_probes("is_filling") == [[True, True], [False, False]]
+
+
+def test_a_clock_that_is_checked_is_told_from_one_that_is_waited_for(ab, tmp_path):
+    matrix = """
+axes: {reads: [0, 1, 100]}
+setup: |
+  import time
+  def f():
+      for _ in range(reads): time.monotonic()
+stmt: f()
+"""
+    ab(write(tmp_path / "m.yaml", matrix), UNTIMED, code=None)
+    assert flags_of_the_probes("checks_a_clock") == [[False, False], [True, True], [False, False]]
+
+
+def test_a_large_matrix_hides_no_late_error_whose_count_is_out_of_sight(ab, tmp_path):
+    matrix = f"""
+axes: {{kind: {list(range(8))}, n: {list(range(12))}}}
+setup: |
+  import itertools, os
+  x = torch.ones(128, 128)
+  calls = vars(torch.nn).setdefault("counts", {{}}).setdefault((kind, n), itertools.count()).__next__
+  limit = 600 if "HEAD" in os.environ and kind == 5 else 10**9
+stmt: x @ x @ x + (calls() > limit)
+"""
+    rows, _ = ab(write(tmp_path / "m.yaml", matrix), UNTIMED, code=4)
+    assert {position // 12 for position, row in enumerate(rows) if row["outputs"] == "differ"} == {5}
 
 
 def test_an_ordered_dicts_order_is_part_of_it(ab, tmp_path):

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from runner.model.experiment import Experiment
 from runner.model.matrix import Case
-from runner.model.records import CellProbe
 
 # What a small change usually needs.
 USUAL_ROUNDS, USUAL_PARENTS = 10, 5
@@ -16,10 +15,8 @@ _LEAST_DEFAULT_SECONDS, _FACTOR_FOR_NOISE = 100, 3
 _LEAST_SECONDS, _FACTOR_OF_USUAL_ROUNDS, _FACTOR_OF_THE_AVERAGE_ROW = 40, 2, 3
 # For guesses before anything has run.
 SECONDS_FOR_A_ROW, _SECONDS_TO_START, CHECKS_FOR_A_TIMING = 0.6, 2, 5
-# For all cells together, and for one at least and at most.
-_STRETCH_SECONDS, _LEAST_STRETCH_SECONDS, _MOST_STRETCH_SECONDS = 6, 0.02, 1.2
-# The same where a cache or a buffer is filling up, since the cost changes once it is full.
-_FILLING_SECONDS, _MOST_FILLING_SECONDS = 40, 4
+# Brief stretches: for all cells together, and for one at least.
+_BRIEF_SECONDS, _LEAST_STRETCH_SECONDS = 6, 0.02
 _MOST_SHARE_OF_A_BUDGET = 0.1
 
 
@@ -57,11 +54,8 @@ def expected_measuring_seconds(cases: Sequence[Case], builds: int, budget_second
     return min(seconds, budget_seconds or seconds)
 
 
-def stretch_seconds(experiment: Experiment, probes: Sequence[CellProbe]) -> float:
-    """The most for each of these cells. Only those that leave no trace of their calls share a fixed time."""
+def stretch_seconds(experiment: Experiment, is_brief: bool) -> float:
+    """The most for each cell."""
     affordable = _MOST_SHARE_OF_A_BUDGET * (experiment.options.budget_seconds or math.inf)
-    in_all = affordable if any(probe.leaves_a_trace for probe in probes) else min(_STRETCH_SECONDS, affordable)
-    most = _MOST_STRETCH_SECONDS
-    if any(probe.is_filling for probe in probes):
-        most = max(most, min(_FILLING_SECONDS / experiment.cell_count, _MOST_FILLING_SECONDS))
-    return min(max(in_all / experiment.cell_count, _LEAST_STRETCH_SECONDS), most)
+    in_all = min(_BRIEF_SECONDS, affordable) if is_brief else affordable
+    return max(in_all / experiment.cell_count, _LEAST_STRETCH_SECONDS)

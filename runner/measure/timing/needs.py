@@ -82,7 +82,7 @@ class Needs:
         if missing <= 0:
             return None
         costs = self._planner.costs(case, [cell])
-        stretches = int(costs.stretch > 0 and not entry.has_a_stretch([cell]))
+        stretches = int(costs.stretch > 0 and not self._planner.has_a_stretch(case, [cell]))
         seconds = budget.usual_seconds(costs, missing) + stretches * costs.stretch
         return Need(case, (cell,), Goal(Rank.EVIDENCE), seconds, missing, stretches, seconds, seconds)
 
@@ -96,7 +96,7 @@ class Needs:
         usual = budget.usual_seconds(costs) + max(len(entry.stretches), 1) * costs.stretch
         if rounds.are_stretches or rounds.needs_a_stretch:
             usual = budget.usual_seconds(costs._replace(round=costs.stretch))
-        lacks_a_stretch = costs.stretch > 0 and (rounds.needs_a_stretch or not entry.has_a_stretch(pair))
+        lacks_a_stretch = costs.stretch > 0 and (rounds.needs_a_stretch or not self._planner.has_a_stretch(case, pair))
         if lacks_a_stretch and rounds.values:
             seconds = costs.setup + costs.stretch
             return Need(case, pair, Goal(Rank.EVIDENCE), seconds, 0, 1, seconds, usual)

@@ -31,7 +31,9 @@ _LEAST_STRETCH, _LEAST_STRETCH_WITH_STATE = (8, 3), (34, 10)
 _FACTOR_FOR_STATE = 3
 _FEWEST_BLOCKS_TO_SHOW = 12
 # It is long enough when it has both, which shows a cost on every thousandth call.
-_SECONDS_OF_A_STRETCH, _CALLS_OF_A_STRETCH = 0.25, 1100
+_SECONDS_OF_A_STRETCH, _CALLS_OF_A_STRETCH, _MOST_SECONDS_FOR_THOSE_CALLS = 0.25, 1100, 1.2
+# Where a cost is waiting for a buffer to be full, or for a time to come.
+_SECONDS_FOR_A_PENDING_COST = 4
 
 
 class Series(NamedTuple):
@@ -80,9 +82,10 @@ def plan_stretch(probes: Sequence[CellProbe], on_gpu: bool, may_share_cpu: bool,
     has_state = any(probe.changes_state for probe in probes)
     least_calls, most_seconds = _LEAST_STRETCH_WITH_STATE if has_state else _LEAST_STRETCH
     factor = _FACTOR_FOR_STATE if has_state else 1
-    enough = max(factor * _SECONDS_OF_A_STRETCH, _CALLS_OF_A_STRETCH * slowest)
-    if not any(probe.is_filling for probe in probes):
-        seconds = min(seconds, enough)
+    enough = max(factor * _SECONDS_OF_A_STRETCH, min(_CALLS_OF_A_STRETCH * slowest, _MOST_SECONDS_FOR_THOSE_CALLS))
+    if any(probe.is_filling or probe.checks_a_clock for probe in probes):
+        enough = _SECONDS_FOR_A_PENDING_COST
+    seconds = min(seconds, enough)
     if slowest * least_calls <= most_seconds or has_state:
         seconds = max(seconds, min(least_calls * slowest, most_seconds))
     few_calls = _CALLS_IN_A_BLOCK_OF_A_STRETCH * min(slowest, _LONGEST_CALL_WITH_LEAD_IN)

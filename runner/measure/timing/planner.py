@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from runner.analysis.samples import Samples
@@ -32,6 +32,8 @@ class _Learnt:
     first_stretch: dict[Cell, tuple[int, float]] = field(default_factory=dict)
     # Until it has failed that way.
     may_share_cpu: bool = True
+    # Its stretches were brief, and another case of its matrix has shown that this is not enough.
+    lacks_a_full_stretch: bool = False
 
 
 class Planner:
@@ -40,6 +42,8 @@ class Planner:
         self._samples = samples
         self._on_gpu = experiment.options.device == "cuda"
         self._learnt = defaultdict[str, _Learnt](_Learnt)
+        # By their ids: the cases that can do with a brief stretch, if they leave no trace of their calls.
+        self._covered = {case.id: case for case in experiment.cases if case.id not in experiment.covering_ids}
 
     def learn_setup(self, case: Case, cells: Sequence[Cell], seconds: float) -> None:
         self._learnt[case.id].setup_seconds.update(dict.fromkeys(cells, seconds / len(cells)))
@@ -49,10 +53,37 @@ class Planner:
             self._learnt[record.case_id].seconds[own.cell] = statistics.median(own.nanoseconds) / own.calls / 1e9
 
     def learn_first_stretch(self, record: VisitRecord) -> None:
+        learnt = self._learnt[record.case_id]
+        learnt.lacks_a_full_stretch = False
         needed = plan.blocks_to_show_the_ratio([own.nanoseconds for own in record.blocks])
         for own in record.blocks:
             seconds = statistics.fmean(own.nanoseconds) / own.calls / 1e9
-            self._learnt[record.case_id].first_stretch[own.cell] = own.calls * needed, seconds
+            learnt.first_stretch[own.cell] = own.calls * needed, seconds
+
+    def uncover(self, cases: Sequence[Case]) -> list[Case]:
+        """Where one of these has a rare cost, no stretch of its matrix may be brief. Gives the cases whose were."""
+        names = {case.matrix.name for case in cases if self._has_a_rare_cost(case)}
+        brief = [case for case in self._covered.values() if case.matrix.name in names and self._is_brief(case)]
+        for case in brief:
+            del self._covered[case.id]
+            self._learnt[case.id].first_stretch.clear()
+            self._learnt[case.id].lacks_a_full_stretch = bool(self._samples[case].stretches)
+        return [case for case in brief if self._samples[case].stretches]
+
+    def _has_a_rare_cost(self, case: Case) -> bool:
+        """Not that of fresh pages, which any stretch shows."""
+        rows = (self._samples[case].rounds_of(*pair) for pair in self._experiment.judged_pairs(case))
+        return any(own.are_stretches for own in rows) and not self.may_pay_for_pages(case)
+
+    def _is_brief(self, case: Case) -> bool:
+        probes = (self._samples[case].probes or {}).values()
+        return case.id in self._covered and not any(probe.leaves_a_trace for probe in probes)
+
+    def has_a_stretch(self, case: Case, cells: Iterable[Cell]) -> bool:
+        return self._samples[case].has_a_stretch(cells) and not self.lacks_a_full_stretch(case)
+
+    def lacks_a_full_stretch(self, case: Case) -> bool:
+        return self._learnt[case.id].lacks_a_full_stretch
 
     def stop_sharing_the_cpu(self, case: Case) -> None:
         self._learnt[case.id].may_share_cpu = False
@@ -74,7 +105,7 @@ class Planner:
         if any(case.variant(cell.variant).once for cell in cells):
             return Costs(setup, sum(probe.seconds for probe in probes), 0, False)
         stretch = self.plan_stretch(case, cells)
-        length = 1.25 + LATER_STRETCH if self._samples[case].has_a_stretch(cells) else 1
+        length = 1.25 + LATER_STRETCH if self.has_a_stretch(case, cells) else 1
         stretch_seconds = length * stretch.seconds if stretch else 0
         return Costs(setup, self.plan_round(case, cells).seconds, stretch_seconds, setup > _LONGEST_SETUP_TO_REPEAT)
 
@@ -102,7 +133,7 @@ class Planner:
         if not subjects:
             return None
         probes = self.probes(case, subjects)
-        most_seconds = budget.stretch_seconds(self._experiment, probes)
+        most_seconds = budget.stretch_seconds(self._experiment, self._is_brief(case))
         series = plan.plan_stretch(probes, self._on_gpu, learnt.may_share_cpu, most_seconds)
         first = learnt.first_stretch
         if not (series and first.keys() >= set(subjects)):

@@ -154,6 +154,8 @@ class Scheduler:
         return 0 < _TIMING_FOR_A_START * self._deadline.seconds_to_start(self._group) < self._timed_under_these_parents
 
     def _open_needs(self) -> list[Need]:
+        reopened = self._visitor.planner.uncover(self._open)
+        self._open = list({case.id: case for case in (*self._open, *reopened)}.values())
         groups = set(map(Group.of, self._open))
         parents = {group: self._parent + (group != self._group) for group in groups}
         needs = self._needs.of(self._open, parents, {group: self._deadline.seconds_to_start(group) for group in groups})

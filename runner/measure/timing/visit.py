@@ -138,8 +138,10 @@ class Visitor:
         series = self.planner.plan_stretch(visit.case, cells)
         if not series:
             return
-        if not self._samples[visit.case].has_a_stretch(series.blocks):
-            record = self._record(visit, series, self._run(visit, series, series.cycles), is_stretch=True)
+        if not self.planner.has_a_stretch(visit.case, series.blocks):
+            timings = self._run(visit, series, series.cycles)
+            starts_over = self.planner.lacks_a_full_stretch(visit.case)
+            record = self._record(visit, series, timings, is_stretch=True, starts_over=starts_over)
             self.planner.learn_first_stretch(record)
             return
         # A cost that is paid once is then over, and one with a period may fall anywhere.
@@ -180,7 +182,7 @@ class Visitor:
         blocks = (series.blocks[cell] for cell in cells)
         return [replace(block, seed=seed, lead_in=block.lead_in and block.lead_in + shift) for block in blocks]
 
-    def _record(self, visit: "_Visit", series: Series, timings: Timings, is_stretch: bool = False) -> VisitRecord:
+    def _record(self, visit: "_Visit", series: Series, timings: Timings, **kind: Any) -> VisitRecord:
         case = visit.case
         blocks = [
             Blocks(
@@ -202,7 +204,7 @@ class Visitor:
             parent_offset=self._parent_offset(visit, series),
             shares_processes=visit.has_several_rounds,
             at_once=series.shares_cpu,
-            is_stretch=is_stretch,
+            **kind,
             **visit.marks,
         )
         self._samples.add(record)

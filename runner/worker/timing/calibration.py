@@ -19,6 +19,8 @@ from .usage import Usage
 _SLOW_CALL_NS = 20_000_000
 _CLOCK = re.compile(r"time\.(perf_counter|monotonic|time|clock_gettime)|method now ")
 _MOST_CLOCK_READS_PER_SECOND = 10_000
+# For each call of the function that makes them. One that makes more is waiting.
+_MOST_READS_OF_A_CHECK = 4
 
 
 def calibrate(
@@ -37,6 +39,7 @@ def calibrate(
         nanoseconds = clock.guess_nanoseconds(statement, drawn)
     return {
         "reads_a_clock": calls.reads_a_clock,
+        "checks_a_clock": calls.checks_a_clock,
         "seconds": nanoseconds / 1e9,
         "metrics": metrics,
         "generators": drawn,
@@ -53,7 +56,7 @@ class _WatchedCalls:
         self._clock = clock
         self.nanoseconds: list[int] = []
         self.was_busy = False
-        self.reads_a_clock = False
+        self.reads_a_clock = self.checks_a_clock = False
         # A loop that waits for a clock does less work if it has less of the CPU.
         self.has_spun = False
 
@@ -67,7 +70,14 @@ class _WatchedCalls:
         elapsed = time.perf_counter_ns() - started
         self.nanoseconds.append(elapsed)
         self.was_busy |= usage.was_busy(elapsed)
-        builtins: Any = (entry for entry in profile.getstats() if isinstance(entry.code, str))
-        reads = sum(entry.callcount for entry in builtins if _CLOCK.search(entry.code))
+        functions: Any = profile.getstats()
+        reads = _clock_reads(functions)
         self.reads_a_clock |= reads > 0
+        self.checks_a_clock |= any(
+            0 < _clock_reads(own.calls) <= _MOST_READS_OF_A_CHECK * own.callcount for own in functions
+        )
         self.has_spun |= reads > _MOST_CLOCK_READS_PER_SECOND * elapsed / 1e9
+
+
+def _clock_reads(functions: list[Any] | None) -> int:
+    return sum(own.callcount for own in functions or () if isinstance(own.code, str) and _CLOCK.search(own.code))
