@@ -98,6 +98,8 @@ class CallResult(Leaves):
     weight_names: Short = ""
     # Since the setup, with this one.
     calls: Count = 0
+    # Of the calls just before it, where they were asked for.
+    summaries: Annotated[list[Annotated[float, Field(allow_inf_nan=False)]], Field(max_length=100_000)] = []
     # What a call on other values has raised.
     error: Long = ""
     # The rest is only of the first call. Each switch of the process, with its value if the call has changed it.

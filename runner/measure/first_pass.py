@@ -20,7 +20,7 @@ from runner.worker.metrics import compile_time
 
 # For the calls before a late one: of a stretch's time, and at most. A statement with state gets more.
 _LATE_SHARE, _MOST_LATE_SECONDS, _FACTOR_FOR_STATE = 0.5, 0.4, 6
-_SECONDS_OF_FAST_CALLS = 0.05
+_SECONDS_OF_FAST_CALLS, _SECONDS_FOR_A_SUMMARY = 0.05, 0.00005
 # Calls that have become so much slower have a state, although none can be seen.
 _FACTOR_OF_A_TREND = 3
 # What a stretch may leak. The later ones make four times the calls of the first.
@@ -49,12 +49,12 @@ class _FirstPass:
         self._call_all()
         pairs = experiment.pairs_across_builds(case, references=True) + experiment.pairs_within_builds(case, True)
         pairs = [pair for pair in pairs if set(pair) <= set(cells)]
-        check = CaseCheck(self._reader, self._results, pairs, _FACTOR_FOR_STATE * max(map(self._late_seconds, cells)))
+        check = CaseCheck(self._reader, self._results, pairs, _FACTOR_FOR_STATE * self._late_seconds())
         calibrations = {cell: self._calibrate(cell) for cell in cells}
         probes = [self._probe(cell, found, self._repeat(cell, found)) for cell, found in calibrations.items()]
         subjects = {cell: own for cell, own in calibrations.items() if self._has_memory_verdict(cell, pairs)}
         memory = MemoryCheck(self._reader, self._results, subjects)
-        check.look_again()
+        check.look_again(self._calls_to_summarise(probes))
         checks = []
         for pair in pairs:
             found = self._as_check(pair, check.outcome(pair, max(calibrations[cell].seconds for cell in pair)))
@@ -74,12 +74,16 @@ class _FirstPass:
             if self._code_folder:
                 generated_code.collect(self._workers, self._case, cell, self._code_folder)
 
-    def _late_seconds(self, cell: Cell) -> float:
-        """In a covering case a head makes all its calls. The base follows if the late one then differs."""
-        is_covering = self._case.id in self._experiment.covering_ids
-        is_judged = cell.build > 0 and not self._case.variant(cell.variant).reference
-        is_brief = not (self._results[cell].content.changed_inputs or (is_covering and is_judged))
+    def _late_seconds(self, is_in_full: bool = False) -> float:
+        has_state = any(result.content.changed_inputs for result in self._results.values())
+        is_brief = not (is_in_full or has_state)
         return min(_LATE_SHARE * budget.stretch_seconds(self._experiment, is_brief), _MOST_LATE_SECONDS)
+
+    def _calls_to_summarise(self, probes: list[CellProbe]) -> int:
+        seconds = self._late_seconds(is_in_full=self._case.id in self._experiment.covering_ids)
+        slowest = max((own.seconds for own in probes if not self._case.variant(own.cell.variant).reference), default=1)
+        limits = (probe.most_calls for probe in probes if probe.most_calls is not None)
+        return min(LATE_CALL, int(seconds / (slowest + _SECONDS_FOR_A_SUMMARY)), *limits)
 
     def _has_memory_verdict(self, cell: Cell, pairs: list[Pair]) -> bool:
         variant = self._case.variant(cell.variant)
@@ -93,7 +97,7 @@ class _FirstPass:
         if self._case.variant(cell.variant).once or found.seconds > _MOST_LATE_SECONDS:
             return Repeated(calls=0, grown=0)
         calls = max(LATE_CALL, round(_SECONDS_OF_FAST_CALLS / found.seconds))
-        return self._workers.ask(cell, requests.Repeat(calls, self._late_seconds(cell)), Repeated)
+        return self._workers.ask(cell, requests.Repeat(calls, self._late_seconds()), Repeated)
 
     def _probe(self, cell: Cell, found: Calibration, repeated: Repeated) -> CellProbe:
         first, setup = self._results[cell].content, self._setups[cell]

@@ -139,6 +139,8 @@ class CheckedCall(Request):
     # Another number gives the call other draws.
     draw: int = 0
     calls_before: int = 0
+    # Whether to give a summary of each of those calls' results.
+    summarises: bool = False
     # Which tensors get other values first. Seen ones are written as a user would, which a saved graph refuses.
     other_values: Literal["", "inputs", "weights"] = ""
     are_seen: bool = False

@@ -25,6 +25,7 @@ from .outputs import uninitialised
 from .outputs.float64 import in_float64
 from .outputs.held import Held
 from .outputs.observer import Observer
+from .outputs.summary import summary_of
 from .process import pages
 from .process.children import adopt_orphans, has_children
 from .process.global_state import GlobalState
@@ -213,15 +214,12 @@ class Session:
         state.seed_generators(_FIRST_CALL_SEED + request.draw)
         try:
             with filling as makers, in_float64() if request.in_float64 else contextlib.nullcontext():
-                if request.calls_before:
-                    with self._clock.silenced():
-                        statement.repeater(request.calls_before)()
+                summaries = self._make_calls_before(statement, request)
                 generators = state.generator_states()
                 keeping = prepared.memory.first_call() if is_first and prepared.memory else contextlib.nullcontext()
                 with keeping, self._meter.spending() as spent:
                     value = statement.call()
-                if request.output:
-                    value = statement.evaluate(request.output, f"<output of {prepared.request.variant}>")
+                value = self._output(value, request)
         except Exception as error:
             if not ((request.other_values or request.in_float64) and self.is_healthy()):
                 raise
@@ -230,12 +228,24 @@ class Session:
         draws = state.draws_since(generators)
         prepared.generators.update(draws)
         found = {"draws": draws, "seconds": spent.seconds, "starting_seconds": spent.starting_seconds}
-        found.update(observer.observe(value, request.copy_stride))
+        found.update(observer.observe(value, request.copy_stride), summaries=summaries)
         if is_first:
             prepared.first_call = spent
             prepared.may_read_unwritten |= bool(makers)
             found.update(self._about_the_first_call(prepared, request, value, settings))
         return found
+
+    def _output(self, value: Any, request: requests.CheckedCall) -> Any:
+        name = f"<output of {self._prepared.request.variant}>"
+        return self._prepared.statement.evaluate(request.output, name) if request.output else value
+
+    def _make_calls_before(self, statement: Statement, request: requests.CheckedCall) -> list[float]:
+        with self._clock.silenced():
+            if request.summarises:
+                return [summary_of(self._output(statement.call(), request)) for _ in range(request.calls_before)]
+            if request.calls_before:
+                statement.repeater(request.calls_before)()
+        return []
 
     def _about_the_first_call(
         self, prepared: _Prepared, request: requests.CheckedCall, value: Any, settings: Settings

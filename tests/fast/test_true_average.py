@@ -1,10 +1,12 @@
 """Statements whose calls are not all alike, on a simulated machine whose stalls look just like their slow calls."""
 
 import collections
+import math
 
 import pytest
 
 from runner.analysis.compare import compare
+from runner.measure.timing.plan import plan_stretch
 from runner.model.records import Cell, CellProbe
 from support.simulation import Noise, Work, experiment_of, numbered_cases, simulate
 
@@ -99,6 +101,12 @@ def test_only_a_few_rows_of_a_large_matrix_get_the_full_stretch_unless_one_has_a
 def test_a_leak_that_a_few_calls_have_shown_is_a_trace():
     steady = CellProbe(cell=HEAD, seconds=1e-3, setup_seconds=0)
     assert (steady.leaves_a_trace, steady.model_copy(update={"most_calls": 5000}).leaves_a_trace) == (False, True)
+
+
+@pytest.mark.parametrize(("sign", "seconds"), [("reads_a_clock", 0.25), ("checks_a_clock", 4), ("is_filling", 4)])
+def test_a_stretch_waits_for_a_cost_that_is_pending(sign, seconds):
+    probe = CellProbe(cell=HEAD, seconds=1e-4, setup_seconds=0, **{sign: True})
+    assert plan_stretch([probe], False, False, math.inf).seconds == pytest.approx(seconds, rel=0.25)
 
 
 def test_every_call_is_as_likely_to_be_timed():

@@ -126,6 +126,27 @@ stmt: x @ x @ x + (calls() > limit)
     assert {position // 12 for position, row in enumerate(rows) if row["outputs"] == "differ"} == {5}
 
 
+METER = """
+axes: {state: [seen, hidden, global], draws: [false, true], fault: [none, rounding, rare]}
+setup: |
+  import itertools, os
+  x, seen, hidden = torch.randn(32, 32), [0], itertools.count(1)
+  if state == "global": hidden = vars(torch.nn).setdefault("counts", hidden)
+  fault = fault if "HEAD" in os.environ else "none"
+  def update(value):
+      seen[0] += state == "seen"
+      if next(hidden) % 50 == 7:
+          return value / (49 if fault == "rare" else 50)
+      return value * 3 / 3 if fault == "rounding" else value
+stmt: update(x @ x + (torch.rand(32) if draws else 0))
+"""
+
+
+def test_a_wrong_result_between_the_checked_calls_is_found(ab, tmp_path):
+    rows, _ = ab(write(tmp_path / "m.yaml", METER), UNTIMED, code=4)
+    assert [row["outputs"] for row in rows] == ["match", "match", "differ"] * 6
+
+
 def test_an_ordered_dicts_order_is_part_of_it(ab, tmp_path):
     matrix = """
 axes: {kind: [dict, OrderedDict]}

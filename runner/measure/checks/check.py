@@ -10,6 +10,7 @@ from runner.measure.checks.comparing import Difference, Mismatch, compare
 from runner.measure.checks.envelope import Envelope
 from runner.measure.checks.inquiry import Inquiry
 from runner.measure.checks.outcome import Outcome, accuracy_of, can_run_in_float64, take_in_float64
+from runner.measure.checks.outliers import outlier_among
 from runner.measure.checks.results import FIRST, Result, ResultReader, Step
 from runner.measure.checks.values import precision_of
 from runner.measure.processes.pool import CellFailure
@@ -39,6 +40,8 @@ class _QuickLook:
     accuracy: Accuracy | None = None
     # The number of a late call that has differed.
     late_call: int = 0
+    # Among the calls before the late one.
+    has_an_outlier: bool = False
     # Of a head that other values have crashed, and not its base.
     crash: Mismatch | None = None
 
@@ -48,6 +51,7 @@ class CaseCheck:
 
     def __init__(self, reader: ResultReader, first: Mapping[Cell, Result], pairs: Sequence[Pair], late_seconds: float):
         self._reader = reader
+        self._summarised_calls = 0
         self._late_seconds = min(late_seconds, _MOST_LATE_SECONDS)
         with_state = {cell for pair in pairs if any(first[own].content.has_state for own in pair) for cell in pair}
         self._first = {cell: reader.with_state(own) if cell in with_state else own for cell, own in first.items()}
@@ -59,8 +63,9 @@ class CaseCheck:
             with contextlib.suppress(CellFailure):
                 self._reader.workers.ask(cell, requests.Forget(), Done)
 
-    def look_again(self) -> None:
-        """The cells must still be prepared. The more calls they have made by now, the later the late one is."""
+    def look_again(self, summarised_calls: int = 0) -> None:
+        """The cells must still be prepared. The late call comes after those that they have made, and so many more."""
+        self._summarised_calls = summarised_calls
         for step in (_LATE, *_OTHER_VALUES):
             pairs = [pair for pair, look in self._looks.items() if look.is_enough and self._can_follow(pair, step)]
             results = {cell: self._call(cell, step, pairs) for cell in dict.fromkeys(itertools.chain(*pairs))}
@@ -94,12 +99,11 @@ class CaseCheck:
 
     def _inquire(self, pair: Pair, steps: list[Step]) -> Outcome | None:
         """With fewer calls each time: the base need not survive other values, or a great many calls."""
-        first = self._first[pair[0]], self._first[pair[1]]
         usual = [step for step in steps if not step.other_values]
         crash = None
         for own in dict.fromkeys(map(tuple, (steps, usual, usual[: _CALLS[0]]))):
             try:
-                found = Inquiry(self._reader, first, self._looks[pair].first, own).outcome()
+                found = self._inquire_along(pair, own)
                 return Outcome((crash,)) if crash and not found.mismatches else found
             except CellFailure as failure:
                 is_the_heads = failure.cell != pair[0]
@@ -107,6 +111,20 @@ class CaseCheck:
                     raise
                 crash = _crash(_OTHER_VALUES[0], failure) if is_the_heads else None
         return None
+
+    def _inquire_along(self, pair: Pair, steps: Sequence[Step]) -> Outcome:
+        inquiry = self._inquiry(pair, steps)
+        found = inquiry.outcome()
+        if found.mismatches or found.obstacle or not (steps := inquiry.steps_to_an_outlier()):
+            return found
+        closer = self._inquiry(pair, steps).outcome()
+        return closer if closer.mismatches else found._replace(is_exact=False)
+
+    def _inquiry(self, pair: Pair, steps: Sequence[Step]) -> Inquiry:
+        look = self._looks[pair]
+        for cell in pair if look.has_an_outlier else ():  # what counts the calls may outlive a setup
+            self._reader.workers.restart(cell)
+        return Inquiry(self._reader, (self._first[pair[0]], self._first[pair[1]]), look.first, steps)
 
     def _can_follow(self, pair: Pair, step: Step = _LATE) -> bool:
         """Whether such a later call is comparable. Those of two variants are if they read and change the same data."""
@@ -127,13 +145,20 @@ class CaseCheck:
         is_kept = step == _LATE and any(pair[0] == cell and not self._looks[pair].is_exact for pair in pairs)
         stride = self._stride() if is_kept else 0
         try:
-            result = self._reader.call(cell, step, copy_stride=stride)
+            calls = self._summarised_calls * (step == _LATE and any(cell in self._watched(pair) for pair in pairs))
+            result = self._reader.call(cell, step, copy_stride=stride, calls_before=calls, summarises=True)
             has_state = result.content.has_state and (step == _LATE or bool(self._first[cell].state.leaves))
             return self._reader.with_state(result, stride) if has_state else result
         except CellFailure as failure:
             if step == _LATE:
                 raise
             return failure
+
+    def _watched(self, pair: Pair) -> tuple[Cell, ...]:
+        """A head should repeat its own result. Only a random one needs the base's calls to be held against."""
+        if self._reader.case.variant(pair[1].variant).reference:
+            return ()
+        return pair if self._first[pair[1]].content.draws else pair[1:]
 
     def _take_in(self, pair: Pair, step: Step, base: Result | CellFailure, head: Result | CellFailure) -> None:
         """A pair that differs in these is left to the inquiry."""
@@ -146,7 +171,8 @@ class CaseCheck:
             return
         found = self._compare_later(base, head)
         look.is_exact = look.is_exact and not (found and found.unequal)
-        look.is_enough = found is not None and not found.mismatches
+        look.has_an_outlier = _has_an_outlier(base, head)
+        look.is_enough = found is not None and not (found.mismatches or look.has_an_outlier)
         if step == _LATE and not look.is_enough:
             look.late_call = head.content.calls
         elif step == _LATE and not look.is_exact:
@@ -195,6 +221,12 @@ class CaseCheck:
         later = [Step(f"call {number:,}", number - before - 1) for before, number in itertools.pairwise(numbers)]
         other = [step._replace(are_seen=True) for step in _OTHER_VALUES if self._can_follow(pair, step)]
         return [FIRST, *later, *other]
+
+
+def _has_an_outlier(base: Result, head: Result) -> bool:
+    own = head.content.summaries
+    expected = base.content.summaries if head.content.draws else own[:1] * len(own)
+    return outlier_among(expected, own) is not None
 
 
 def _crash(step: Step, failure: CellFailure) -> Mismatch:

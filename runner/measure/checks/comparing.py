@@ -14,7 +14,7 @@ from runner.measure.checks.values import Gap, Pieces, Tolerance, gap_between, to
 NO_VALUE = "the statement has no value and changes nothing; `output` can name a value"
 _MISMATCHES_TO_NAME = 3
 # Whatever works on the base's tensor then works on the head's too.
-_HARMLESS = "only on the base it has gaps between its elements"
+_HARMLESS_TRAITS = {"base": ["has gaps between its elements"], "head": []}
 
 
 class Mismatch(NamedTuple):
@@ -167,8 +167,9 @@ class _Comparer:
         aspects = zip(names, *((leaf.shape, leaf.dtype, leaf.layout) for leaf in (one, other)), strict=True)
         found = [f"{name} {first} against {second}" for name, first, second in aspects if first != second]
         for side, own, others in (("base", one, other), ("head", other, one)) if self._is_one_variant else ():
-            found += [f"only on the {side} it {trait}" for trait in own.traits if trait not in others.traits]
-        return [note for note in found if note != _HARMLESS]
+            accepted = [*others.traits, *_HARMLESS_TRAITS[side]]
+            found += [f"only on the {side} it {trait}" for trait in own.traits if trait not in accepted]
+        return found
 
     def _compare_modes(self) -> None:
         base, head = self._base.content.modes, self._head.content.modes

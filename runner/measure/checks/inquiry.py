@@ -11,6 +11,7 @@ from runner.errors import listing
 from runner.measure.checks.chance import beyond_chance
 from runner.measure.checks.comparing import Difference, Mismatch, compare
 from runner.measure.checks.outcome import Outcome, can_run_in_float64
+from runner.measure.checks.outliers import outlier_among
 from runner.measure.checks.own_error import OwnError
 from runner.measure.checks.reruns import Reruns
 from runner.measure.checks.results import FIRST, Result, ResultReader, Step
@@ -36,7 +37,7 @@ class Inquiry:
         self._replaced = reruns.give_inputs(self._head, own)
         self._results: dict[Step, Result] = {}
         self._differences: dict[Step, Difference] = {}
-        for result in reruns.results(self._head, copy_stride=reruns.stride):
+        for result in reruns.results(self._head, copy_stride=reruns.stride, summarises=True):
             step = result.step
             self._results[step] = result
             self._differences[step] = compare(reader, reruns.reference[step], result, reruns.stride_at(step))
@@ -63,6 +64,16 @@ class Inquiry:
         max_error = self._differences[suspects[0].step if suspects else FIRST].max_error
         is_exact = not (suspects or self._replaced or any(own.unequal for own in self._differences.values()))
         return Outcome(tuple(suspects), obstacle, tuple(self._remarks), max_error, is_exact, accuracy)
+
+    def steps_to_an_outlier(self) -> list[Step]:
+        """Its own steps up to a call between two of them whose result stands out, and that call. Empty if none does."""
+        steps, calls = [*self._results], 0
+        for position, step in enumerate(steps):
+            sides = (own[step].content.summaries for own in (self._reruns.reference, self._results))
+            if (before := outlier_among(*sides)) is not None:
+                return [*steps[:position], Step(f"call {calls + before + 1:,}", before)]
+            calls += step.calls_before + 1
+        return []
 
     def _suspects(self) -> list[Mismatch]:
         suspects = [mismatch for found in self._differences.values() for mismatch in found.mismatches]

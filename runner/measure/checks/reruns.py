@@ -20,7 +20,7 @@ class Reruns:
         self._starts = {leaf.path: leaf for leaf in self.given.leaves}
         self.reference: dict[Step, Result] = {}
         for step in steps:
-            result = self._call(base, step, self.stride_at(step))
+            result = self._call(base, step, self.stride_at(step), summarises=True)
             if not result.content.error:  # the base need not accept other values
                 self.reference[step] = replace(result, starts=self._starts)
 

@@ -66,7 +66,8 @@ class ResultReader:
         """`options` are further fields of the request."""
         variant = self.case.variant(cell.variant)
         options |= {"check": variant.check, "compiled": variant.compiled} if is_checked else {}
-        options |= {"calls_before": step.calls_before, "other_values": step.other_values, "are_seen": step.are_seen}
+        options |= {"other_values": step.other_values, "are_seen": step.are_seen}
+        options.setdefault("calls_before", step.calls_before)
         request = requests.CheckedCall(variant.output, **options)
         return Result(cell, step, self.workers.ask(cell, request, CallResult))
 
