@@ -111,7 +111,9 @@ class Screen:
             base, head = (self._first_result(workers, case, cell, seed) for cell in CELLS)
             if isinstance(base, str) or isinstance(head, str):
                 return not isinstance(base, str)
-            return bool(self._check(call, workers, case, base, head)[1].keys() - {"more memory"})
+            check = CaseCheck(ResultReader(workers, case), {BASE: base, HEAD: head}, [CELLS], 0)
+            check.look_again()
+            return bool(_symptoms_of(call, check.outcome(CELLS)))
         return False
 
     def reads_unwritten(self, call: Call) -> bool:

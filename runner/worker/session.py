@@ -38,6 +38,7 @@ from .timing import once
 from .timing.calibration import calibrate
 from .timing.clock import Clock
 from .timing.prefetch import Company, calls_ahead
+from .timing.slices import long_slices
 from .timing.throttling import ThrottleWatch
 from .timing.turn_pipe import TurnPipe
 from .timing.usage import MOST_IDLE_SHARE
@@ -337,7 +338,7 @@ class Session:
         return found
 
     def time_block(self, request: requests.TimeBlock) -> dict[str, Any]:
-        with self._timing():
+        with self._timing(), long_slices() if request.shares_cpu else contextlib.nullcontext():
             os.sched_yield()  # lets the supervisor go to sleep now, and not in the middle of the block
             return self._timed(request)
 

@@ -1,6 +1,8 @@
 """The worker's protocol and the first pass, with real worker processes on the miniature torch."""
 
 import contextlib
+import os
+import re
 import sys
 import time
 
@@ -331,11 +333,14 @@ def test_a_parent_makes_the_imports_that_do_not_depend_on_the_case(
     assert len((tmp_path / "seen").read_text().split()) == (2 if is_shared else 4)
 
 
+HAS_LONG_SLICES = [*map(int, re.findall(r"\d+", os.uname().release))] >= [6, 12]
 WORK = "sum(range(3_000_000))"
 SPIN = "end = time.perf_counter() + 0.05; any(time.perf_counter() > end for _ in iter(int, 1))"
 
 
-@pytest.mark.parametrize(("stmt", "can_share_cpu"), [(WORK, True), (f"{WORK}; time.sleep(0.02)", False), (SPIN, False)])
+@pytest.mark.parametrize(
+    ("stmt", "can_share_cpu"), [(WORK, HAS_LONG_SLICES), (f"{WORK}; time.sleep(0.02)", False), (SPIN, False)]
+)
 def test_only_a_call_that_keeps_the_cpu_busy_with_work_may_run_at_once(start, stmt, can_share_cpu):
     workers, case = start(stmt)
     assert [probe.can_share_cpu for probe in probe_case(workers, case, [BASE]).cells] == [can_share_cpu]
@@ -357,6 +362,15 @@ BURN = "end = time.process_time() + 0.3; any(time.process_time() > end for _ in 
 def test_at_once_each_side_gets_its_own_cpu_time_with_that_of_its_children(start, stmt):
     seconds, elapsed = time_at_once(start, stmt)
     assert (seconds, elapsed >= 0.6) == ([pytest.approx(0.33, abs=0.04)] * 2, True)
+
+
+@pytest.mark.skipif(not HAS_LONG_SLICES, reason="it needs Linux 6.12")
+def test_only_at_once_do_the_sides_get_slices_that_are_long_enough_to_keep_their_caches(start, tmp_path):
+    time_at_once(
+        start, f"print(*(s for s in open('/proc/self/sched') if 'se.slice' in s), file=open('{tmp_path}/s', 'a'))"
+    )
+    slices = [int(word) for word in (tmp_path / "s").read_text().split() if word.isdigit()]
+    assert [own == 30_000_000 for own in slices] == [False, False, True, True]
 
 
 def test_at_once_a_sleep_still_counts(start):

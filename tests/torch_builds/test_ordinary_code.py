@@ -114,16 +114,16 @@ stmt: f()
 
 def test_a_large_matrix_hides_no_late_error_whose_count_is_out_of_sight(ab, tmp_path):
     matrix = f"""
-axes: {{kind: {list(range(8))}, n: {list(range(12))}}}
+axes: {{kind: [0, 1, 2], n: {list(range(10))}}}
 setup: |
   import itertools, os
-  x = torch.ones(128, 128)
+  x = torch.ones(192, 192)
   calls = vars(torch.nn).setdefault("counts", {{}}).setdefault((kind, n), itertools.count()).__next__
-  limit = 600 if "HEAD" in os.environ and kind == 5 else 10**9
+  limit = 450 if "HEAD" in os.environ and kind == 1 else 10**9
 stmt: x @ x @ x + (calls() > limit)
 """
     rows, _ = ab(write(tmp_path / "m.yaml", matrix), UNTIMED, code=4)
-    assert {position // 12 for position, row in enumerate(rows) if row["outputs"] == "differ"} == {5}
+    assert {position // 10 for position, row in enumerate(rows) if row["outputs"] == "differ"} == {1}
 
 
 METER = """

@@ -15,6 +15,7 @@ from ..process.children import has_children, thread_count
 from ..requests import TimeBlock
 from ..state import current_cpus, seed_generators
 from ..statement import Statement
+from . import slices
 from .device_clock import CannotBeHeld, DeviceClock
 from .usage import Usage, queued_nanoseconds
 
@@ -50,13 +51,16 @@ class Clock:
         return threads == torch.get_num_threads() == 1 and not has_children()
 
     def can_share_cpu(self) -> bool:
+        return self._knows_its_own_time() and slices.can_be_long()
+
+    def _knows_its_own_time(self) -> bool:
         """Whether its own time can be told from that of another process on its CPU."""
         return not self._on_gpu and len(current_cpus()) == 1 and self.is_alone() and queued_nanoseconds() is not None
 
     def begin(self) -> None:
         """Before the blocks of a statement that has had its warm-up."""
         self._device_clock = DeviceClock()
-        self._is_own_time = self.can_share_cpu()
+        self._is_own_time = self._knows_its_own_time()
 
     def kernel_share(self, statement: Statement, call_nanoseconds: float) -> float | None:
         """Of the wall time. None where that is not what is timed, or where the statement waits for the GPU."""
