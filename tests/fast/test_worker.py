@@ -366,9 +366,8 @@ def test_at_once_each_side_gets_its_own_cpu_time_with_that_of_its_children(start
 
 @pytest.mark.skipif(not HAS_LONG_SLICES, reason="it needs Linux 6.12")
 def test_only_at_once_do_the_sides_get_slices_that_are_long_enough_to_keep_their_caches(start, tmp_path):
-    time_at_once(
-        start, f"print(*(s for s in open('/proc/self/sched') if 'se.slice' in s), file=open('{tmp_path}/s', 'a'))"
-    )
+    line = "next(line for line in open('/proc/self/sched') if 'se.slice' in line)"
+    time_at_once(start, f"print({line}, file=open('{tmp_path}/s', 'a'))")
     slices = [int(word) for word in (tmp_path / "s").read_text().split() if word.isdigit()]
     assert [own == 30_000_000 for own in slices] == [False, False, True, True]
 

@@ -120,7 +120,7 @@ setup: |
   x = torch.ones(192, 192)
   calls = vars(torch.nn).setdefault("counts", {{}}).setdefault((kind, n), itertools.count()).__next__
   limit = 450 if "HEAD" in os.environ and kind == 1 else 10**9
-stmt: x @ x @ x + (calls() > limit)
+stmt: x @ x @ x * (calls() < limit)
 """
     rows, _ = ab(write(tmp_path / "m.yaml", matrix), UNTIMED, code=4)
     assert {position // 10 for position, row in enumerate(rows) if row["outputs"] == "differ"} == {1}
