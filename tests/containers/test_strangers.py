@@ -78,6 +78,7 @@ def test_a_compile_has_the_official_gcc_and_limits_and_reaches_neither_the_host_
         probing = f"""{CALLING}
 for host in {hosts}:
     call(f"http://{{host}}:{listener.getsockname()[1]}")
+os.dup2(1, 2)  # the engine may put one stream's line in the middle of the other's
 os.system("echo compiler $($CXX -dumpversion); touch /ccache-of-main/poison")
 os.system("cd /sys/fs/cgroup; echo limits $(cat pids.max pids/pids.max memory.max memory/memory.limit_in_bytes)")
 """
