@@ -160,6 +160,11 @@ def tolerated_slowdown_percent(threshold_percent: float) -> float:
     return max(_TOLERATED_SLOWDOWN_PERCENT, threshold_percent)
 
 
+def finest_margin(threshold_percent: float) -> float:
+    """A row that is undecided with so small a margin lies on the threshold, where no time would decide it."""
+    return math.log1p(threshold_percent / 100) / 3
+
+
 def leaves_slowdown_open(low: float | None, threshold_percent: float) -> bool:
     """Whether an interval with this lower end allows for more than a pass tolerates. None stands for no interval."""
     return low is None or low < 1 / (1 + tolerated_slowdown_percent(threshold_percent) / 100)

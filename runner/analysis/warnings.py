@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from runner.analysis import patches
 from runner.analysis.comparison import Row
 from runner.analysis.samples import Samples
-from runner.analysis.verdict import FIRST_LOOK
+from runner.analysis.verdict import FIRST_LOOK, finest_margin
 from runner.errors import listing
 from runner.model.build import Build
 from runner.model.experiment import Experiment
@@ -159,7 +159,7 @@ def _completeness(experiment: Experiment, samples: Samples, rows: list[Row]) -> 
         warnings.append("This report is partial: the run did not finish. `runner resume` finishes it.")
     elif samples.end.reason == "budget":
         untimed = sum(not samples[case].visits and bool(samples[case].working_cells) for case in experiment.cases)
-        short = sum(row.verdict == "inconclusive" and 0 < len(row.samples) < _ROUNDS_TO_BLAME_NOISE for row in rows)
+        short = sum(_lacks_rounds(row, experiment.options.threshold_percent) for row in rows)
         unseen = sum(samples[case].probes is None for case in experiment.cases)
         left = [f"{count(untimed + unseen, 'case')} not measured"] * bool(untimed + unseen)
         if left := left + [f"{count(short, 'row')} with too few rounds"] * bool(short):
@@ -183,6 +183,12 @@ def _lines(numbers: list[int]) -> str:
         if len(numbers) == 1
         else f"Lines {listing(numbers, 8)} of samples.jsonl are"
     )
+
+
+def _lacks_rounds(row: Row, threshold_percent: float) -> bool:
+    margin = math.log(row.high / row.low) / 2 if row.low and row.high else math.inf
+    has_few = 0 < len(row.samples) < _ROUNDS_TO_BLAME_NOISE
+    return row.verdict == "inconclusive" and has_few and margin > finest_margin(threshold_percent)
 
 
 def _by_how_much(samples: Samples) -> str:

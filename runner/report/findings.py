@@ -231,9 +231,15 @@ def problems(comparison: Comparison, shown: Callable[[str], str] = str) -> list[
         ),
         *_by_cause("unchecked", [(where(row), note) for row, note in unchecked]),
         *_by_cause(NO_EVIDENCE, _missing_evidence(comparison, where)),
-        *_by_cause(LESS_MEMORY, [(where(row), memory_text(row)) for row in less_memory]),
+        *_by_cause(LESS_MEMORY, _memory_savings(less_memory, where)),
         *_by_cause("note", [*timing, *remarks]),
     ]
+
+
+def _memory_savings(rows: Sequence[Row], where: Callable[[Row], str]) -> list[tuple[str, str]]:
+    """Many share one line, since good news must not push the table out of sight."""
+    are_many = len(rows) > _ROWS_NAMED_FOR_A_CAUSE
+    return [(where(row), "report.json has the figures of each" if are_many else memory_text(row)) for row in rows]
 
 
 def _missing_evidence(comparison: Comparison, where: Callable[[Row], str]) -> list[tuple[str, str]]:

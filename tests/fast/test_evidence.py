@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -11,7 +12,7 @@ from runner.analysis.compare import compare
 from runner.analysis.gate import exit_code
 from runner.analysis.samples import Samples
 from runner.model.experiment import Options
-from runner.model.records import Accuracy, FailureRecord, MemoryFigure, TracedFile, TraceRecord
+from runner.model.records import Accuracy, EndRecord, FailureRecord, MemoryFigure, TracedFile, TraceRecord
 from runner.report import terminal
 from runner.report.conclusion import conclude
 from runner.report.formats import RENDERERS
@@ -65,6 +66,14 @@ def test_a_row_on_the_threshold_is_still_told():
     comparison = compared(numbered_cases(2), [MUCH_FASTER, JUST_SLOWER])
     told = "faster in 1 of 2 rows (23.00×), slower in 1 (0.97×, perhaps within the threshold)"
     assert conclude(comparison, comparison.rows).findings == told
+
+
+@pytest.mark.parametrize(("wobble", "is_blamed"), [(0.003, False), (0.03, True)])
+def test_the_budget_is_not_blamed_for_a_row_that_was_stopped_on_the_threshold(wobble, is_blamed):
+    end = EndRecord(reason="budget", budget_seconds=500)
+    comparison = compared(numbered_cases(1), [rounds_of(0.973, wobble, count=6)], more_records=[end])
+    assert comparison.rows[0].verdict == "inconclusive"
+    assert any("too few rounds" in warning for warning in comparison.warnings) == is_blamed
 
 
 def test_the_terminal_names_the_undecided_row_and_the_remedy():
@@ -128,6 +137,15 @@ def test_memory_has_a_verdict_in_every_format(check, verdict, title, words):
     assert json.loads(RENDERERS["json"](comparison))["rows"][0]["memory_verdict"] == verdict
     (line,) = csv.DictReader(io.StringIO(RENDERERS["csv"](comparison)))
     assert line["memory_verdict"] == (verdict or "")
+
+
+def test_many_rows_with_less_memory_share_one_line():
+    comparison = compared(numbered_cases(20), [MUCH_FASTER] * 20, {"peak": PEAK_FELL, "growth": NO_LEAK})
+    rows = [
+        replace(row, check=row.check.replace(peak=PEAK_FELL.replace(base=GIB * (2 + n))))
+        for n, row in enumerate(comparison.rows)
+    ]
+    assert RENDERERS["md"](replace(comparison, rows=rows)).count("**less memory**") == 1
 
 
 def test_more_memory_gets_a_repro_script_and_its_figures_in_python(tmp_path):

@@ -14,8 +14,6 @@ from runner.measure.timing.budget import Costs
 
 # A change is measured this closely, or to a fifth of its own size.
 _PRECISION, _SHARE_OF_A_CHANGE = math.log(1.08), 1 / 5
-# A row whose margin is down to this share of the threshold lies on it, where no time would decide it.
-_FINEST_SHARE = 1 / 3
 # The mean may yet move in the row's favour, by about this share of its margin.
 _HOPE = 1 / 3
 _NEW_PARENTS, _MOST_ROUNDS = (*range(16), 20, 26, 34, 48, 64), 400
@@ -53,7 +51,7 @@ def goal_of(rounds: Rounds, judgement: Judgement, threshold_percent: float, comp
     threshold = math.log1p(threshold_percent / 100)
     size = abs(rounds.mean)
     margin = rounds.scatter.margin(INTERVAL_LEVEL)
-    finest = _FINEST_SHARE * threshold
+    finest = verdict.finest_margin(threshold_percent)
     if judgement.verdict == "same":
         return None
     if judgement.verdict in verdict.CHANGED:
