@@ -1,4 +1,4 @@
-"""How fast and how right the verdicts are on this machine, with real torch. Takes up to 90 minutes.
+"""How fast and how right the verdicts are on this machine, with real torch. Takes up to 100 minutes.
 
 Each run is kept in the output folder, so an interrupted calibration goes on where it stopped.
 """
@@ -20,12 +20,14 @@ from typing import Any, NamedTuple
 import numpy
 from uv import find_uv_bin
 
-from benchmarks import rivals, workload
+from benchmarks import plain_loop, rivals, workload
 from runner.environments.host import usable_cpus
 from runner.errors import ExitCode
 
 ROOT = Path(__file__).resolve().parents[1]
 RUNS_FOR_A_TIME = 3
+# A buffer is used up by then, and a cache is full.
+STEADY_AFTER_SECONDS = 2
 BASE, HEAD = "2.0.1", "2.1.0"
 RIVAL_TOOLS = ("asv==0.6.6", "pyperf")
 BURSTS = """
@@ -119,6 +121,17 @@ class Calibration:
         options = "--threshold=1", f"--base-env={variable}={workload.LONG_CALLS}", f"--head-env={variable}={head_calls}"
         return [self._ab(f"{name}-{number}", HEAD, HEAD, matrix, *options) for number in range(self._repeats)]
 
+    def costs(self) -> Iterator[tuple[str, ...]]:
+        python = self._python()
+        for name in workload.HIDDEN_COSTS:
+            matrix = ROOT / f"tests/data/faults/{name}.yaml"
+            rows = self._ab(f"costs-{name}", HEAD, HEAD, str(matrix), "--head-env=HEAD=1").rows
+            for case, row in zip(workload.cases_in(matrix), rows, strict=True):
+                code = workload.setup_of(case), case.matrix.variants[0].stmt
+                loops = [plain_loop.speedup(python, *code, STEADY_AFTER_SECONDS) for _ in range(RUNS_FOR_A_TIME)]
+                title = f"`{name}` {row['label']}: the speed-up against a plain loop's"
+                yield title, "within 25%", f"{row['speedup']:.2f}× against {statistics.median(loops):.2f}×"
+
     def jobs(self) -> Iterator[tuple[str, ...]]:
         """With one budget, so that both take as many samples."""
         one, two = (self._ab(f"jobs-{n}", HEAD, HEAD, "interp", f"--jobs={n}", "--budget=80") for n in (1, 2))
@@ -184,7 +197,7 @@ class Calibration:
             rows, seconds, *_ = self._planted(f"shared-{side}", rivals.SIDES[side], workload.SHARED_CASES)
             own[side] = rivals.Outcome(seconds, [row["speedup"] for row in rows], [row["verdict"] for row in rows])
         yield _rival_line("runner", own)
-        cases, python = workload.shared_cases(Path(self._repeated)), self._python()
+        cases, python = workload.cases_in(Path(self._repeated), workload.SHARED_CASES), self._python()
         equal_time = statistics.mean(outcome.seconds for outcome in own.values())
         tools: dict[str, Callable[[Path], dict[str, rivals.Outcome]]] = {
             "Timer": lambda folder: rivals.timer(python, cases, folder, equal_time),
@@ -263,7 +276,7 @@ def _table(header: tuple[str, ...], lines: list[tuple[str, ...]]) -> str:
 
 
 def main() -> None:
-    parts = ("speed", "identical", "planted", "long", "jobs", "bursts", "tiny", "container", "rivals")
+    parts = ("speed", "identical", "planted", "long", "costs", "jobs", "bursts", "tiny", "container", "rivals")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/calibration"))
     parser.add_argument("--backend", choices=("docker", "local"), default="docker")

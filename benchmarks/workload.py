@@ -18,6 +18,11 @@ SHORT_CASES = ("memory_format=channels_last", "sizes=core", "variant=torch")
 SHARED_CASES = ("memory_format=channels_last", "size=256", "out=32,224", "channels=3", "variant=torch")
 # 2.1.0 made it several times as fast.
 CLEAR_CASE = ("memory_format=channels_last", "size=712", "out=32", "channels=3", "antialias=false", "variant=torch")
+# Matrices in tests/data/faults whose head has a cost that short blocks in turns would hide.
+HIDDEN_COSTS = (
+    *("collector", "fresh-pages", "small-fresh-pages", "rare-call", "every-second-call", "every-fifth-call"),
+    *("by-the-clock", "background-write", "deep-buffer", "slow-loader", "small-cache"),
+)
 
 
 def write_repeated_matrix(folder: Path) -> Path:
@@ -47,8 +52,8 @@ def write_long_matrix(folder: Path) -> Path:
     return path
 
 
-def shared_cases(matrix: Path) -> list[Case]:
-    return cases_of(load_matrices({"matrix": [str(matrix)]}, Options(only=SHARED_CASES)))
+def cases_in(matrix: Path, only: tuple[str, ...] = ()) -> list[Case]:
+    return cases_of(load_matrices({"matrix": [str(matrix)]}, Options(only=only)))
 
 
 def setup_of(case: Case) -> str:

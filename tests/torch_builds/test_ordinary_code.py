@@ -1,13 +1,13 @@
 """Ordinary benchmark code that could get a wrong verdict or a false pass. The matrices are in tests/data/faults."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
+from benchmarks import plain_loop
 from support.command import DATA, UNTIMED, report_of, runner, runner_for_one_round, visits_in, write
 
 
@@ -33,34 +33,15 @@ def test_a_cost_on_every_nth_call_counts(ab, matrix, speedups):
     ]
 
 
-# The loop that a user would write. It prints the seconds of a call.
-PLAIN_LOOP = """
-import sys, time, torch
-scope = {"torch": torch}
-exec(sys.argv[1], scope)
-call = eval("lambda: " + sys.argv[2], scope)
-for _ in range(3): call()
-calls, began = 0, time.perf_counter()
-while time.perf_counter() - began < 3:
-    call()
-    calls += 1
-print((time.perf_counter() - began) / calls)
-"""
-
-
 @pytest.mark.alone
 @pytest.mark.parametrize("matrix", ["collector", "fresh-pages", "small-fresh-pages", "rare-call"])
 def test_the_ratio_is_that_of_a_plain_loop(ab, torch_python, matrix):
     case = yaml.safe_load((DATA / f"faults/{matrix}.yaml").read_text())
-    command = [torch_python, "-c", PLAIN_LOOP, case["setup"], case["stmt"]]
-    base, head = (
-        float(subprocess.check_output(command, env={**os.environ, "OMP_NUM_THREADS": "1", **side}))
-        for side in ({}, {"HEAD": "1"})
-    )
+    plain = plain_loop.speedup(torch_python, case["setup"], case["stmt"], warm_up_seconds=0.1)
     (row,), _ = ab(matrix)
     # The plain loop's own ratio moves with the machine's speed. `make calibrate` holds it to 25%.
     assert row["verdict"] == "slower"
-    assert 0.5 < row["speedup"] / (base / head) < 2
+    assert 0.5 < row["speedup"] / plain < 2
 
 
 @pytest.mark.alone
