@@ -65,7 +65,8 @@ def read_rounds(rounds: Sequence[Round], stretches: Sequence[Round], is_random: 
         masked = 0 if is_random else -statistics.median(map(_masked_cost, later))
         is_confirmed = repeated > min(abs(effect) / 2, _LARGE_COST) or masked > 2 * _LARGE_COST
         if are_needed or (is_confirmed and len(later) >= wanted) or _are_slow_on_one_side(later):
-            return _of_the_stretches(later, is_random)
+            standing = _of_the_stretches(later, is_random)
+            return standing._replace(has_a_hidden_cost=_rule_out(standing, rounds))
     if len(later) < wanted:
         return usual._replace(doubt=effect, needs_a_stretch=True)
     return usual._replace(doubt=0) if len(later) >= _STRETCHES_TO_DISMISS_A_LARGE_COST else usual
@@ -92,6 +93,16 @@ def _of_the_stretches(stretches: Sequence[Round], is_random: bool) -> Rounds:
     gap = statistics.fmean(gaps)
     has_a_cost = abs(gap) > _DEVIATIONS_OF_A_STRETCH * standard_deviation(gaps, gap) or _are_slow_on_one_side(stretches)
     return _of_the_rounds(stretches, is_random or has_a_cost)._replace(are_stretches=True)
+
+
+def _rule_out(stretches: Rounds, rounds: Sequence[Round]) -> bool:
+    """Whether their interval leaves out the ratio of the rounds' usual blocks. Stalls too can make them stand."""
+    if len(stretches.values) < FEWEST_FOR_AN_INTERVAL:
+        return False
+    usual = statistics.fmean(round_value(own.visits, False) for own in rounds)
+    return abs(stretches.mean - usual) > math.hypot(
+        least_gap_of_a_stretch(usual), stretches.scatter.margin(INTERVAL_LEVEL)
+    )
 
 
 def least_gap_of_a_stretch(change: float) -> float:

@@ -70,6 +70,8 @@ class Rounds(NamedTuple):
     # The first stretch has contradicted them. Or later ones have done so too, and stand in their place.
     needs_a_stretch: bool = False
     are_stretches: bool = False
+    # The stretches have established a cost that short blocks do not show.
+    has_a_hidden_cost: bool = False
     # Something runs on during the other side's turns, so only stretches of one block will do.
     must_be_unbroken: bool = False
 

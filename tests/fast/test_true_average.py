@@ -93,8 +93,9 @@ def test_a_cost_that_nothing_hints_at_is_found_in_every_row_of_a_large_matrix_th
     assert set(slower_in_the_grid(is_affected, Work(call))) == {"slower"}
 
 
-def test_only_a_few_rows_of_a_large_matrix_get_the_full_stretch_unless_one_has_a_rare_cost():
-    samples, _ = simulate(GRID, lambda case, cell: 1e-3)
+@pytest.mark.parametrize("noise", [Noise(), Noise(heavy_tails=True)], ids=["quiet", "stalls"])
+def test_only_a_few_rows_of_a_large_matrix_get_the_full_stretch_unless_one_has_a_rare_cost(noise):
+    samples, _ = simulate(GRID, lambda case, cell: 1e-3, noise)
     assert sum(len(samples[case].stretches[0].blocks[HEAD]) > 50 for case in GRID.cases) == 16
 
 

@@ -73,7 +73,7 @@ class Planner:
     def _has_a_rare_cost(self, case: Case) -> bool:
         """Not that of fresh pages, which any stretch shows."""
         rows = (self._samples[case].rounds_of(*pair) for pair in self._experiment.judged_pairs(case))
-        return any(own.are_stretches for own in rows) and not self.may_pay_for_pages(case)
+        return any(own.has_a_hidden_cost or own.must_be_unbroken for own in rows) and not self.may_pay_for_pages(case)
 
     def _is_brief(self, case: Case) -> bool:
         probes = (self._samples[case].probes or {}).values()
