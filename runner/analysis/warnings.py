@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from runner.analysis import patches
 from runner.analysis.comparison import Row
 from runner.analysis.samples import Samples
-from runner.analysis.verdict import FIRST_LOOK, finest_margin
+from runner.analysis.verdict import FIRST_LOOK, ROUNDS_FOR_SAME, finest_margin
 from runner.errors import listing
 from runner.model.build import Build
 from runner.model.experiment import Experiment
@@ -186,9 +186,13 @@ def _lines(numbers: list[int]) -> str:
 
 
 def _lacks_rounds(row: Row, threshold_percent: float) -> bool:
-    margin = math.log(row.high / row.low) / 2 if row.low and row.high else math.inf
-    has_few = 0 < len(row.samples) < _ROUNDS_TO_BLAME_NOISE
-    return row.verdict == "inconclusive" and has_few and margin > finest_margin(threshold_percent)
+    """Not a row that was stopped just within the threshold, where no time would decide it."""
+    if row.verdict != "inconclusive" or not 0 < len(row.samples) < _ROUNDS_TO_BLAME_NOISE:
+        return False
+    if not (row.speedup and row.low and row.high) or len(row.samples) < ROUNDS_FOR_SAME:
+        return True
+    is_past_the_threshold = abs(math.log(row.speedup)) > math.log1p(threshold_percent / 100)
+    return is_past_the_threshold or math.log(row.high / row.low) / 2 > finest_margin(threshold_percent)
 
 
 def _by_how_much(samples: Samples) -> str:
