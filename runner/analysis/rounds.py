@@ -52,9 +52,10 @@ def read_rounds(rounds: Sequence[Round], stretches: Sequence[Round], is_random: 
         return usual
     first, *later = stretches
     signs = [_contradiction(first, usual)]
+    trimmed_mean = statistics.fmean(round_value(own.visits, False) for own in rounds)
     are_needed = False
     if not is_random:
-        gap = usual.mean - statistics.fmean(round_value(own.visits, False) for own in rounds)
+        gap = usual.mean - trimmed_mean
         # Slow calls that matter this much are sampled badly by short rounds.
         are_needed = abs(gap) > _LARGE_COST
         signs += [own for own in (gap, usual.doubt, _masked_cost(first)) if abs(own) > _LARGE_COST]
@@ -66,7 +67,7 @@ def read_rounds(rounds: Sequence[Round], stretches: Sequence[Round], is_random: 
         is_confirmed = repeated > min(abs(effect) / 2, _LARGE_COST) or masked > 2 * _LARGE_COST
         if are_needed or (is_confirmed and len(later) >= wanted) or _are_slow_on_one_side(later):
             standing = _of_the_stretches(later, is_random)
-            return standing._replace(has_a_hidden_cost=_rule_out(standing, rounds))
+            return standing._replace(has_a_hidden_cost=_rule_out(standing, trimmed_mean))
     if len(later) < wanted:
         return usual._replace(doubt=effect, needs_a_stretch=True)
     return usual._replace(doubt=0) if len(later) >= _STRETCHES_TO_DISMISS_A_LARGE_COST else usual
@@ -95,14 +96,12 @@ def _of_the_stretches(stretches: Sequence[Round], is_random: bool) -> Rounds:
     return _of_the_rounds(stretches, is_random or has_a_cost)._replace(are_stretches=True)
 
 
-def _rule_out(stretches: Rounds, rounds: Sequence[Round]) -> bool:
+def _rule_out(stretches: Rounds, trimmed_mean: float) -> bool:
     """Whether their interval leaves out the ratio of the rounds' usual blocks. Stalls too can make them stand."""
     if len(stretches.values) < FEWEST_FOR_AN_INTERVAL:
         return False
-    usual = statistics.fmean(round_value(own.visits, False) for own in rounds)
-    return abs(stretches.mean - usual) > math.hypot(
-        least_gap_of_a_stretch(usual), stretches.scatter.margin(INTERVAL_LEVEL)
-    )
+    least = math.hypot(least_gap_of_a_stretch(trimmed_mean), stretches.scatter.margin(INTERVAL_LEVEL))
+    return abs(stretches.mean - trimmed_mean) > least
 
 
 def least_gap_of_a_stretch(change: float) -> float:
