@@ -14,8 +14,9 @@ from typing import NamedTuple
 from runner.analysis.scatter import scatter_of, standard_deviation, t_quantile
 from runner.analysis.verdict import FEWEST_FOR_AN_INTERVAL, FIRST_LOOK, INTERVAL_LEVEL, Rounds, Turns, round_value
 
-# A gap matters above 1%, or above a tenth of a large change. In a single stretch it takes more.
-_LEAST_GAP, _LEAST_GAP_OF_A_STRETCH, _LEAST_SHARE_OF_CHANGE = 0.01, 0.02, 0.1
+# A gap matters above 1%, or above a tenth of a large change. In a single stretch it takes 2% to 8%.
+_LEAST_GAP, _LEAST_SHARE_OF_CHANGE = 0.01, 0.1
+_LEAST_GAP_OF_A_STRETCH, _GAP_THAT_ALWAYS_MATTERS = 0.02, 0.08
 _LEVEL_TO_COUNT = 0.005
 # In standard errors. One slow round among any number of others comes to 1, and two come to 1.5.
 _ERRORS_TO_DOUBT = 1.45
@@ -106,7 +107,7 @@ def _rule_out(stretches: Rounds, trimmed_mean: float) -> bool:
 
 def least_gap_of_a_stretch(change: float) -> float:
     """From which on it matters, beside a change of this logarithm."""
-    return max(_LEAST_GAP_OF_A_STRETCH, _LEAST_SHARE_OF_CHANGE * abs(change))
+    return min(max(_LEAST_GAP_OF_A_STRETCH, _LEAST_SHARE_OF_CHANGE * abs(change)), _GAP_THAT_ALWAYS_MATTERS)
 
 
 def _contradiction(stretch: Round, usual: Rounds) -> float:

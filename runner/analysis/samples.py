@@ -61,7 +61,9 @@ class CaseSamples:
         stretches = [stretch.blocks[cell] for stretch in self.stretches if cell in stretch.blocks]
         stretches = stretches[1:] or stretches
         others = [other for other in self.probes or () if other != cell] if len(self.stretches) > 1 else []
-        if is_uneven(stretches, 1) or any(self.rounds_of(cell, other).are_stretches for other in others):
+        # A stretch's long blocks can each have their share of the slow calls.
+        has_slow_calls = is_uneven(stretches, 1) or (bool(stretches) and is_uneven(self.blocks_by_round(cell)))
+        if has_slow_calls or any(self.rounds_of(cell, other).are_stretches for other in others):
             return [sum(blocks) / len(blocks) for blocks in stretches]
         return list(itertools.chain.from_iterable(visit.blocks.get(cell, ()) for visit in self.visits))
 

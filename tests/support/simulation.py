@@ -57,6 +57,8 @@ class Work:
     changes_state: bool = False
     # Whether it keeps the CPU busy, so that long calls can run at once.
     is_busy: bool = True
+    # What the calls after the other side's turn cost more, one after the other.
+    refill_seconds: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,7 @@ class SimulatedMachine:
         first = self._calls[cell] + lead_in
         if isinstance(truth, Work):
             untimed, seconds = self._run(cell, lead_in, -block.seed), self._run(cell, calls, block.seed)
+            seconds += sum(truth.refill_seconds[lead_in : lead_in + calls])
         else:
             untimed, seconds, self._calls[cell] = truth * lead_in, truth * calls, first + calls
         self._spend((untimed + seconds) * factor + 0.00004)

@@ -24,8 +24,9 @@ _LONG_CALL_SECONDS, _SECONDS_AT_ONCE = 0.02, 0.1
 _FACTOR_OF_LIKE_SPEED = 1.5
 # A new seed makes the next draw about a microsecond slower.
 _SHORTEST_CALL_WITH_ITS_OWN_SEED = 0.0001
-# A stretch leaves out no call, so a block must have several to make up for its first one's cold caches.
-_BLOCKS_IN_A_STRETCH, _CALLS_IN_A_BLOCK_OF_A_STRETCH = 100, 4
+# A stretch leaves out no call, so its blocks must be long: the last cache can take four calls to fill up again.
+_FEWEST_CALLS_IN_A_BLOCK, _ENOUGH_CALLS_IN_A_BLOCK = 4, 12
+_FEWEST_BLOCKS_IN_A_STRETCH, _MOST_BLOCKS_IN_A_STRETCH = 6, 100
 # A stretch has at least so many calls if they fit into so many seconds. State is the likeliest cause of a period.
 _LEAST_STRETCH, _LEAST_STRETCH_WITH_STATE = (8, 3), (34, 10)
 _FACTOR_FOR_STATE = 3
@@ -88,9 +89,10 @@ def plan_stretch(probes: Sequence[CellProbe], on_gpu: bool, may_share_cpu: bool,
     seconds = min(seconds, enough)
     if slowest * least_calls <= most_seconds or has_state:
         seconds = max(seconds, min(least_calls * slowest, most_seconds))
-    few_calls = _CALLS_IN_A_BLOCK_OF_A_STRETCH * min(slowest, _LONGEST_CALL_WITH_LEAD_IN)
-    block_seconds = max(HOSTS_BLOCK_SECONDS, few_calls, seconds / _BLOCKS_IN_A_STRETCH)
-    blocks = usual.blocks if usual.at_once else _blocks(probes, on_gpu, block_seconds, has_lead_in=False)
+    few_calls = _FEWEST_CALLS_IN_A_BLOCK * min(slowest, _LONGEST_CALL_WITH_LEAD_IN)
+    enough_calls = min(_ENOUGH_CALLS_IN_A_BLOCK * slowest, seconds / _FEWEST_BLOCKS_IN_A_STRETCH)
+    block_seconds = max(HOSTS_BLOCK_SECONDS, few_calls, enough_calls, seconds / _MOST_BLOCKS_IN_A_STRETCH)
+    blocks = usual.blocks if usual.shares_cpu else _blocks(probes, on_gpu, block_seconds, has_lead_in=False)
     cycles = round(seconds / max(probe.seconds * blocks[probe.cell].calls for probe in probes))
     for probe in probes:
         if probe.most_calls is not None:
