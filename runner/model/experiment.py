@@ -133,7 +133,8 @@ class Experiment(Frozen):
 
     @cached_property
     def covering_ids(self) -> set[str]:
-        return covering_cases(self.cases)
+        """A pass needs evidence, so under the gate no case stands for another."""
+        return {case.id for case in self.cases} if self.options.fail_on_regression else covering_cases(self.cases)
 
     @cached_property
     def cell_count(self) -> int:

@@ -7,6 +7,7 @@ import pytest
 
 from runner.analysis.compare import compare
 from runner.measure.timing.plan import plan_stretch
+from runner.model.experiment import Options
 from runner.model.records import Cell, CellProbe
 from support.simulation import Noise, Work, experiment_of, numbered_cases, simulate
 
@@ -63,12 +64,21 @@ def test_a_cost_that_no_round_reaches_is_found_by_the_stretch():
     assert all("that of long runs" in row.timing_note for row in rows)
 
 
-GRID = experiment_of(f"axes: {{layout: [a, b, c], mode: [0, 1], n: {list(range(16))}}}\nstmt: f()")
+@pytest.mark.parametrize("head_seconds", [4.1e-3, 8e-3, 17e-3])
+def test_a_side_that_needs_several_calls_to_fill_the_caches_is_timed_with_full_ones(head_seconds):
+    base = Work(lambda number, draw: 3.2e-3, changes_state=True, refill_seconds=(0.9e-3, 0.7e-3, 0.4e-3, 0.1e-3))
+    rows = rows_for(base, head_seconds)
+    assert {row.verdict for row in rows} == {"slower"}
+    assert [row.speedup for row in rows] == [pytest.approx(3.2e-3 / head_seconds, rel=0.1)] * len(rows)
 
 
-def slower_in_the_grid(is_affected, head):
-    samples, _ = simulate(GRID, lambda case, cell: head if cell.build and is_affected(**case.values) else 1e-3)
-    rows = list(zip(GRID.cases, compare(GRID, samples).rows, strict=True))
+GRID_TEXT = f"axes: {{layout: [a, b, c], mode: [0, 1], n: {list(range(16))}}}\nstmt: f()"
+GRID = experiment_of(GRID_TEXT)
+
+
+def slower_in_the_grid(is_affected, head, grid=GRID):
+    samples, _ = simulate(grid, lambda case, cell: head if cell.build and is_affected(**case.values) else 1e-3)
+    rows = list(zip(grid.cases, compare(grid, samples).rows, strict=True))
     assert {row.verdict for case, row in rows if not is_affected(**case.values)} == {"same"}
     return [row.verdict for case, row in rows if is_affected(**case.values)]
 
@@ -91,6 +101,13 @@ def test_a_large_matrix_hides_no_rare_cost_of_a_statement_that_leaves_a_trace(tr
 )
 def test_a_cost_that_nothing_hints_at_is_found_in_every_row_of_a_large_matrix_that_has_it(is_affected, call):
     assert set(slower_in_the_grid(is_affected, Work(call))) == {"slower"}
+
+
+def test_under_the_gate_no_case_stands_for_another():
+    other = next(case for case in GRID.cases if case.id not in GRID.covering_ids)
+    gated = experiment_of(GRID_TEXT, options=Options(fail_on_regression=True))
+    head = Work(lambda number, draw: 0.45 if number % 900 == 899 else 1e-3)
+    assert slower_in_the_grid(lambda **values: values == other.values, head, gated) == ["slower"]
 
 
 @pytest.mark.parametrize("noise", [Noise(), Noise(heavy_tails=True)], ids=["quiet", "stalls"])
