@@ -110,6 +110,19 @@ def test_under_the_gate_no_case_stands_for_another():
     assert slower_in_the_grid(lambda **values: values == other.values, head, gated) == ["slower"]
 
 
+@pytest.mark.parametrize(("seconds", "period"), [(3e-3, 500), (10e-3, 150), (26e-3, 60), (80e-3, 100)])
+def test_a_cost_that_a_counter_brings_back_after_seconds_is_found(seconds, period):
+    rows = rows_for(every(period, seconds, seconds), every(period, seconds, 0.7 * period * seconds, 1), seeds=range(3))
+    assert [row.verdict for row in rows] == ["slower"] * 3
+
+
+def test_the_gate_waits_for_such_a_cost_also_where_it_sees_no_counter():
+    gated = experiment_of("stmt: f()", options=Options(fail_on_regression=True))
+    head = Work(lambda number, draw: 1 if number % 150 == 149 else 10e-3)
+    samples, _ = simulate(gated, lambda case, cell: head if cell.build else 10e-3)
+    assert compare(gated, samples).rows[0].verdict == "slower"
+
+
 @pytest.mark.parametrize("noise", [Noise(), Noise(heavy_tails=True)], ids=["quiet", "stalls"])
 def test_only_a_few_rows_of_a_large_matrix_get_the_full_stretch_unless_one_has_a_rare_cost(noise):
     samples, _ = simulate(GRID, lambda case, cell: 1e-3, noise)

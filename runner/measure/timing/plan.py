@@ -28,12 +28,12 @@ _SHORTEST_CALL_WITH_ITS_OWN_SEED = 0.0001
 _FEWEST_CALLS_IN_A_BLOCK, _ENOUGH_CALLS_IN_A_BLOCK = 4, 12
 _FEWEST_BLOCKS_IN_A_STRETCH, _MOST_BLOCKS_IN_A_STRETCH = 6, 100
 # A stretch has at least so many calls if they fit into so many seconds. State is the likeliest cause of a period.
-_LEAST_STRETCH, _LEAST_STRETCH_WITH_STATE = (8, 3), (34, 10)
+_LEAST_STRETCH, _LEAST_STRETCH_WITH_STATE = (8, 3), (110, 10)
 _FACTOR_FOR_STATE = 3
 _FEWEST_BLOCKS_TO_SHOW = 12
 # It is long enough when it has both, which shows a cost on every thousandth call.
 _SECONDS_OF_A_STRETCH, _CALLS_OF_A_STRETCH, _MOST_SECONDS_FOR_THOSE_CALLS = 0.25, 1100, 1.2
-# Where a cost is waiting for a buffer to be full, or for a time to come.
+# Where a cost may be waiting for a count to be reached, for a buffer to be full, or for a time to come.
 _SECONDS_FOR_A_PENDING_COST = 4
 
 
@@ -74,7 +74,9 @@ def plan_round(probes: Sequence[CellProbe], on_gpu: bool, may_share_cpu: bool, i
     return Series(blocks, cycles, _cycle_seconds(probes, blocks))
 
 
-def plan_stretch(probes: Sequence[CellProbe], on_gpu: bool, may_share_cpu: bool, seconds: float) -> Series | None:
+def plan_stretch(
+    probes: Sequence[CellProbe], on_gpu: bool, may_share_cpu: bool, seconds: float, is_gated: bool = False
+) -> Series | None:
     """`seconds` are the most that a cell may have. None if calls are too long for one."""
     if any(probe.calls_ahead for probe in probes):  # each of its rounds is one
         return None
@@ -83,7 +85,9 @@ def plan_stretch(probes: Sequence[CellProbe], on_gpu: bool, may_share_cpu: bool,
     has_state = any(probe.changes_state for probe in probes)
     least_calls, most_seconds = _LEAST_STRETCH_WITH_STATE if has_state else _LEAST_STRETCH
     factor = _FACTOR_FOR_STATE if has_state else 1
-    enough = max(factor * _SECONDS_OF_A_STRETCH, min(_CALLS_OF_A_STRETCH * slowest, _MOST_SECONDS_FOR_THOSE_CALLS))
+    # A gate does not rely on seeing the state, which C++ can keep to itself.
+    patience = _SECONDS_FOR_A_PENDING_COST if has_state or is_gated else _MOST_SECONDS_FOR_THOSE_CALLS
+    enough = max(factor * _SECONDS_OF_A_STRETCH, min(_CALLS_OF_A_STRETCH * slowest, patience))
     if any(probe.is_filling or probe.checks_a_clock for probe in probes):
         enough = _SECONDS_FOR_A_PENDING_COST
     seconds = min(seconds, enough)

@@ -134,7 +134,8 @@ class Planner:
             return None
         probes = self.probes(case, subjects)
         most_seconds = budget.stretch_seconds(self._experiment, self._is_brief(case))
-        series = plan.plan_stretch(probes, self._on_gpu, learnt.may_share_cpu, most_seconds)
+        is_gated = self._experiment.options.fail_on_regression
+        series = plan.plan_stretch(probes, self._on_gpu, learnt.may_share_cpu, most_seconds, is_gated)
         first = learnt.first_stretch
         if not (series and first.keys() >= set(subjects)):
             return series
