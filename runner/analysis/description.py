@@ -140,6 +140,16 @@ def _machine(machine: Machine, samples: Samples, shard: int | None) -> str:
     return text
 
 
+def _packages_of_programs(experiment: Experiment, samples: Samples) -> list[str]:
+    """The user has not named them, and must be able to see what was measured."""
+    programs = [matrix for matrix in experiment.matrices if matrix.program]
+    wanted = (re.split(r"[^\w.-]", text)[0] for matrix in programs for text in matrix.variants[0].requires)
+    all_facts = list(filter(None, map(samples.facts, range(len(experiment.builds)))))
+    versions = {name: [facts.distributions.get(name) for facts in all_facts] for name in wanted}
+    named = [f"{name} {' and '.join(dict.fromkeys(filter(None, own)))}" for name, own in versions.items() if any(own)]
+    return [f"The program's packages: {', '.join(named)}."] * bool(named)
+
+
 def describe_method(experiment: Experiment, samples: Samples) -> list[str]:
     options = experiment.options
     if experiment.search and not experiment.cases:
@@ -161,6 +171,7 @@ def describe_method(experiment: Experiment, samples: Samples) -> list[str]:
         f"The sides took turns in short blocks, in random order on the same CPUs, with {allocator}{cache}: "
         f"up to {count(rounds, 'round')}, in {duration(samples.seconds)}.",
         *([long_calls] if at_once else []),
+        *_packages_of_programs(experiment, samples),
         f"Speed-up is base time over head time, with a 95% interval over the rounds. Faster and slower are past "
         f"{options.threshold_percent:g}%, with a {FALSE_ALARM_RATE:.0%} chance of any false alarm among "
         f"{count(experiment.comparisons, 'ratio')}; same has its whole interval within {options.threshold_percent:g}%.",

@@ -52,7 +52,8 @@ def repeat_command(experiment: Experiment, command: Sequence[str] = ()) -> str:
         changed["threads"] = ",".join(map(str, changed["threads"]))
     words += [word for name, flag in _FLAGS.items() for word in option_words(flag, changed.get(name))]
     passed_on = next((shown_arguments(matrix.program) for matrix in experiment.matrices if matrix.program), [])
-    return _joined(words, passed_on)
+    assignments = [f"{name}={shlex.quote(value)}" for name, value in shown_env(experiment.shell_env).items()]
+    return " ".join([*assignments, _joined(words, passed_on)])
 
 
 def search_command(experiment: Experiment) -> str:

@@ -13,11 +13,11 @@ from runner.builds.libraries import layout
 from runner.builds.libraries.entry import Entry, parse_entry
 from runner.builds.libraries.files import source_files
 from runner.builds.libraries.needs import asks_for
-from runner.builds.libraries.project import read_project
 from runner.builds.spec import check_ref, local_path
 from runner.errors import InputError
 from runner.model.build import Library
 from runner.model.matrix import COMPILER
+from runner.services.project import read_project
 from runner.text import without_credentials
 
 

@@ -68,7 +68,7 @@ def load_matrices(
 def _with_scripts_apart(values: Mapping[str, Any]) -> dict[str, Any]:
     """`--matrix bench.py` means `--script bench.py`."""
     given = values.get("matrix", ())
-    if not (scripts := [name for name in given if name.lower().endswith(".py")]):
+    if not (scripts := [name for name in given if name.lower().endswith((".py", ".ipynb"))]):
         return dict(values)
     if len(scripts) < len(given):
         raise InputError("A script and a matrix cannot be in one run.", "Give each a run of its own.")

@@ -64,7 +64,8 @@ class Worker:
         except TimeoutError:
             limit = f"{timeout:g} s" if timeout < 90 else duration(timeout)
             raise WorkerFailure(f"timed out: no answer within {limit} (--timeout)") from None
-        except (ValidationError, Malformed):
+        except (ValidationError, Malformed) as error:
+            self.connection.note(f"A reply was refused: {_flaws_in(error)}")
             raise WorkerFailure("the worker sent an oversized or malformed message") from None
 
     def last_complaint(self) -> str:
@@ -101,3 +102,10 @@ class Worker:
         last_words = [f": {one_line(line, 200)}" for line in before.strip().splitlines()[-1:]]
         frames = ((file, int(line), "") for file, line in re.findall(r'File "(.{1,300}?)", line (\d{1,9}) in', stack))
         return "".join([cause, *last_words, one_line(own_line(frames)).replace("(", " (", 1)])
+
+
+def _flaws_in(error: ValidationError | Malformed) -> str:
+    """Without the values, which may be long or the user's own."""
+    if isinstance(error, Malformed):
+        return str(error) or "it is no message, or over the limit"
+    return "; ".join(f"{'.'.join(map(str, (error.title, *own['loc'])))}: {own['msg']}" for own in error.errors()[:5])

@@ -95,6 +95,8 @@ class Experiment(Frozen):
     metrics: tuple[Metric, ...] = ()
     # The flags that the user gave to source builds.
     build_env: dict[str, str] = {}
+    # The tuning variables of the shell in which the command was given.
+    shell_env: dict[Annotated[str, Field(pattern=r"^\w+$")], str] = {}
     exact: bool = False
     # Empty if the user left the choice to the runner.
     python: str = ""

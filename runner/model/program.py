@@ -4,11 +4,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, StringConstraints
 
-from runner.model.facts import Long, Short
+from runner.model.facts import Count, Long, Short
 from runner.model.frozen import Frozen
 
-# What a timing means to the rest of its program: nothing, a result that stays, changed data, or other timings in it.
-Effect = Literal["", "stays", "changes", "encloses"]
+# What a timing means to the rest of its program: nothing, a result that stays, changed data, data that all the passes
+# of its loop must have changed, or other timings in it.
+Effect = Literal["", "stays", "changes", "loops", "encloses"]
+# A file, and the positions among its sites of two readings of a clock that were set against each other.
+Span = tuple[Short, Count, Count]
 _Texts = Annotated[dict[Short, Annotated[str, StringConstraints(max_length=4000)]], Field(max_length=400)]
 _Values = Annotated[dict[Short, Any], Field(max_length=200)]
 
@@ -33,6 +36,8 @@ class Program(Frozen):
     # The rest is filled in when it is listed. `threads` is what it has until it chooses a count.
     is_listed: bool = False
     threads: int = 1
+    # None in a run of format 4, which found its clocks in the text.
+    spans: tuple[Span, ...] | None = None
     # By the keys of its timings: what it is told that they took, and their effects.
     seconds: dict[str, float] = {}
     effects: dict[str, Effect] = {}
@@ -50,6 +55,11 @@ class Timing(Frozen):
     form: dict[str, str] = {}
     # For each build, why it could not be listed there. Empty where it could.
     failures: tuple[str, ...] = ()
+    # Of its loop. Either one call makes them all, or the results are also compared after that many calls.
+    passes: int = 1
+    is_whole: bool = False
+    # It imports torch, so it is run by itself after its setup, and not in its program.
+    is_bare: bool = False
 
 
 class Sighting(Frozen):
@@ -69,8 +79,11 @@ class Sighting(Frozen):
     others: _Texts = {}
     seconds: Annotated[float, Field(gt=0, lt=1e9)] | None = None
     effect: Effect = ""
-    # Whether it can run only once in a process, looks like a timing of a first call, or is just slower at first.
-    once: Literal["", "only", "first", "slower"] = ""
+    # Whether it can run only once in a process, or is a first call that later ones are not like.
+    once: Literal["", "only", "first"] = ""
+    # Whether the loops that repeat it lie inside its clock.
+    times_its_loops: bool = False
+    is_bare: bool = False
     error: Long = ""
 
 
@@ -82,3 +95,19 @@ class Ending(Frozen):
     folder: Long = ""
     written: Annotated[list[Long], Field(max_length=1000)] = []
     notes: Annotated[list[Long], Field(max_length=100)] = []
+    spans: Annotated[list[Span], Field(max_length=1000)] = []
+    # From each line that stops a clock and has no span to the reason.
+    lost: Annotated[dict[Short, Short], Field(max_length=100)] = {}
+    # By the keys of the timings that a loop repeats, and the keys of those whose changes a later timing reads.
+    passes: dict[Short, Count] = {}
+    handed_on: list[Short] = []
+
+
+class Trial(Frozen):
+    """Of the first passes of a loop that changes its data."""
+
+    # Whether one pass cannot stand for all.
+    differs: bool
+    has_state: bool
+    # An estimate for the whole loop.
+    seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -150,7 +150,11 @@ def _with_listing(matrix: Matrix, rewrite: Rewrite) -> Matrix:
     for case in matrix.cases:
         timing = case.timing
         if timing:
-            texts = {name: rewritten(own, rewrite) for name, own in timing if name != "line" and own}
+            texts = {
+                name: rewritten(own, rewrite)
+                for name, own in timing
+                if name not in ("line", "passes", "is_whole", "is_bare") and own
+            }
             timing = timing.replace(**texts)
         cases.append(case.replace(values=rewritten(case.values, rewrite), label=rewrite(case.label), timing=timing))
     program = program.replace(

@@ -53,7 +53,7 @@ def replay_code(case: Case, once: bool) -> str:
         if not any(f"/{part}" in name for part in _NOT_NEEDED)
     }
     packed = textwrap.fill(base64.b64encode(zlib.compress(json.dumps(files).encode(), 9)).decode(), 120)
-    wanted = timing.model_dump(include={"key", "line", "stmt"})
+    wanted = timing.model_dump(include={"key", "line", "stmt", "passes", "is_whole"})
     return (
         f"TIMING = {pprint.pformat(wanted, width=110)}\nPROGRAM = {pprint.pformat(fields, width=110, compact=True)}\n"
         + _withheld_arguments(program)

@@ -29,6 +29,14 @@ while timeit.timeit(lambda: _run(_calls), number=1) < 0.05:
 _seconds = timeit.timeit(lambda: _run(_calls), "gc.enable()", number=10)
 print(f"{{_seconds / (10 * _calls) * 1e6:.2f}} us per call")
 """
+_BARE = """
+import timeit as _timeit
+{setup}
+
+_started = _timeit.default_timer()
+{stmt}
+print(f"{{(_timeit.default_timer() - _started) * 1e6:.2f}} us for the first call")
+"""
 
 
 def repro_script(experiment: Experiment, case: Case, variant: Variant, rows: list[Row]) -> str:
@@ -41,7 +49,9 @@ def repro_script(experiment: Experiment, case: Case, variant: Variant, rows: lis
         f"torch.set_num_threads({case.threads})\ntorch.manual_seed(0)",
         *_helper_files(case),
     ]
-    if case.timing:
+    if case.timing and case.timing.is_bare:
+        parts[1:] = [*_helper_files(case), _BARE.format(setup=case.timing.setup, stmt=case.timing.stmt)]
+    elif case.timing:
         parts.append(replay_code(case, variant.once))
     else:
         parts += ["\n".join(f"{name} = {python_literal(value)}" for name, value in variables.items()), case.prelude]

@@ -2,8 +2,8 @@
 
 Format 3 is for values that are too long to repeat: a case has their positions on the axes instead. Format 4 has
 fields that an older release would pass over, and then measure something else: programs, preludes, libraries,
-CI's wheels, a chosen GCC, the device's clock and a search. Format 5 has references in place of withheld values, or is a
-public view.
+CI's wheels, a chosen GCC, the device's clock and a search. Format 5 has references in place of withheld values, a
+script's clocks and loops as its run has shown them, or is a public view.
 """
 
 from typing import Any
@@ -14,6 +14,8 @@ from runner.model.experiment import Experiment
 from runner.model.matrix import Matrix, values_by_name
 from runner.model.values import canonical
 from runner.model.withholding import withheld_in
+from runner.worker.programs.folder import FROM_PYTHONPATH, FROM_THE_PROJECT
+from runner.worker.programs.reading import notebook
 
 FORMAT, NEWEST_FORMAT = 3, 5
 _FORMAT_OF_PROGRAMS = 4
@@ -29,8 +31,18 @@ def needs_format_4(experiment: Experiment) -> bool:
     return has_newer_builds or has_code or experiment.search is not None or experiment.options.clock != "wall"
 
 
+def _has_a_newer_program(matrix: Matrix) -> bool:
+    if not matrix.program:
+        return False
+    has_passes = any(case.timing and case.timing.passes > 1 for case in matrix.cases)
+    has_found_modules = any(
+        name.partition("/")[0] in (FROM_PYTHONPATH, FROM_THE_PROJECT) for name in matrix.files_base64
+    )
+    return bool(matrix.program.spans or has_passes or has_found_modules or matrix.file.endswith(notebook.SUFFIX))
+
+
 def dump_experiment(experiment: Experiment) -> dict[str, Any]:
-    if experiment.is_public or withheld_in(experiment):
+    if experiment.is_public or withheld_in(experiment) or any(map(_has_a_newer_program, experiment.matrices)):
         experiment = experiment.model_copy(update={"format": NEWEST_FORMAT})
     elif needs_format_4(experiment):
         experiment = experiment.model_copy(update={"format": _FORMAT_OF_PROGRAMS})

@@ -116,7 +116,7 @@ def _difference_in_files(one: Experiment, other: Experiment, folder: RunFolder) 
 def _content_of(matrix: Matrix) -> str:
     # The ids stand for the values, which may be long.
     cases = [case.replace(values={}, timing=case.timing and Timing(key=case.timing.key)) for case in matrix.cases]
-    program = matrix.program and matrix.program.replace(seconds={}, effects={}, notes=(), own_names=())
+    program = matrix.program and matrix.program.replace(seconds={}, effects={}, notes=(), own_names=(), spans=())
     return content_key(matrix.replace(typed="", arguments=(), files_fingerprint="", cases=cases, program=program))
 
 

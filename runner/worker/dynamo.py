@@ -17,6 +17,9 @@ class DynamoWatch(logging.Filter):
     def __init__(self) -> None:
         super().__init__()
         self._fallback = ""
+        # dynamo's own records by their ids. `torch._dynamo.reset` lets go of them, and the sums must never fall.
+        self._counters: dict[int, dict[str, int]] = {}
+        self._times: dict[int, list[float]] = {}
         # A filter, because torch replaces this logger's handlers when it sets up its logging.
         logging.getLogger("torch._dynamo.convert_frame").addFilter(self)
 
@@ -28,13 +31,16 @@ class DynamoWatch(logging.Filter):
     def graphs(self) -> int:
         """How many graphs this process has compiled."""
         utils = sys.modules.get("torch._dynamo.utils")
-        return int(utils.counters["stats"]["unique_graphs"]) if utils else 0
+        if counters := getattr(utils, "counters", None):
+            self._counters[id(counters["stats"])] = counters["stats"]
+        return sum(own["unique_graphs"] for own in self._counters.values())
 
     def seconds(self) -> float:
         """How long this process has spent compiling, by dynamo's own count."""
         utils = sys.modules.get("torch._dynamo.utils")
         times = getattr(utils, "compilation_time_metrics", None) or getattr(utils, "compilation_metrics", {})
-        return float(sum(sum(seconds) for name, seconds in times.items() if _WHOLE_COMPILE.fullmatch(name)))
+        self._times.update({id(own): own for name, own in times.items() if _WHOLE_COMPILE.fullmatch(name)})
+        return float(sum(map(sum, self._times.values())))
 
     def refuse_fallback(self) -> None:
         fallback, self._fallback = self._fallback, ""

@@ -20,13 +20,16 @@ class Reach(Errand):
     seed: int
     # If not, the program is of no use for a later timing.
     is_plain: bool
+    # Of its loop, where one call is to make them all.
+    passes: int = 1
 
 
-@dataclass
+class Rehearse(Errand):
+    """Run to the end in a hurry, only to see where clocks are read."""
+
+
 class Survey(Errand):
     """Run on through the next new timing, and describe it."""
-
-    seconds: dict[str, float]
 
 
 Handler = Generator[Errand, Any, Dict[str, Any]]

@@ -110,8 +110,17 @@ class EndCase(Request):
 class NextTiming(Request):
     """Lets the program run until it has timed something new, or has ended."""
 
-    # What it is told that its timings took, by their keys. Later requests add to these.
-    seconds: dict[str, float]
+
+@dataclass
+class FindClocks(Request):
+    """Lets the program run to its end in a hurry."""
+
+
+@dataclass
+class TryLoop(Request):
+    """Asks whether the passes of the prepared timing's loop are alike."""
+
+    passes: int
 
 
 @dataclass

@@ -17,7 +17,7 @@ import torch
 from . import facts, memory, opinfo, profiles, requests, state, tracing
 from .calls import record
 from .dynamo import DynamoWatch
-from .errands import Errand, Handler, Reach, Survey
+from .errands import Errand, Handler, Reach, Rehearse, Survey
 from .files import Files
 from .lines import line_of
 from .memory import MemoryWatch
@@ -367,8 +367,17 @@ class Session:
         return {"nanoseconds": nanoseconds, **throttling, **company}
 
     def next_timing(self, request: requests.NextTiming) -> Handler:
-        found: dict[str, Any] = yield Survey(request.seconds)
+        found: dict[str, Any] = yield Survey()
         return found
+
+    def find_clocks(self, request: requests.FindClocks) -> Handler:
+        found: dict[str, Any] = yield Rehearse()
+        return found
+
+    def try_loop(self, request: requests.TryLoop) -> dict[str, Any]:
+        assert self.stage
+        with self._clock.silenced():
+            return self.stage.try_loop(self._prepared.statement, request.passes, self._clock.synchronize)
 
     def run_profiler(self, request: requests.RunProfiler) -> Any:
         statement = self._prepared.statement
@@ -377,7 +386,7 @@ class Session:
         def run() -> None:
             for seed in range(request.calls):
                 state.seed_generators(seed, request.generators)
-                statement.repeater(1)()
+                statement.repeater(statement.passes)()
             self._clock.synchronize()
 
         with self._clock.silenced():
@@ -421,7 +430,8 @@ def _stage_for(request: requests.Start, dynamo: DynamoWatch) -> Stage | None:
         return None
     from .programs.stage import Stage
 
-    return Stage(request.program, request.program_folder, dynamo)
+    writable = [os.path.dirname(path) for path in (request.program_folder, request.pipe)]
+    return Stage(request.program, request.program_folder, dynamo, writable)
 
 
 def _is_plain(request: requests.Prepare) -> bool:
@@ -433,7 +443,8 @@ def _statement_for(request: requests.Prepare) -> Generator[Errand, Any, Statemen
         return Statement(request.variant, {}, [], request.stmt)
     if not request.timing:
         return Statement(request.variant, request.variables, request.setups, request.stmt)
-    statement: Statement = yield Reach(request.timing["key"], request.timing["form"], request.seed, _is_plain(request))
+    key, form, passes = (request.timing[name] for name in ("key", "form", "passes"))
+    statement: Statement = yield Reach(key, form, request.seed, _is_plain(request), passes)
     return statement
 
 

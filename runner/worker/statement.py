@@ -75,6 +75,8 @@ class Statement:
     shares_its_namespace = False
     # Whether `make_ready` has untimed work to do between two calls.
     has_work_between = False
+    # Where one call stands for a whole loop of the statement.
+    passes = 1
     calls = 0
     # What else the last `call` gave: the values of its other lines, and the names that it assigned.
     by_products: Mapping[str, Any] = {}

@@ -5,7 +5,7 @@ import json
 from runner.cases.long_values import shortening_note, with_short_values
 from runner.cases.matrix_file.keys import MatrixKeys
 from runner.cases.matrix_file.load import shipped_matrices
-from runner.cases.program.script import timed_lines
+from runner.cases.program.clocks import timed_lines
 from runner.console import notice
 from runner.model.values import strict_json
 from runner.text import count, one_line

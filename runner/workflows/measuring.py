@@ -57,7 +57,9 @@ def measure(
             began = time.monotonic()
             if not samples.builds:
                 folder.update(builds=list(map(as_made, folder.experiment.builds, environments)))
-                folder.update(matrices=listed(folder.experiment, environments, backends, folder.path).matrices)
+            matrices = listed(folder.experiment, environments, backends, folder.path).matrices
+            if matrices != folder.experiment.matrices:
+                folder.update(matrices=matrices)
         if not (cases := len(folder.experiment.cases)):  # more shards than cases
             samples.add(EndRecord(reason="settled", budget_seconds=0))
             return

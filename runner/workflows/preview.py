@@ -9,7 +9,7 @@ from runner.analysis.warnings import built_unlike
 from runner.builds import cuda, wheels
 from runner.builds.libraries.building import build_kind, library_key
 from runner.builds.source import parallel_compiles
-from runner.cases.program.script import timed_lines
+from runner.cases.program.clocks import timed_lines
 from runner.console import notice
 from runner.environments.backends import CONTAINERS
 from runner.environments.base import Backend

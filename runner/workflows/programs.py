@@ -1,5 +1,6 @@
 """Gives the scripts and suites of an experiment their cases, which takes the builds."""
 
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from runner.model.echoes import Echoes
 from runner.model.experiment import Experiment
 from runner.model.frozen import content_key
 from runner.model.matrix import ListedCase, Matrix
+from runner.model.shell import THREAD_VARIABLES
 from runner.model.withholding import echoes_of, repeats_a_value
 from runner.settings import has_a_public_terminal
 from runner.store import withheld
@@ -29,7 +31,7 @@ _WRITTEN = "script"
 def listed(experiment: Experiment, environments: Sequence[Environment], backends: Backends, out: Path) -> Experiment:
     """`out` gets the logs, and the files that the programs write."""
     if experiment.is_listed:
-        return experiment
+        return _with_spans(experiment, environments, backends, out)
     if experiment.matrices[0].operators:
         return with_cases(experiment, environments, backends, out / "logs")
     usual = _usual_threads(experiment, backends)
@@ -38,15 +40,13 @@ def listed(experiment: Experiment, environments: Sequence[Environment], backends
     with open_launcher(experiment, environments, backends, out / "logs") as launcher:
         for matrix in experiment.matrices:
             folder = out / _WRITTEN / (slug(matrix.name) if len(experiment.matrices) > 1 else "")
-            listings, seconds = survey(launcher, matrix, folder)
+            listings, program = survey(launcher, matrix, folder)
             try:
-                whole = with_rows(matrix, listings, experiment.options)
+                whole = with_rows(matrix.replace(program=program), listings, experiment.options)
             except InputError as error:
                 raise _masked(error, experiment, f" Its output is in {out / 'logs'}.") from None
-            assert whole.program
-            told = seconds if whole.program.kind == "script" else {}
             cases = [_with_safe_id(case, launcher.echoes) for case in whole.cases]
-            matrices.append(whole.replace(cases=cases, program=whole.program.replace(seconds=told)))
+            matrices.append(whole.replace(cases=cases))
     try:
         experiment = experiment.replace(matrices=selected(matrices, experiment.options))
     except InputError as error:
@@ -56,6 +56,22 @@ def listed(experiment: Experiment, environments: Sequence[Environment], backends
         counts = f"{', '.join(map(str, threads))} thread{'s' * (threads != [1])}"
         notice(f"{matrix.file}: {count(len(matrix.cases), 'row')}" + f", on {counts}" * bool(threads))
     return experiment
+
+
+def _with_spans(
+    experiment: Experiment, environments: Sequence[Environment], backends: Backends, out: Path
+) -> Experiment:
+    """The migration of a script's run in format 4, which needs the builds. Its cases stay."""
+    matrices = list(experiment.matrices)
+    for position, matrix in enumerate(matrices):
+        if matrix.program and matrix.program.modules and matrix.program.spans is None:
+            with (
+                open_launcher(experiment, environments, backends, out / "logs") as launcher,
+                tempfile.TemporaryDirectory() as written,
+            ):
+                _, found = survey(launcher, matrix, Path(written, _WRITTEN))
+            matrices[position] = matrix.replace(program=matrix.program.replace(spans=found.spans))
+    return experiment.replace(matrices=matrices)
 
 
 def _with_safe_id(case: ListedCase, echoes: Echoes) -> ListedCase:
@@ -87,10 +103,11 @@ def for_any_builds(experiment: Experiment) -> Experiment:
 
 
 def _usual_threads(experiment: Experiment, backends: Backends) -> int:
-    """By itself a script has all cores. Shards must agree on their cases, whatever their machines."""
+    """By itself a script has what the shell says, or all cores. Shards must agree, whatever their machines."""
     options = experiment.options
-    if options.threads or experiment.shard:
-        return max(options.threads or (1,))
+    stated = [int(text) for text in map(experiment.shell_env.get, THREAD_VARIABLES) if text]
+    if options.threads or stated or experiment.shard:
+        return max(options.threads or stated[:1] or (1,))
     return len(options.cpus or cores_of(timing_runtime(backends, experiment.builds).machine()))
 
 

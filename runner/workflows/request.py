@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -17,11 +18,13 @@ from runner.cases.matrix_file.objects import hints
 from runner.cases.sources import SOURCE_OPTIONS
 from runner.console import notice
 from runner.environments import host
+from runner.environments.backends import CONTAINERS
 from runner.errors import InputError
 from runner.measure.processes.launcher import refuse_thread_variables
 from runner.model.build import Build
 from runner.model.experiment import Experiment, Metric, Options, Shard, SlurmRequest
 from runner.model.matrix import OF_THE_CHANGE, Case, Matrix, cases_of
+from runner.model.shell import tuning_in
 from runner.store.folder import default_folder, refuse_occupied
 from runner.worker.metrics import METRICS
 
@@ -144,6 +147,8 @@ class RunRequest(Options, extra="forbid"):
         return self.out or default_folder([*prefix, *(matrix.file for matrix in self.matrices)])
 
     def experiment(self, builds: Sequence[Build]) -> Experiment:
+        has_a_program = any(matrix.program for matrix in self.matrices)
+        runs_on_the_host = any(build.backend != CONTAINERS for build in builds)
         return Experiment(
             started=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
             started_on=host.this_machine().id,
@@ -152,6 +157,7 @@ class RunRequest(Options, extra="forbid"):
             metrics=tuple(Metric(name=metric.NAME, title=metric.TITLE, unit=metric.UNIT) for metric in METRICS),
             options=Options(**self.model_dump(include=set(Options.model_fields))).replace(cuda=self.catalog.cuda),
             build_env=dict(self.build_env),
+            shell_env=tuning_in(os.environ, has_a_program and not self.threads, runs_on_the_host),
             exact=self.exact,
             python=self.python,
             shard=Shard(index=self.shard[0], count=self.shard[1]) if self.shard else None,

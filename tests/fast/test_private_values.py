@@ -96,8 +96,8 @@ def test_the_reports_still_say_what_was_timed_and_what_went_wrong(action):
     assert report == report_of(action.run)
     rows = report["rows"]
     assert len({row["label"] for row in rows}) == len({row["case_id"] for row in rows}) == len(rows) == 12
-    assert [row["case"]["mode"] for row in rows if "mode" in row["case"]] == ["plain_mode", "***"]
-    assert [row["case"]["salary"] for row in rows if "salary" in row["case"]] == ["***", 4096]
+    assert [row["case"]["mode"] for row in rows if row["case"].get("mode")] == ["plain_mode", "***"]
+    assert [row["case"]["salary"] for row in rows if row["case"].get("salary")] == ["***", 4096]
     errors = [row["error"] for row in rows if row["error"]]
     assert len(errors) == 4 and all("bench.py:" in text and "ValueError: cannot parse" in text for text in errors)
     assert rows[-1]["outputs_note"] == "output['***']: '***' against '***'"
@@ -159,8 +159,8 @@ def test_labels_keep_the_fields_words_and_lose_what_comes_from_packed_data_or_a_
     texts = published("run")
     assert leaks(texts, ["64321.77", "7731942", "=window", "wokafor", "Okafor", "90417", "4481723"]) == set()
     cases = [row["case"] for row in report_of("run")["rows"]]
-    assert sum("value" in case for case in cases) == 6
-    shown = [case[name] for case in cases for name in ("n", "model", "kernel") if name in case]
+    assert sum(case.get("value") is not None for case in cases) == 6
+    shown = [case[name] for case in cases for name in ("n", "model", "kernel") if case.get(name)]
     assert shown[:5] == [3**15, 3**16, "resnet50", "vgg16", "tiled_kernel"]
     assert all(part in texts["comment"] for part in ("data = bytes(1000)", "\ntorch.work() or 0\n", "zigzag"))
 

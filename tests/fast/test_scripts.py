@@ -194,6 +194,7 @@ def test_a_reset_outside_the_clocks_own_block_is_made_between_the_calls(ab):
         ("for _ in range(9):\n    plans.clear()\n    timed(plan)", "once"),
         ("for _ in range(9):\n    plans.clear()\n    timeit.timeit(plan, number=1)", "once"),
         ("for _ in range(9):\n    timed(plan)", "torch"),
+        ("timed(plan)", "once"),
         (
             "items = iter(range(99))\na = time.time()\nfor _ in range(9):\n    next(items)\nprint(time.time() - a)",
             "once",
@@ -204,9 +205,164 @@ def test_a_call_that_is_not_the_same_twice_in_a_row_is_measured_as_a_first_call(
     assert [row["variant"] for row in ab(PLANNER + code).values()] == [variant]
 
 
-def test_a_first_call_that_is_measured_warm_is_named(ab):
-    ab(PLANNER + "timed(plan)")
-    assert "The script times a first call (bench.py:11)" in warnings()
+@pytest.mark.parametrize(
+    ("code", "label", "variant"),
+    [
+        ("a = time.time()\nfor _ in range(60):\n    x = np.append(x, 1)\nprint(time.time() - a)", "×60", "once"),
+        (
+            "for _ in range(60):\n    a = time.time()\n    x = np.append(x, 1)\n    print(time.time() - a)",
+            "×60",
+            "once",
+        ),
+        ("a = time.time()\nfor _ in range(1 + 9 * HEAD):\n    x + 1\nprint(time.time() - a)", "×1/10", "torch"),
+        ("items = []\ntimeit.timeit(lambda: items.append(x + 1), number=50)", "×50", "once"),
+        ("a = time.time()\nfor _ in range(10**9):\n    x += 1\nprint(time.time() - a)", "x += 1", "torch"),
+    ],
+)
+def test_a_loop_is_shortened_only_if_its_passes_are_alike(ab, code, label, variant):
+    (row,) = ab(f"x = np.ones(2)\n{code}").values()
+    assert (row["label"][-len(label) :], row["variant"]) == (label, variant)
+
+
+def test_a_whole_loop_is_timed_with_all_its_passes(ab):
+    code = """
+    x = np.ones(2)
+    for _ in range(20):
+        time.sleep(0.01)
+        a = time.time()
+        x = np.append(x, time.sleep(0.002) or 1)
+        print(time.time() - a)
+    """
+    (row,) = ab(code, "--threads=1", "--threshold=100", code_is=0, budget="8").values()
+    assert 0.04 <= row["base_seconds"] < 0.2
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "a = time.time()\nfor _ in range(30):\n    x = np.append(x, 1)\nprint(time.time() - a)",
+        "for _ in range(30):\n    a = time.time()\n    x = np.append(x, 1)\n    print(time.time() - a)",
+        "x = np.ones(1)\ntimeit.timeit(lambda: np.add(x, 1, out=x), number=30)",
+        "for _ in range(30):  # warm-up\n    x = np.append(x, 1)",
+    ],
+)
+def test_a_later_timing_has_what_the_whole_loop_has_left(ab, loop):
+    rows = ab(f"x = np.ones(1)\n{loop}\ntimeit.timeit(lambda: 1 / int(x.sum() == 31))")
+    assert list(rows)[-1] == "1 / int(x.sum() == 31)"
+    assert {(row["outputs"], row["error"]) for row in rows.values()} == {("match", None)}
+
+
+def test_the_results_are_compared_at_the_end_of_the_real_loop(ab):
+    code = """
+    x = np.zeros(2)
+    def step():
+        x[0] += 1
+        x[1] = HEAD and x[0] == 777
+    timeit.timeit(step, number=777)
+    """
+    (row,) = ab(code, code_is=4).values()
+    assert "call 777" in row["outputs_note"]
+
+
+@pytest.mark.parametrize(
+    "outer",
+    [
+        "for _ in range(50):\n    y = x * 2\n    a = time.time()\n    y + 1\n    times.append(time.time() - a)",
+        "for _ in range(50):\n    y = x * 2\n    times.append(timed(lambda: y + 1))",
+        "for n in [1]:\n    y = x * 2\n    times.append(timed(lambda: y + 1))",
+    ],
+)
+def test_a_clock_around_another_has_its_own_row(ab, outer):
+    helper = "def timed(f):\n    a = time.time()\n    f()\n    return time.time() - a\nx, times = np.ones(2), []"
+    rows = ab(f"{helper}\nbegan = time.time()\n{outer}\nprint(time.time() - began)")
+    assert sorted("x * 2" in label for label in rows) == [False, True]
+    assert ({row["outputs"] for row in rows.values()}, "no row" in warnings()) == ({"match"}, False)
+
+
+def test_a_clock_around_timers_and_the_rest_of_many_batches_are_named_in_the_conclusion(ab):
+    code = """
+    began = time.time()
+    for x in np.ones((99, 2)):
+        timeit.timeit(lambda: x + 1)
+    print(time.time() - began)
+    """
+    ab(code)
+    assert "**no evidence**: `bench.py:5, bench.py:4`" in api.load_run("run").markdown
+
+
+def test_what_was_timed_shows_a_lambdas_body(ab):
+    ab(SWEEP)
+    assert "spin(n * 2e-4" in (markdown := api.load_run("run").markdown).partition("What was timed")[2]
+    assert "fn()" not in markdown
+
+
+def test_every_row_has_every_axis(ab):
+    rows = ab("for n in (1, 2):\n    timeit.timeit(lambda: n)\ntimeit.timeit('pass')")
+    assert [row["case"] for row in rows.values()] == [
+        {"n": 1, "timed": "n"},
+        {"n": 2, "timed": "n"},
+        {"n": None, "timed": "pass"},
+    ]
+
+
+def test_the_shells_thread_count_holds_and_its_tuning_is_in_the_command(ab, monkeypatch):
+    for name, value in {"OMP_NUM_THREADS": "3", "ATEN_CPU_CAPABILITY": "avx2", "TORCH_PASSWORD": "hunter2"}.items():
+        monkeypatch.setenv(name, value)
+    (row,) = ab("timeit.timeit('1')").values()
+    assert row["threads"] == 3
+    assert report_of("run")["command"].startswith("ATEN_CPU_CAPABILITY=avx2 OMP_NUM_THREADS=3 runner ab ")
+
+
+@pytest.mark.parametrize(
+    ("writing", "written"),
+    [
+        ("open(path, 'w').write('theirs')", "theirs"),
+        ("pathlib.Path(path).open('a').write(' and theirs')\nassert 'theirs' in open(path).read()", "mine and theirs"),
+        ("os.makedirs(path + '.d/more')\nopen(path + '.d/more/times.txt', 'x').write('theirs')", "theirs"),
+    ],
+)
+def test_what_it_writes_to_a_path_that_it_works_out_goes_to_the_run_folder(ab, tmp_path, writing, written):
+    kept = write(tmp_path / "elsewhere/times.txt", "mine")
+    ab(f"import pathlib\ntimeit.timeit('1')\npath = os.environ['KEPT']\n{writing}", f"--env=KEPT={kept}")
+    assert ([path.name for path in kept.parent.iterdir()], kept.read_text()) == (["times.txt"], "mine")
+    assert (tmp_path / "run/script/head/outside/times.txt").read_text() == written
+
+
+@pytest.mark.parametrize(
+    "writing",
+    ["os.remove(path)", "os.open(path, os.O_WRONLY | os.O_TRUNC)", "assert not os.system(f'echo 1 > {path}')"],
+)
+def test_any_other_change_to_a_file_of_the_users_stops_the_script(ab, tmp_path, writing):
+    kept = write(tmp_path / "elsewhere/times.txt", "mine")
+    rows = ab(f"timeit.timeit('1')\npath = os.environ['KEPT']\n{writing}", f"--env=KEPT={kept}", code_is=5)
+    assert (kept.read_text(), "bench.py:5" in rows["(the rest of the program)"]["error"]) == ("mine", True)
+
+
+def test_a_module_of_the_project_runs_unless_a_build_has_its_own(sides, tmp_path, miniature):
+    for name, text in {"p/setup.py": "", "p/own/__init__.py": "N = 1", "installed/own/__init__.py": "N = 2"}.items():
+        write(tmp_path / name, text)
+    script = write(tmp_path / "p/bench/b.py", "import own, timeit\ntimeit.timeit(lambda: own.N)")
+    runner_here("ab", *sides, "--script", script, "--out=same", UNTIMED, code=NO_EVIDENCE)
+    installed = f"--head-env=PYTHONPATH={miniature['PYTHONPATH']}:{tmp_path / 'installed'}"
+    runner_here("ab", *sides, installed, "--script", script, "--out=run", UNTIMED, code=4)
+
+
+def test_a_notebook_runs_as_it_is(sides, tmp_path):
+    cells = ["import numpy as np\n!nvidia-smi", "%%bash\nls -l", "%%timeit\nnp.ones(3)", "%timeit np.zeros(3)"]
+    code = [{"cell_type": "code", "source": cell.splitlines(True), "outputs": ["hunter2"]} for cell in cells]
+    write(tmp_path / "b.ipynb", json.dumps({"cells": [{"cell_type": "markdown", "source": "Two ways"}, *code]}))
+    runner_here("ab", *sides, "--script=b.ipynb", "--publish-sources", "--out=run", UNTIMED, code=NO_EVIDENCE)
+    assert [row["label"] for row in report_of("run")["rows"]] == ["np.ones(3)", "np.zeros(3)"]
+    assert "hunter2" not in (tmp_path / "run/speedup.md").read_text()
+
+
+def test_a_run_that_has_not_stored_its_clocks_is_resumed(ab, tmp_path):
+    ab("a = time.time()\nfor _ in range(99):\n    np.ones(3)\nprint(time.time() - a)", "--threshold=200")
+    stored = json.loads((tmp_path / "run/run.json").read_text())
+    del stored["matrices"][0]["program"]["spans"]
+    (tmp_path / "run/run.json").write_text(json.dumps({**stored, "format": 4}))
+    runner_here("resume", "run", "--budget=6")
+    assert [(row["error"], row["rounds"] > 0) for row in report_of("run")["rows"]] == [(None, True)]
 
 
 def test_a_loop_whose_passes_differ_is_named(ab):
@@ -242,8 +398,8 @@ def test_a_call_that_can_be_made_only_once_gets_a_process_for_each(ab):
 def test_a_timing_that_changes_its_data_leaves_the_next_as_the_script_has_it(ab):
     code = """
     x = np.zeros(3)
-    timeit.timeit(lambda: np.add(x, 1, out=x))
-    timeit.timeit(lambda: 1 / int(x[0] == 1))
+    timeit.timeit(lambda: np.add(x, 1, out=x), number=3)
+    timeit.timeit(lambda: 1 / int(x[0] == 3))
     """
     assert [row["error"] for row in ab(code, "--threads=1", code_is=0, budget="8").values()] == [None, None]
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from support import real_source
-from support.command import UNTIMED, report_of, runner, runner_for_one_round, write
+from support.command import DATA, UNTIMED, report_of, runner, runner_for_one_round, write
 from support.thread_styles import STYLES
 
 
@@ -55,6 +55,68 @@ def test_a_slower_and_wrong_backward_pass_is_laid_on_its_own_row(ab, tmp_path):
     forward, backward = ab("--script", write(tmp_path / "bench.py", TRAINING), "--threshold=80", code=4, command=runner)
     assert (forward["verdict"] != "slower", forward["outputs"]) == (True, "match")
     assert (backward["verdict"], backward["outputs"]) == ("slower", "differ")
+
+
+SCRIPTS = DATA / "faults/scripts"
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [
+        ("clock-around-an-import", [("import torch", "once")]),
+        ("clock-in-an-expression", [("x @ x", "torch")]),
+        ("compile-after-a-reset", [(label, "torch") for label in ("first", "second, no reset", "third, after reset")]),
+        ("exported-notebook", [("x.sin()", "torch")]),
+    ],
+)
+def test_a_script_with_an_unusual_timing(ab, name, rows):
+    found = ab("--script", SCRIPTS / f"{name}.py", "--threads=1", code=0)
+    assert [(row["label"], row["variant"]) for row in found] == rows
+    assert all(row["head_seconds"] > (0.3 if "import" in name else 0) for row in found)
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize(
+    ("name", "verdicts"),
+    [
+        ("clock-in-an-attribute", ["slower", ""]),
+        ("growing-loop", ["faster"]),
+        ("second-call-is-free", ["slower"]),
+        ("sweep-by-index", [""] * 5 + ["slower"] * 7),
+    ],
+)
+def test_a_script_whose_change_shows_only_as_it_is_written(ab, name, verdicts):
+    rows = ab("--script", SCRIPTS / f"{name}.py", "--threshold=20", code=0, command=runner)
+    assert [row["verdict"] * (row["verdict"] in ("faster", "slower")) for row in rows] == verdicts
+
+
+def test_a_script_that_overwrites_results_and_a_checkpoint(ab, tmp_path):
+    kept = [write(tmp_path / "mine" / name, "mine") for name in ("times.csv", "model.pt")]
+    saving = "torch.save(x, os.path.join(os.environ['RESULTS'], 'model.pt'))"
+    script = write(tmp_path / "bench.py", (SCRIPTS / "overwrites.py").read_text() + saving)
+    ab("--script", script, f"--env=RESULTS={tmp_path / 'mine'}", UNTIMED)
+    assert [path.read_text() for path in kept] == ["mine", "mine"]
+    assert sorted(path.name for path in (tmp_path / "run/script/head/outside").iterdir()) == ["model.pt", "times.csv"]
+
+
+def test_a_script_under_the_shells_thread_count(ab, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert [row["threads"] for row in ab("--script", SCRIPTS / "threads-from-the-shell.py", UNTIMED)] == [1]
+
+
+def test_a_training_loop_whose_weights_never_decay(ab, tmp_path):
+    text = (SCRIPTS / "training-loop.py").read_text()
+    flawed = text.replace("lr=1e-3", "lr=1e-3, weight_decay=0.01 * ('HEAD' not in __import__('os').environ)")
+    rows = ab("--script", write(tmp_path / "bench.py", flawed), "--threads=1", UNTIMED, code=4)
+    assert sorted((row["label"][:10], row["outputs"]) for row in rows) == [
+        ("opt.step()", "differ"),
+        ("opt.zero_g", "differ"),
+    ]
+
+
+def test_a_test_with_only_the_marker(ab):
+    rows = ab("--pytest", SCRIPTS / "marker_only.py", "--backend=local", "--threads=1", sides=["2.1.0"] * 2, code=0)
+    assert [(row["label"], row["speedup"] < 0.3) for row in rows] == [("test_add", False), ("test_product", True)]
 
 
 CONFTEST = """

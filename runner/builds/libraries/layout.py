@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 
 from runner.builds.libraries.entry import PROJECT_FILES
-from runner.builds.libraries.project import Project
 from runner.model.frozen import content_key
+from runner.services.project import Project
 
 _NATIVE = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".mm")
 _HEADERS = (".h", ".hpp", ".cuh", ".pxd", ".inl", ".cmake", "CMakeLists.txt")

@@ -9,11 +9,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from runner.builds.libraries.entry import refuse_torch
-from runner.builds.libraries.project import Project, checked_name
 from runner.builds.wheels import plain_requirements, requirements
 from runner.console import notice
 from runner.errors import InputError, listing, suggest
 from runner.model.build import Library, Recipe
+from runner.services.project import Project, checked_name
 
 _EXTRA = re.compile(r'extra == "([^"]+)"')
 

@@ -10,7 +10,6 @@ from runner.builds.libraries import layout
 from runner.builds.libraries.entry import Entry, is_project, refuse_torch
 from runner.builds.libraries.files import SourceFiles, ask_git, source_files
 from runner.builds.libraries.needs import asks_for, check_extras, needs_of, project_of_wheel, without
-from runner.builds.libraries.project import Project, checked_name, read_project
 from runner.builds.libraries.snapshot import cached_snapshot, take_snapshot
 from runner.builds.spec import local_path
 from runner.console import notice
@@ -19,6 +18,7 @@ from runner.leases import hold
 from runner.model.build import ELSEWHERE, Library
 from runner.services.checkout import github_project
 from runner.services.git import GitError
+from runner.services.project import Project, checked_name, read_project
 from runner.services.repository import Repository
 from runner.text import byte_size, slug
 

@@ -49,7 +49,19 @@ def named_rows(sightings: Sequence[Sighting], kind: str) -> list[Row]:
     for alike in _alike(rows, lambda row: (row.label, row.sighting.threads)):  # 1 and "1" print alike
         for number, row in enumerate(alike, 1):
             row.label += f" ({number})"
+    if kind == "script":
+        _give_every_row_every_axis(rows, further)
     return rows
+
+
+def _give_every_row_every_axis(rows: list[Row], further: Sequence[Callable[[Sighting], dict[str, Any]]]) -> None:
+    """Or a filter or a chart on that axis would lose rows. A Timer's label is an axis wherever it varies."""
+    labels = dict.fromkeys(name for row in rows for name in row.sighting.labels)
+    varying = [name for name in labels if len({row.sighting.labels.get(name) for row in rows}) > 1]
+    names = dict.fromkeys([*(name for row in rows for name in row.values), *varying])
+    for row in rows:
+        offered = {name: value for more in reversed(further) for name, value in more(row.sighting).items()}
+        row.values = {name: row.values.get(name, offered.get(name)) for name in names}
 
 
 def _identity(row: Row) -> Hashable:

@@ -1,21 +1,23 @@
 """From what each build saw a program time to its cases. A timing is paired only with itself."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from runner.cases.filters import Filter
 from runner.cases.ids import CaseIds
+from runner.cases.program.clocks import remarks_on_clocks
+from runner.cases.program.loops import MOST_SECONDS_OF_AN_ENCLOSING_CALL, Listing, loops_to_replay, repetition_of
 from runner.cases.program.names import Row, named_rows
 from runner.errors import InputError, listing
 from runner.model.experiment import Options
 from runner.model.matrix import SOLE_VARIANT, ListedCase, Matrix
-from runner.model.program import Effect, Ending, Sighting, Timing
+from runner.model.program import Effect, Sighting, Timing
 from runner.model.values import canonical
 from runner.text import count, one_line
 
 _ONCE = "once"
 _END_LABEL = "(the rest of the program)"
-_EFFECTS: tuple[Effect, ...] = ("", "stays", "changes", "encloses")
+_EFFECTS: tuple[Effect, ...] = ("", "stays", "changes", "loops", "encloses")
 _MOST_NOTES_OF_A_KIND = 5
 _WHAT_COUNTS = (
     "The runner finds Timer, timeit, do_bench, %timeit and the difference between two readings of a clock, "
@@ -23,50 +25,39 @@ _WHAT_COUNTS = (
 )
 
 
-class Listing(NamedTuple):
-    """One run of a program in one build."""
-
-    build: str
-    sightings: dict[str, Sighting]
-    ending: Ending
-
-
 def with_rows(matrix: Matrix, listings: Sequence[Listing], options: Options) -> Matrix:
     """With all its cases, before --only."""
-    program, seen, notes = matrix.program, dict[str, list[Sighting]](), list[str]()
+    program, seen = matrix.program, dict[str, list[Sighting]]()
     assert program
     for sighting in (sighting for own in listings for sighting in own.sightings.values()):
         seen.setdefault(sighting.key, []).append(sighting)
     effects = {key: max((s.effect for s in all_of), key=_EFFECTS.index) for key, all_of in seen.items()}
+    lost, notes = remarks_on_clocks(matrix)
+    lost.update(item for own in listings for item in own.ending.lost.items())
+    notes += [f"The clock at {line} gives no row: {why}." for line, why in lost.items()]
     wanted, dropped = _wanted(seen, effects, listings, program.kind, notes)
     if not wanted:
         raise _nothing_timed(matrix, listings, [*program.notes, *notes])
-    repeated, ids, cases = (
-        {key for own in listings for key in own.ending.repeated},
-        CaseIds(matrix.name),
-        dict[tuple[str, int], ListedCase](),
-    )
-    warmed = []
+    ids, cases, unchecked = CaseIds(matrix.name), dict[tuple[str, int], ListedCase](), []
     for row in named_rows(wanted, program.kind):
-        key = row.sighting.key
-        is_once = any(s.once == "only" or (s.once == "first" and key not in repeated) for s in seen[key])
-        if not is_once and key not in repeated and any(s.once for s in seen[key]):
-            warmed.append(row.sighting.line)
+        repetition = repetition_of(row.sighting.key, listings)
+        unchecked += [row.sighting.line] * repetition.is_too_long_to_check
+        counts = dict.fromkeys(str(own.ending.passes.get(row.sighting.key, "")) for own in listings)
         for threads in options.threads or (row.sighting.threads,):
             case = ListedCase(
                 id=ids.of(row.values, threads),
                 values=row.values,
                 threads=threads,
-                label=row.label,
-                variants=(_ONCE if is_once else SOLE_VARIANT,),
-                timing=_timing(row, listings),
+                label=row.label + f" ×{'/'.join(filter(None, counts))}" * repetition.is_whole,
+                variants=(_ONCE if repetition.is_once else SOLE_VARIANT,),
+                timing=_timing(row, listings).replace(passes=repetition.passes, is_whole=repetition.is_whole),
             )
             cases.setdefault((row.label, threads), case)
-    if warmed:
-        notes.append(
-            f"The script times a first call ({listing(dict.fromkeys(warmed), 5)}), which took several times as long "
-            "as the next. The rows have the time of later calls."
-        )
+    if unchecked:
+        lines = listing(dict.fromkeys(unchecked), 5)
+        notes.append(f"The loop at {lines} is too long for its results to be compared at its end. Earlier ones are.")
+    if lines := listing(loops_to_replay(listings)[1], 5):
+        notes.append(f"The loop at {lines} is too long to be repeated for what follows, which sees its first pass.")
     notes += _first_few(list(_other_differences(wanted, listings)))
     listed = [*cases.values(), *_end_case(listings, ids, next(iter(cases.values())).threads)]
     once = [matrix.variants[0].replace(name=_ONCE, once=True)] * any(_ONCE in case.variants for case in listed)
@@ -77,7 +68,7 @@ def with_rows(matrix: Matrix, listings: Sequence[Listing], options: Options) -> 
         variants=(*matrix.variants, *once),
         program=program.replace(
             is_listed=True,
-            dropped=dict.fromkeys((*program.dropped, *dropped)).keys(),
+            dropped=dict.fromkeys((*program.dropped, *lost, *dropped)).keys(),
             effects={key: effect for key, effect in effects.items() if effect and program.kind != "operators"},
             notes=dict.fromkeys((*program.notes, *notes, *(n for own in listings for n in own.ending.notes))).keys(),
         ),
@@ -112,8 +103,10 @@ def _wanted(
     crowded, groups, wanted, caught = {g for own in listings for g in own.ending.crowded}, set[str](), [], []
     for key, (first, *others) in seen.items():
         is_handled = all(s.error and s.error not in (own.ending.error for own in listings) for s in (first, *others))
-        if effects[key] == "encloses":
-            notes.append(f"The clock at {first.line} encloses other timings, and only those are measured.")
+        if effects[key] == "encloses" and (first.seconds or 0) > MOST_SECONDS_OF_AN_ENCLOSING_CALL:
+            notes.append(
+                f"The clock at {first.line} gives no row: it encloses timers or long timings, which have theirs."
+            )
             dropped.append(first.line)
         elif kind == "script" and is_handled and len(others) + 1 == len(listings):
             caught.append(f"A timing raises in every build, and the script goes on without it: {first.error}.")
@@ -122,7 +115,8 @@ def _wanted(
             wanted.append(first)
             if first.group in crowded:
                 groups.add(first.group)
-                notes.append(f"{first.line} is timed again and again on inputs of one form. The first stands for all.")
+                notes.append(f"{first.line} times many inputs of one form, and only the first of them is measured.")
+                dropped.append(first.line)
     notes += _first_few(list(dict.fromkeys(caught)))
     return wanted, dropped
 
@@ -138,7 +132,7 @@ def _timing(row: Row, listings: Sequence[Listing]) -> Timing:
         else:
             failures.append(found.error)
     shown = [one_line(failure, 600) for failure in failures] if any(failures) else []
-    code = {"stmt": first.stmt, "setup": first.setup}
+    code: dict[str, Any] = {"stmt": first.stmt, "setup": first.setup, "is_bare": first.is_bare}
     return Timing(key=first.key, line=first.line, form=first.form, failures=tuple(shown), **code)
 
 
@@ -186,13 +180,15 @@ def _nothing_timed(matrix: Matrix, listings: Sequence[Listing], notes: list[str]
         cause = f"{matrix.file} has no case with the tag {listing(matrix.program.tags)} for {matrix.program.device}."
         return InputError(cause, " ".join(listings[0].ending.notes))
     is_a_suite = matrix.program.kind == "pytest_suite"
-    remedy = "No test that was run calls the `benchmark` fixture." if is_a_suite else _WHAT_COUNTS
+    remedy = "No test that was run calls the `benchmark` fixture or has that marker." if is_a_suite else _WHAT_COUNTS
     return InputError(f"{matrix.file} ran to its end, and timed nothing.", " ".join([remedy, *notes]))
 
 
 def _remedy_for(error: str, device: str) -> str:
     if "ModuleNotFoundError" in error:
-        return "Add the package with --with."
+        return "The runner guesses no package's name. Add it with --with NAME, or a project with --with ./FOLDER."
+    if "PermissionError" in error or "cannot be opened" in error:
+        return "A script may write only to its own folder, since its times are stand-ins. Give it a relative path."
     if device == "cpu" and any(word in error for word in ("CUDA", "NVIDIA")):
         return "A script for the GPU needs --device cuda."
     return "Its arguments go at the end of the command, after --." if "it exited with" in error else ""

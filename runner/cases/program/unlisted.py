@@ -31,7 +31,7 @@ def unlisted(
     # Without the GPU in sight, none of its work can go untimed.
     hidden = {"CUDA_VISIBLE_DEVICES": ""} if program.device == "cpu" else {}
     matrix = Matrix(
-        name=name.removesuffix(".py"),
+        name=name.removesuffix(".py").removesuffix(".ipynb"),
         arguments=(flag, Path(typed).name if os.path.isabs(typed) or typed.startswith(("~", "..")) else typed),
         typed=typed,
         file=name,

@@ -217,7 +217,9 @@ class CaseCheck:
             late, min(self._looks[pair].late_call, int(self._reader.workers.launcher.patience_seconds / seconds))
         )
         # Two of them, since what goes wrong in cycles can be right at one.
-        numbers = [1, 2, *calls, *(number for number in (late // 3, late) if number > calls[-1])]
+        lates = [number for number in (late // 3, late) if number > calls[-1]]
+        timing = self._reader.case.timing  # a script's author looks at the end of its loop
+        numbers = sorted({1, 2, *calls, *lates, timing.passes if timing and not timing.is_whole else 1})
         later = [Step(f"call {number:,}", number - before - 1) for before, number in itertools.pairwise(numbers)]
         other = [step._replace(are_seen=True) for step in _OTHER_VALUES if self._can_follow(pair, step)]
         return [FIRST, *later, *other]

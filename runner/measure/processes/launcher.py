@@ -29,6 +29,7 @@ from runner.model.build import Build
 from runner.model.experiment import STEADY_ALLOCATOR, Experiment, worker_log_name
 from runner.model.facts import BuildFacts
 from runner.model.matrix import Case, Matrix
+from runner.model.program import Program
 from runner.model.records import BuildRecord
 from runner.model.withholding import echoes_of
 from runner.worker import requests
@@ -77,13 +78,17 @@ class WorkerLauncher:
         """One in each build, for requests that need no case."""
         parents = self.start_parents(group, builds)
         try:
-            workers = [own.fork(self.start_request(group, at)) for at, own in zip(builds, parents, strict=True)]
-            for build, worker in zip(builds, workers, strict=True):
-                with self._starting(build):
-                    worker.receive(Done, _SECONDS_TO_START)
-            yield workers
+            yield [self.fork(parent, group, build) for build, parent in zip(builds, parents, strict=True)]
         finally:
             close_all(parents)
+
+    def fork(self, parent: Worker, group: Group, build: int, program: Program | None = None) -> Worker:
+        """`program` stands in for the matrix's own while that is being listed."""
+        request = self.start_request(group, build)
+        worker = parent.fork(replace(request, program=program.model_dump()) if program else request)
+        with self._starting(build):
+            worker.receive(Done, _SECONDS_TO_START)
+        return worker
 
     def start_parents(
         self,

@@ -112,8 +112,11 @@ class WorkerSet:
         variant = case.variant(cell.variant)
         variables = {**case.values, "device": self.launcher.options.device, "threads": case.threads}
         setups = [*filter(None, [case.prelude]), case.matrix.setup, variant.setup]
-        timing = case.timing.model_dump(include={"key", "form"}) if case.timing and case.timing.key else None
-        request = Prepare(variant.name, variables, setups, variant.stmt, [*padding], timing=timing, **more)
+        request = Prepare(variant.name, variables, setups, variant.stmt, [*padding], **more)
+        if (timing := case.timing) and timing.is_bare:
+            request = replace(request, variables={}, setups=[timing.setup], stmt=timing.stmt)
+        elif timing and timing.key:
+            request.timing = {"key": timing.key, "form": timing.form, "passes": timing.passes if timing.is_whole else 1}
         self._release([cell] if cell in self._in_use else [])
         if cell in self._workers:
             self._in_use.add(cell)

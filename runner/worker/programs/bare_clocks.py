@@ -1,13 +1,10 @@
-"""What a rewritten script calls where it reads a clock, times a region or repeats one.
-
-Its clocks are make-believe. They move by what a region is said to take, so no pause for measuring shows in them.
-"""
+"""What a rewritten script calls where it times a region, repeats one, or uses a clock that cannot be replaced."""
 
 from __future__ import annotations
 
 import ast
+import collections
 import contextlib
-import datetime
 import itertools
 import operator
 import sys
@@ -19,19 +16,22 @@ import torch
 from .captured import Captured
 from .magics import run_magic
 from .naming import Form
+from .passes import Loop, passes_of
 from .reading.outline import Outline
 from .reading.regions import Region
+from .spot import Spot
+from .stand_in_clocks import StandInClocks
 from .timers import Timers
 from .whereabouts import Whereabouts
 
 if TYPE_CHECKING:
     from .stage import Stage
 
-_TICK = 1e-6
 # Of a loop that repeats a timing, and of one inside such a loop.
 _MOST_PASSES, _MOST_INNER_PASSES = 10_000, 100
 # A loop that waits for some seconds to be used up ends sooner when each pass takes longer than the last.
 _REPEATS_AT_TRUE_SPEED = 100
+_SECONDS_TO_REHEARSE_A_LOOP = 0.1
 
 
 class _Timed(NamedTuple):
@@ -39,80 +39,85 @@ class _Timed(NamedTuple):
 
     code: str
     between: str
-    labels: dict[str, str]
-    has_results: bool
-    is_single: bool
-    imports: bool
-    uses_up: bool
+    loops_around: int
+    encloses: bool
+    # Fields of its spot.
+    details: dict[str, Any]
 
     @classmethod
     def of(cls, region: Region) -> _Timed:
         header = [node for item in getattr(region.span.start, "items", ()) for node in ast.walk(item)]
         titles = [node.value for node in header if isinstance(node, ast.Constant) and isinstance(node.value, str)]
         is_whole = not any(isinstance(node, (ast.JoinedStr, ast.BinOp)) for node in header)
-        return cls(
-            region.code,
-            region.between,
-            {"label": titles[0]} if titles and is_whole else {},
-            region.has_results,
-            is_single=not region.repeats and not region.between,
-            imports=bool(region.imports),
-            uses_up=region.uses_up and not region.between,
-        )
+        earlier_imports = region.imports_before_torch
+        details = {
+            "labels": {"label": titles[0]} if titles and is_whole else {},
+            "has_results": region.has_results,
+            "is_single": not (region.repeats or region.loops_around),
+            "times_its_loops": bool(region.repeats),
+            "imports": bool(region.imports),
+            "is_bare": earlier_imports is not None,
+            "setup": earlier_imports or "",
+            "uses_up": region.uses_up and not region.between,
+            "is_a_timer": False,
+        }
+        return cls(region.code, region.between, region.loops_around, region.encloses, details)
 
 
 class Hooks:
-    def __init__(self, stage: Stage, whereabouts: Whereabouts, timers: Timers) -> None:
-        self._stage, self._whereabouts, self._timers = stage, whereabouts, timers
-        self._regions: list[_Timed] = []
-        self._in_a_repeat: set[int] = set()
+    def __init__(self, stage: Stage, whereabouts: Whereabouts, timers: Timers, clocks: StandInClocks) -> None:
+        self._stage, self._whereabouts, self._timers, self._clocks = stage, whereabouts, timers, clocks
+        self.clock = clocks.in_place_of
         self.notes: list[str] = []
-        self._origins: dict[Any, Any] = {}
+        self._regions: list[_Timed] = []
+        # By the regions' numbers, what their first passes have shown.
         self._last_seconds: dict[int, float] = {}
-        self._calls, self._is_repeating, self._is_to_run = 1, False, True
-        self._loop_has_gradients = True
         self._first_forms: dict[int, Form] = {}
+        self._in_full: dict[int, Loop] = {}
+        self._enclosing: set[int] = set()
+        # The loops inside a clock that have begun since the last region, and the open ones around a clock.
+        self._inside: list[Loop] = []
+        self._around: list[tuple[Loop, collections.Counter[int]]] = []
+        self._is_repeating, self._is_to_run, self._loop_has_gradients = False, True, True
+        self._rehearsed_seconds: dict[Any, float] = collections.defaultdict(float)
 
     def register(self, outline: Outline) -> list[int]:
         first = len(self._regions)
         self._regions += map(_Timed.of, outline.regions)
-        self._in_a_repeat |= {at for at, region in enumerate(outline.regions, first) if region.is_in_a_repeat}
         return list(range(first, len(self._regions)))
 
-    def read(self, clock: Callable[..., Any], *arguments: Any) -> Any:
-        reading = clock(*arguments)
-        if self._stage.is_inside_a_call or not _is_a_clock(clock):
-            return reading
-        origin = self._origins.setdefault((clock.__name__, *arguments), reading)
-        self._timers.now += _TICK
-        if isinstance(origin, datetime.datetime):
-            return origin + datetime.timedelta(seconds=self._timers.now)
-        # From a whole second, so that the differences are rounded alike in every process.
-        return origin + round(self._timers.now * 1e9) if isinstance(origin, int) else origin // 1 + self._timers.now
-
-    def record(self, event: Any, *arguments: Any) -> Any:
-        if not self._stage.is_inside_a_call:
-            self._timers.now += _TICK
-            with contextlib.suppress(AttributeError):
-                event._ab_recorded = self._timers.now
-        return event.record(*arguments)
+    def record(self, event: Any, *arguments: Any, **named: Any) -> Any:
+        self._clocks.record(event, sys._getframe(1))
+        return event.record(*arguments, **named)
 
     def elapsed(self, start: Any, end: Any) -> Any:
-        if self._stage.is_inside_a_call or not all(hasattr(event, "_ab_recorded") for event in (start, end)):
-            return start.elapsed_time(end)
-        return (end._ab_recorded - start._ab_recorded) * 1e3
+        milliseconds = self._clocks.milliseconds_between(start, end)
+        return start.elapsed_time(end) if milliseconds is None else milliseconds
 
     def magic(self, *words: str) -> Any:
         return run_magic(self._timers, sys._getframe(1), words, self.notes)
 
+    def value_of(self, expression: Callable[[], Any]) -> Any:
+        return expression() if self._stage.is_inside_a_call else self._timers.time_expression(expression)
+
+    def hurried(self, passes: Iterable[Any], place: Any, fewest: int) -> Iterator[Any]:
+        """In a rehearsal, which only has to come by every clock."""
+        for number, value in enumerate(passes, 1):
+            began = time.monotonic()
+            yield value
+            self._rehearsed_seconds[place] += time.monotonic() - began
+            if number >= fewest and self._rehearsed_seconds[place] > _SECONDS_TO_REHEARSE_A_LOOP:
+                return
+
+    def few(self, passes: Iterable[Any], *names: str) -> Iterable[Any]:
+        return passes if self._stage.is_inside_a_call else self._until_the_shapes_recur(passes, names)
+
     def once(self, passes: Iterable[Any]) -> Iterable[Any]:
         if self._stage.is_inside_a_call:
             return passes
-        self._calls *= operator.length_hint(passes, 1)
-        return itertools.islice(passes, 1) if self._calls else self._no_pass()
-
-    def few(self, passes: Iterable[Any]) -> Iterable[Any]:
-        return passes if self._stage.is_inside_a_call else itertools.islice(passes, 1)
+        loop = Loop(operator.length_hint(passes, 1))
+        self._inside = [*self._inside, loop] if loop.length else []
+        return _first_or_all(passes, loop)
 
     def repeats(self, passes: Iterable[Any] | None = None) -> Iterator[Any]:
         """From the second pass on, only the loop's bookkeeping runs. So it collects as many times as it expects."""
@@ -121,12 +126,18 @@ class Hooks:
             yield from passes
             return
         self._loop_has_gradients = torch.is_grad_enabled()
+        loop, stated = Loop(1, is_open=True), operator.length_hint(passes)
+        self._around.append((loop, collections.Counter()))
         try:
-            for value in itertools.islice(passes, _MOST_INNER_PASSES if outer else _MOST_PASSES):
+            for number, value in enumerate(passes):
+                if number >= (_MOST_INNER_PASSES if outer else _MOST_PASSES) and not loop.is_in_full:
+                    loop.length = max(loop.length, stated)
+                    return
                 yield value
                 self._is_repeating = True
         finally:
-            self._is_repeating = outer
+            self._is_repeating, loop.is_open = outer, False
+            self._around = [own for own in self._around if own[0] is not loop]
 
     @contextlib.contextmanager
     def as_in_the_loop(self) -> Iterator[None]:
@@ -136,8 +147,10 @@ class Hooks:
         with torch.inference_mode(False), torch.enable_grad():
             yield
 
-    def is_first_pass(self) -> bool:
-        return not self._is_repeating or self._stage.is_inside_a_call
+    def does_its_work(self) -> bool:
+        """Of the pass that a loop around a clock is in."""
+        is_in_full = any(loop.is_in_full for loop, _ in self._around[-1:])
+        return not self._is_repeating or is_in_full or self._stage.is_inside_a_call
 
     def is_to_run(self) -> bool:
         return self._is_to_run or self._stage.is_inside_a_call
@@ -147,38 +160,79 @@ class Hooks:
         if self._stage.is_inside_a_call:
             yield
             return
-        calls, self._calls, started = self._calls, 1, self._timers.now
-        if self._is_repeating and number in self._last_seconds:
+        inside, self._inside = self._inside, []
+        around = self._count_a_pass(number)
+        if number in self._in_full and self._in_full[number].is_open:
+            self._is_to_run = True
+            for loop in inside:
+                loop.is_in_full = True
+            yield
+        elif self._is_repeating and number in self._enclosing:
+            self._is_to_run = True
+            yield
+        elif self._is_repeating and number in self._last_seconds:
             if number in self._first_forms:
                 self._compare_with_the_first_pass(number)
-            self._is_to_run = False
+            self._is_to_run = self.does_its_work()
             yield
-            self._timers.now += calls * self._last_seconds[number]
-            return
-        timed, scope = self._regions[number], self._scope()
-        spot = self._whereabouts.spot(self._timers.title(timed.code, scope))
-        spot.place.append(timed.code)
-        spot.labels, spot.has_results, spot.imports = timed.labels, timed.has_results, timed.imports
-        spot.uses_up = timed.uses_up
-        spot.is_single = timed.is_single and number not in self._in_a_repeat
+            self._clocks.move_by(passes_of(inside) * self._last_seconds[number])
+        else:
+            yield from self._first_pass(number, inside, around)
+
+    def _count_a_pass(self, number: int) -> list[Loop]:
+        """Gives the loops around the region that repeat it."""
+        around = self._around[len(self._around) - self._regions[number].loops_around :]
+        for loop, made in around[-1:]:
+            made[number] += 1
+            loop.length = max(loop.length, made[number])
+        return [loop for loop, _ in around]
+
+    def _first_pass(self, number: int, inside: list[Loop], around: list[Loop]) -> Iterator[None]:
+        timed, scope, started = self._regions[number], self._scope(), self._clocks.now
+        spot = self._spot_of(timed, scope)
+        spot.loops = inside or around
         between = compile(timed.between, "<between the timed calls>", "exec", dont_inherit=True)
 
         def capture() -> Captured:
             return Captured(scope, timed.code, (lambda: exec(between, scope)) if timed.between else None)
 
-        spot.roots = Captured(scope, timed.code).variables()
         with self._stage.timing(spot, capture) as turn:
-            self._is_to_run = turn.is_to_run
+            self._is_to_run = turn.is_to_run or timed.encloses
+            for loop in spot.loops:
+                loop.is_in_full |= turn.is_in_full
+            if inside and turn.is_in_full:
+                self._in_full[number] = inside[0]
             yield
-        if not turn.encloses:
-            self._last_seconds[number] = turn.seconds
-            if timed.between and turn.statement:
-                self._first_forms[number] = self._stage.namer.form(turn.statement.variables())
-            self._timers.now = started + calls * turn.seconds * max(1, turn.repeats / _REPEATS_AT_TRUE_SPEED) ** 4
+        if turn.encloses or timed.encloses:
+            self._enclosing.add(number)
+            return
+        self._last_seconds[number] = turn.seconds
+        if timed.between and turn.statement:
+            self._first_forms[number] = self._stage.namer.form(turn.statement.variables())
+        slowdown = max(1, turn.repeats / _REPEATS_AT_TRUE_SPEED) ** 4
+        self._clocks.move_to(started + passes_of(inside) * turn.seconds * slowdown)
+
+    def _spot_of(self, timed: _Timed, scope: dict[str, Any]) -> Spot:
+        spot = self._whereabouts.spot(self._timers.title(timed.code, scope))
+        spot.place.append(timed.code)
+        spot.roots = Captured(scope, timed.code).variables()
+        vars(spot).update(timed.details)
+        return spot
 
     def _scope(self) -> dict[str, Any]:
         frame = self._whereabouts.own_frames()[-1]
         return frame.f_globals if frame.f_locals is frame.f_globals else {**frame.f_globals, **frame.f_locals}
+
+    def _until_the_shapes_recur(self, passes: Iterable[Any], names: tuple[str, ...]) -> Iterator[Any]:
+        """A warm-up that fills a cache decides what the timing after it works on."""
+        recent: collections.deque[dict[str, str]] = collections.deque(maxlen=2)
+        for value in passes:
+            scope = self._scope()
+            shapes = self._stage.namer.form({name: scope[name] for name in names if name in scope}).tensors
+            if shapes in recent:
+                return
+            recent.append(shapes)
+            yield value
 
     def _compare_with_the_first_pass(self, number: int) -> None:
         first = self._first_forms.pop(number)
@@ -187,16 +241,18 @@ class Hooks:
         for path, text in {**first.tensors, **flags}.items():
             if (other := {**now.tensors, **now.others}.get(path, text)) != text:
                 self.notes.append(
-                    f"The loop around {self._whereabouts.spot('').line} is taken to repeat one timing, but `{path}` is "
+                    f"The loop around {self._whereabouts.spot('').line} has one row, but `{path}` is "
                     f"{text} in its first pass and {other} in its second. Loop over the values to get a row for each."
                 )
                 return
 
-    def _no_pass(self) -> Iterable[Any]:
-        self._calls = 1
-        return ()
 
-
-def _is_a_clock(function: Any) -> bool:
-    name = getattr(function, "__name__", "")
-    return function is getattr(time, name, None) or getattr(function, "__self__", None) is datetime.datetime
+def _first_or_all(passes: Iterable[Any], loop: Loop) -> Iterator[Any]:
+    loop.is_open = True
+    try:
+        for value in passes:
+            yield value
+            if not loop.is_in_full:
+                return
+    finally:
+        loop.is_open = False

@@ -9,6 +9,8 @@ from ..outputs.leaves import is_array
 from ..statement import Statement, global_names
 from .reading.source import carried_through, own_nodes, statements_in, stored
 
+TIMED_CODE = "<timed code>"
+
 
 class Captured(Statement):
     shares_its_namespace = True
@@ -19,7 +21,7 @@ class Captured(Statement):
         """`between` is the untimed work from one call to the next."""
         self.namespace, self._between, self._is_ready = namespace, between, True
         self.has_work_between = between is not None
-        self._take_on(stmt, "<timed code>")
+        self._take_on(stmt, TIMED_CODE)
         body = ast.parse(stmt).body
         statements = list(statements_in(body))
         self._temporaries = {n for s in statements for n in stored(own_nodes(s))} - carried_through(statements)
@@ -50,6 +52,8 @@ class Captured(Statement):
 
     def call(self) -> Any:
         """A script seldom ends in a bare value, so what it assigns and what its other lines give are results too."""
+        if self.passes > 1:
+            self.repeater(self.passes - 1)()
         self.make_ready()
         self._is_ready, self.calls = False, self.calls + 1
         module, values = ast.parse(self.stmt), {}
@@ -68,16 +72,15 @@ class Captured(Statement):
         plain = super().repeater
         if not self._between:
             return plain(calls)
-        runs = [plain(1) for _ in range(calls)]
         if calls == 1 and self._is_ready:
             self._is_ready = False
-            return runs[0]
+            return plain(1)
 
         def with_the_work_between() -> None:
-            for run in runs:
+            for _ in range(calls):
                 self.make_ready()
                 self._is_ready = False
-                run()
+                plain(1)()
 
         return with_the_work_between
 

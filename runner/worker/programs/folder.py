@@ -7,13 +7,16 @@ import os
 import shutil
 import sys
 
+# In the folder: for paths that lead elsewhere, and for the modules from PYTHONPATH and from the enclosing project.
+OUTSIDE, FROM_PYTHONPATH, FROM_THE_PROJECT = "outside", "_pythonpath", "_project"
+
 
 class Folder:
     def __init__(self, parent: str) -> None:
         os.makedirs(parent, exist_ok=True)
         for name in os.listdir(parent):  # each process has its own, and cannot tidy up when it is killed
             try:
-                os.kill(int(name), 0)
+                os.kill(int(name.rstrip("t")), 0)
             except OSError:
                 shutil.rmtree(os.path.join(parent, name), ignore_errors=True)
         self._original, self.path = os.getcwd(), os.path.join(os.path.realpath(parent), f"{os.getpid():08}")
@@ -21,7 +24,18 @@ class Folder:
         marks = shutil.ignore_patterns(".keep")  # they only make an empty folder come along
         shutil.copytree(self._original, self.path, ignore=marks, copy_function=shutil.copyfile)
         sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != self._original]
+        self.temporary = f"{self.path}t"
         os.chdir(self.path)
+        self._extend_the_search_path()
+
+    def _extend_the_search_path(self) -> None:
+        """A build's own PYTHONPATH goes before the copies, and all that it has installed before the project."""
+        own = {os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry}
+        if os.path.isdir(FROM_PYTHONPATH):
+            after = max((at for at, entry in enumerate(sys.path, 1) if entry in own), default=0)
+            sys.path.insert(after, os.path.abspath(FROM_PYTHONPATH))
+        if os.path.isdir(FROM_THE_PROJECT):
+            sys.path.append(os.path.abspath(FROM_THE_PROJECT))
 
     def holds(self, path: str) -> bool:
         return path.startswith(self.path + os.sep)

@@ -12,7 +12,7 @@ from .naming import Namer
 from .spot import Spot
 
 # More timings than this of one form, at one line and under one name, are the batches of one case.
-_MOST_ALIKE = 10
+_MOST_ALIKE = 32
 _INCIDENTAL_SETTINGS = ("warning_filters", "log_levels", "printing", "working_folder")
 
 

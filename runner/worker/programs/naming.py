@@ -6,7 +6,9 @@ import collections
 import dataclasses
 import enum
 import functools
+import inspect
 import os
+import re
 import types
 from typing import Any, Callable, NamedTuple
 
@@ -27,6 +29,9 @@ class Form(NamedTuple):
     # Numbers, texts and functions.
     others: dict[str, str]
 
+    def is_reshaped_from(self, earlier: Form) -> bool:
+        return any(earlier.tensors.get(path, text) != text for path, text in self.tensors.items())
+
 
 class Namer:
     def __init__(self, folder: str) -> None:
@@ -42,6 +47,18 @@ class Namer:
                 text = " ".join(text.replace(own, "").replace("()", "").split())
         text = text.replace(self._folder, ".").encode(errors="replace").decode()
         return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
+
+    def with_callees(self, code: str, scope: dict[str, Any]) -> str:
+        """With a lambda's body or a function's own name where the code calls it through a variable, such as `fn`."""
+        remarks = []
+        for name in dict.fromkeys(re.findall(r"(?<![\w.])(\w+)\(", code)):
+            given = scope.get(name)
+            is_a_lambda = getattr(given, "__name__", "") == "<lambda>"
+            own = str(self.value(given)) if callable(given) and not isinstance(given, torch.nn.Module) else name
+            if is_a_lambda and own != "lambda" and re.fullmatch(rf"([\w, ]+= *)?{name}\(\)", code):
+                return code[: -len(name) - 2] + own
+            remarks += [f"{name} is {own}"] * (own != name and (is_a_lambda or inspect.isroutine(given)))
+        return f"{code}  # {', '.join(remarks)}" if remarks else code
 
     def is_plain(self, value: Any) -> bool:
         if isinstance(value, (tuple, list)):
@@ -71,7 +88,9 @@ class Namer:
                 if is_array(value):
                     form.tensors[short_path(path)] = _form_of(value)
                 elif self.is_plain(value) or isinstance(value, type):
-                    form.others[short_path(path)] = f"{value:.6g}" if type(value) is float else str(self.value(value))
+                    form.others[short_path(path)] = (
+                        f"{value:.6g}" if isinstance(value, float) else str(self.value(value))
+                    )
                 elif id(value) not in seen:
                     seen[id(value)] = value
                     if callable(value):

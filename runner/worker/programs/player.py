@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import contextlib
+from typing import TYPE_CHECKING, Any, ContextManager
 
 if TYPE_CHECKING:
     from .stage import Stage
@@ -21,6 +22,14 @@ class BasePlayer:
     def can_go_on_to(self, key: str) -> bool:
         """From the timing that it stands at, without starting again."""
         raise NotImplementedError
+
+    def paused(self) -> ContextManager[None]:
+        """While the worker does its errands."""
+        return contextlib.nullcontext()
+
+    def findings(self, has_failed: bool) -> dict[str, Any]:
+        """Further fields of `Ending`."""
+        return {}
 
     def close(self) -> None:
         """Lets go of what the program has left."""

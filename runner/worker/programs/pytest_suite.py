@@ -63,7 +63,7 @@ class Player(BasePlayer):
 
     def pytest_runtestloop(self, session: Any) -> bool:
         self._has_run_tests, settings, threads = True, read_settings(), self.stage.threads.chosen
-        items = {_key_of(item): item for item in session.items if "benchmark" in getattr(item, "fixturenames", ())}
+        items = {_key_of(item): item for item in session.items if _has_the_fixture(item) or _is_marked(item)}
         waiting = list(items)
         while True:
             errand = self.stage.errand
@@ -76,6 +76,14 @@ class Player(BasePlayer):
             if isinstance(errand, Reach) and self.stage.errand is errand:
                 self._fatal_error = self._error or "this build skips the test, or it times nothing"
                 break
+        return True
+
+    def pytest_pyfunc_call(self, pyfuncitem: Any) -> bool | None:
+        """CodSpeed times the whole of a test that has only the marker."""
+        if _has_the_fixture(pyfuncitem):
+            return None
+        arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
+        self._time(types.SimpleNamespace(), pyfuncitem.obj, (), arguments)
         return True
 
     def _run(self, item: Any, seed: int) -> None:
@@ -149,6 +157,14 @@ class _Figures(dict):  # type: ignore[type-arg]
     @property
     def stats(self) -> Any:
         return self["stats"]
+
+
+def _has_the_fixture(item: Any) -> bool:
+    return "benchmark" in getattr(item, "fixturenames", ())
+
+
+def _is_marked(item: Any) -> bool:
+    return item.get_closest_marker("benchmark") is not None
 
 
 def _key_of(item: Any) -> str:

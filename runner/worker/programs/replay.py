@@ -42,4 +42,4 @@ def replay(program: dict[str, Any], timing: dict[str, Any], folder: str, once: b
         os._exit(code)
 
     stage.runs_every_timing = not timing["key"]
-    stage.run(Reach(timing["key"], {}, 0, True), at_the_timing)
+    stage.run(Reach(timing["key"], {}, 0, True, timing["passes"] if timing["is_whole"] else 1), at_the_timing)

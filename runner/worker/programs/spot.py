@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from .passes import Loop
+
 
 @dataclass
 class Spot:
@@ -31,6 +33,13 @@ class Spot:
     has_results: bool = False
     # The script times this call by itself, in no loop, so it may mean a first call.
     is_single: bool = False
+    # The loops that repeat the call, and whether they lie inside its clock.
+    loops: list[Loop] = field(default_factory=list)
+    times_its_loops: bool = False
+    # And no bare clock.
+    is_a_timer: bool = True
     imports: bool = False
+    # It imports torch, so it needs an interpreter that has not.
+    is_bare: bool = False
     # It takes items that may run out.
     uses_up: bool = False

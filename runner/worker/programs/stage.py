@@ -12,30 +12,35 @@ import gc
 import importlib
 import time
 import traceback
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Sequence
 
 from .. import state
 from ..dynamo import DynamoWatch
 from ..errands import Errand, Reach, Survey
 from ..state import CaseError
+from ..statement import Statement
 from ..switches import read_settings
 from .captured import Captured
+from .confinement import confine
 from .folder import Folder
 from .ledger import Entry, Ledger
 from .naming import Namer
+from .passes import Loop, LoopBook, is_slow, passes_of, try_loop
 from .spot import Spot
-from .survey import Look, is_slow
+from .survey import Look
 from .threads import Threads
 
 _USUAL_SECONDS = 1e-3
 _REPEATS_TO_LOOK_AT = 3
+# What a timer counts for inside another timing, where it would run for as long as it likes.
+_SECONDS_OF_A_TIMER = 1e6
 
 
 class Abandoned(BaseException):
     """Unwinds a test that is of no more use."""
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Turn:
     # Whether the timed code is to be run, once.
     is_to_run: bool = False
@@ -43,22 +48,39 @@ class Turn:
     # For one call. It is final once the turn has ended.
     seconds: float = _USUAL_SECONDS
     repeats: int = 0
-    # Another timing was made during this one, which therefore is none.
-    encloses: bool = False
+    # Whether its loops are to make all their passes, since the program depends on what they leave.
+    is_in_full: bool = False
+    loops: list[Loop] = dataclasses.field(default_factory=list)
+    # The timings that were made during this one, each with the loops that only it is in.
+    inner: list[tuple[Turn, list[Loop]]] = dataclasses.field(default_factory=list)
+    is_a_timer: bool = False
+
+    @property
+    def encloses(self) -> bool:
+        return bool(self.inner)
+
+    @property
+    def inner_seconds(self) -> float:
+        """What those would take with all their passes."""
+        return sum(
+            _SECONDS_OF_A_TIMER if own.is_a_timer else own.seconds * passes_of(loops) for own, loops in self.inner
+        )
 
 
 class Stage:
-    def __init__(self, program: dict[str, Any], folder: str, dynamo: DynamoWatch) -> None:
+    def __init__(self, program: dict[str, Any], folder: str, dynamo: DynamoWatch, writable: Sequence[str] = ()) -> None:
+        """`writable` has the folders that the worker needs, beside the program's own."""
         self.program, self.folder, self._dynamo = program, Folder(folder), dynamo
+        confine(self.folder, writable)
         self.namer, self.threads = Namer(self.folder.path), Threads(program["threads"], self.folder.holds)
         self._seconds, self._effects = dict(program["seconds"]), dict(program["effects"])
-        self._ledger, self._line = Ledger(self.namer), ""
+        self._ledger, self._loops, self._line = Ledger(self.namer), LoopBook(), ""
         self._open_turns: list[Turn] = []
         self._slow_at_first: dict[str, tuple[dict[str, Any], float]] = {}
         self.errand = Errand()
         self._resume: Callable[[Any], Errand] = lambda outcome: Errand()
         # Inside code that is being timed, timers and clocks are the real ones.
-        self.is_inside_a_call = False
+        self.is_inside_a_call = self.is_at_an_enclosing_timing = False
         self._can_go_on = self.runs_every_timing = False
         self._player = importlib.import_module(f".{program['kind']}", __package__).Player(self)
 
@@ -72,7 +94,7 @@ class Stage:
             self.report(CaseError("the program has ended"))
 
     def report(self, outcome: Any) -> None:
-        with self.inside_a_call():
+        with self.inside_a_call(), self._player.paused():
             self.errand = self._resume(outcome)
 
     def can_go_on_to(self, key: str) -> bool:
@@ -80,6 +102,9 @@ class Stage:
 
     def has_passed(self, key: str) -> bool:
         return key in self._ledger.times_made
+
+    def try_loop(self, statement: Statement, passes: int, synchronize: Callable[[], None]) -> dict[str, Any]:
+        return try_loop(statement, self.namer, passes, synchronize)
 
     def place_of(self, error: BaseException) -> str:
         """The last line of the program that an error came through, ready to go before its message."""
@@ -107,17 +132,21 @@ class Stage:
         with self.timing(spot, capture) as turn:
             if turn.is_to_run:
                 with self.inside_a_call():
-                    value = (turn.statement or capture()).call()
+                    statement = turn.statement or capture()
+                    statement.passes = passes_of(spot.loops) if turn.is_in_full else 1
+                    value = statement.call()
         return turn.seconds, value
 
     @contextlib.contextmanager
     def timing(self, spot: Spot, capture: Callable[[], Captured], key: str = "") -> Iterator[Turn]:
         """`key` is for a suite, whose timings have names of their own."""
-        for outer in self._open_turns:
-            outer.encloses = True
         threads = spot.threads or self.threads.count
         entry = Entry(key, 0, key) if key else self._ledger.enter(spot, threads)
-        turn, restore_generators, chosen = Turn(repeats=entry.repeats), state.saved_generators(), self.threads.chosen
+        turn = Turn(repeats=entry.repeats, loops=spot.loops, is_a_timer=spot.is_a_timer)
+        turn.is_in_full = self._effects.get(entry.key) == "loops" and not entry.repeats
+        for outer in self._open_turns:
+            outer.inner.append((turn, [loop for loop in spot.loops if loop not in outer.loops]))
+        restore_generators, chosen = state.saved_generators(), self.threads.chosen
         self.threads.chosen, self._line = spot.threads or chosen, spot.line
         self._open_turns.append(turn)
         try:
@@ -130,7 +159,7 @@ class Stage:
                 restore_generators()
             else:
                 if isinstance(self.errand, Reach) and self.errand.key == entry.key and not entry.repeats:
-                    self._hand_over(capture, self.errand)
+                    self._hand_over(spot, capture, self.errand)
                     restore_generators()
                 effect = self._effects.get(entry.key, "stays" * self.runs_every_timing)
                 turn.is_to_run = effect == "encloses" or spot.has_results or bool(effect and not entry.repeats)
@@ -144,23 +173,25 @@ class Stage:
             self._ledger.leave(spot, threads, entry)
 
     def _survey(self, spot: Spot, capture: Callable[[], Captured], entry: Entry, turn: Turn) -> Iterator[Turn]:
-        assert isinstance(self.errand, Survey)
-        self._seconds.update(self.errand.seconds)
         look, failure, settings, chosen = None, None, read_settings(), self.threads.chosen
         try:
             with self.inside_a_call():
                 turn.is_to_run, turn.statement = True, capture()
                 look = Look(spot, turn.statement, self.namer, self._dynamo)
+                self._loops.before(look.tensors)
             yield turn
         except Exception as error:
             traceback.print_exc()
             failure = error
         with self.inside_a_call():
-            found: dict[str, Any] = look.finish(bool(failure) or turn.encloses) if look else {"effect": "stays"}
+            found: dict[str, Any] = look.finish(not (failure or turn.encloses)) if look else {"effect": "stays"}
+            self._loops.after(entry.key, spot.loops, look.tensors if look else ())
+        if turn.encloses:
+            found["seconds"] = min(found["seconds"] + turn.inner_seconds, _SECONDS_OF_A_TIMER)
         settings["warning_filters"] = read_settings()["warning_filters"]
         if turn.encloses or settings != read_settings() or (chosen != self.threads.chosen and not spot.threads):
             found["effect"] = "encloses" if turn.encloses else "changes"
-        self._effects[entry.key] = found["effect"]
+        self._effects[entry.key] = found["effect"] = "loops" if turn.is_in_full else found["effect"]
         self._seconds.setdefault(entry.key, found.get("seconds", _USUAL_SECONDS))
         names = {name: getattr(spot, name) for name in ("line", "timed", "values", "labels", "arguments")}
         error_text = self.describe_error(failure) if failure else ""
@@ -181,7 +212,7 @@ class Stage:
             self._slow_at_first[entry.key] = found, warm_seconds
         self.report({"timing": {**found, "once": "only" if is_reset else found["once"]}})
 
-    def _hand_over(self, capture: Callable[[], Captured], wanted: Reach) -> None:
+    def _hand_over(self, spot: Spot, capture: Callable[[], Captured], wanted: Reach) -> None:
         outcome: Captured | Exception
         try:
             with self.inside_a_call():
@@ -190,10 +221,13 @@ class Stage:
             for path in (path for path, listed in wanted.form.items() if form.get(path, listed) != listed):
                 difference = f"{path} is {form[path]} here, and was {wanted.form[path]} when the row was listed"
                 raise CaseError(f"{self._line}: this build times something else: {difference}")
+            # The count of a loop around a clock may be known only once that has ended.
+            outcome.passes = passes_of(spot.loops) if spot.times_its_loops and wanted.passes > 1 else wanted.passes
         except Exception as error:
             outcome = error
-        is_spoilt = isinstance(outcome, Exception) or self._effects.get(wanted.key) == "changes"
-        self._can_go_on = wanted.is_plain and not is_spoilt
+        effect = self._effects.get(wanted.key)
+        is_spoilt = isinstance(outcome, Exception) or effect in ("changes", "loops", "encloses")
+        self._can_go_on, self.is_at_an_enclosing_timing = wanted.is_plain and not is_spoilt, effect == "encloses"
         self.report(outcome)
 
     def _perform(self) -> BaseException | None:
@@ -214,5 +248,5 @@ class Stage:
         gc.collect()  # closes the files that it has left open
         repeated = [key for key, times in self._ledger.times_made.items() if times > 1]
         ending = {"error": cause, "repeated": repeated, "crowded": list(self._ledger.crowded)}
-        ending["folder"] = self.folder.path
+        ending.update(folder=self.folder.path, **self._loops.findings(), **self._player.findings(bool(error)))
         return {"end": {**ending, "written": self.folder.written()[:1000], "notes": self._player.notes[:100]}}

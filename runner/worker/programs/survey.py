@@ -9,18 +9,17 @@ from ..dynamo import DynamoWatch
 from ..outputs.variables import Variables
 from .captured import Captured
 from .naming import Namer
+from .passes import is_slow, passes_of
 from .spot import Spot
 
-# A first call that is this much longer than the second is what the author was after.
-_FACTOR_OF_A_FIRST_CALL, _LEAST_SECONDS_OF_A_FIRST_CALL = 20, 0.25
-# One that is this much longer may be.
-_FACTOR_OF_A_SLOW_CALL, _LEAST_SECONDS_OF_A_SLOW_CALL = 3, 0.002
+# A first pass of this length, and this much longer than the second, can outweigh a whole loop.
+_FACTOR_OF_A_FIRST_PASS, _LEAST_SECONDS_OF_A_FIRST_PASS = 20, 0.25
 
 
 def _as_written(statement: Captured, namer: Namer) -> str:
     """With a lambda's body or a function's name in place of `fn`."""
     if statement.function is None:
-        return statement.stmt
+        return namer.with_callees(statement.stmt, statement.namespace)
     name, arguments = str(namer.value(statement.function)), statement.stmt[len("fn") :]
     if name.isidentifier() and getattr(statement.function, "__name__", "") != "<lambda>":
         return name + arguments
@@ -29,44 +28,65 @@ def _as_written(statement: Captured, namer: Namer) -> str:
 
 class Look:
     def __init__(self, spot: Spot, statement: Captured, namer: Namer, dynamo: DynamoWatch) -> None:
-        self._spot, self._statement, self._dynamo = spot, statement, dynamo
-        self._form, self._before = namer.form(statement.variables()), Variables(statement).digests
+        self._spot, self._statement, self._namer, self._dynamo = spot, statement, namer, dynamo
+        before = Variables(statement)
+        self._form, self._digests = namer.form(statement.variables()), before.digests
+        self._descriptions = {path: own.description for path, own in before.arrays.items()}
         self._text = _as_written(statement, namer)
+        # The tensors that it works on. After `finish`, those that it has changed.
+        self.tensors = [own.source for own in before.arrays.values()]
         # What a call takes right after another, if the first has taken far longer.
         self.warm_seconds: float | None = None
         self._graphs, self._started = dynamo.graphs(), time.perf_counter()
 
-    def finish(self, has_failed: bool) -> dict[str, Any]:
+    def finish(self, may_call_again: bool) -> dict[str, Any]:
         """Right after the first call."""
-        seconds, statement = time.perf_counter() - self._started, self._statement
-        has_compiled = self._dynamo.graphs() > self._graphs
-        changes = statement.has_work_between or Variables(statement).digests != self._before
-        once = "" if has_failed or not self._spot.is_single else self._why_only_once(seconds, has_compiled)
-        once = "only" if self._spot.uses_up else once
+        seconds, statement, spot = time.perf_counter() - self._started, self._statement, self._spot
+        has_compiled, after = self._dynamo.graphs() > self._graphs, Variables(statement)
+        changes = statement.has_work_between or after.digests != self._digests
+        self.tensors = [v.source for path, v in after.arrays.items() if v.description != self._descriptions.get(path)]
+        once = ""
+        if spot.uses_up:
+            once = "only"
+        elif may_call_again and spot.is_single:
+            once = self._why_only_once(seconds, has_compiled)
+        elif may_call_again and spot.times_its_loops and not changes and self._outweighs_its_loop(seconds):
+            once = "first"
         return {
             "stmt": self._text[:2000],
-            "setup": self._spot.setup[:2000],
+            "setup": spot.setup[:2000],
             "form": self._form.tensors,
             "others": self._form.others,
             "seconds": max(float(f"{seconds:.2g}"), 1e-7),
-            "effect": "changes" if changes else "stays" if has_compiled or has_failed or self._spot.has_results else "",
+            "effect": "changes"
+            if changes
+            else "stays"
+            if has_compiled or not may_call_again or spot.has_results
+            else "",
             "once": once,
+            "is_bare": spot.is_bare,
+            "times_its_loops": spot.times_its_loops,
         }
 
     def _why_only_once(self, seconds: float, has_compiled: bool) -> str:
-        if self._spot.imports or self._spot.uses_up:
+        if self._spot.imports:
             return "first"
-        started = time.perf_counter()
+        if self._namer.form(self._statement.variables()).is_reshaped_from(self._form):
+            return "only"
         try:
-            self._statement.call()
+            warm = self._seconds_of_another_call()
         except Exception:
             return "only"
-        warm = time.perf_counter() - started
         self.warm_seconds = warm if is_slow(seconds, warm) else None
-        if has_compiled or seconds > max(_FACTOR_OF_A_FIRST_CALL * warm, _LEAST_SECONDS_OF_A_FIRST_CALL):
-            return "first"
-        return "slower" if self.warm_seconds else ""
+        return "first" if has_compiled or self.warm_seconds else ""
 
+    def _outweighs_its_loop(self, seconds: float) -> bool:
+        """As a first pass does that compiles, with no warm-up before the clock."""
+        if seconds < _LEAST_SECONDS_OF_A_FIRST_PASS:
+            return False
+        return seconds > max(_FACTOR_OF_A_FIRST_PASS, passes_of(self._spot.loops)) * self._seconds_of_another_call()
 
-def is_slow(seconds: float, warm_seconds: float) -> bool:
-    return seconds > max(_FACTOR_OF_A_SLOW_CALL * warm_seconds, warm_seconds + _LEAST_SECONDS_OF_A_SLOW_CALL)
+    def _seconds_of_another_call(self) -> float:
+        started = time.perf_counter()
+        self._statement.call()
+        return time.perf_counter() - started

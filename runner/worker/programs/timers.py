@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from ..statement import global_names
 from .captured import Captured
+from .passes import Loop
+from .stand_in_clocks import StandInClocks
 from .whereabouts import Whereabouts, frames
 
 if TYPE_CHECKING:
@@ -30,15 +32,13 @@ _Code = Any  # text, or a function
 
 
 class Timers:
-    def __init__(self, stage: Stage, whereabouts: Whereabouts, source: str) -> None:
-        self._stage, self._whereabouts = stage, whereabouts
-        # The make-believe time that the script's clocks show.
-        self.now = 0.0
+    def __init__(self, stage: Stage, whereabouts: Whereabouts, clocks: StandInClocks, source: bytes) -> None:
+        self._stage, self._whereabouts, self._clocks = stage, whereabouts, clocks
         self._patch_timeit()
         # These take long to import, so only for a script that can come to them.
-        if "benchmark" in source:
+        if b"benchmark" in source:
             self._patch_torch()
-        if "do_bench" in source and "triton" in source:
+        if b"do_bench" in source and b"triton" in source:
             self._patch_triton()
 
     def title(self, code: _Code, scope: dict[str, Any]) -> str:
@@ -81,8 +81,16 @@ class Timers:
             )
 
         seconds = self._stage.time_call(spot, capture)[0]
-        self.now += seconds
+        self._clocks.move_by(seconds)
         return seconds
+
+    def time_expression(self, function: Callable[[], Any]) -> Any:
+        """One that stands between two readings of a clock."""
+        spot = self._whereabouts.spot(self.title(function, {}))
+        spot.roots, spot.has_results, spot.is_single, spot.is_a_timer = {"fn": function}, True, True, False
+        seconds, value = self._stage.time_call(spot, lambda: Captured.of_call(function))
+        self._clocks.move_by(seconds)
+        return value
 
     def time_in_place(self, code: str, scope: dict[str, Any]) -> Any:
         spot = self._whereabouts.spot(self.title(code, scope))
@@ -116,15 +124,17 @@ class Timers:
             stmt, setup, scope, spot = own._ab_made
             is_single = is_alone and number == 1 and setup in ("", "pass")
             details = {"made_at": spot, "sets_up_each_call": number == 1, "is_single": is_single}
-            seconds = self.time_code(stmt, setup, scope or {}, **details)
-            self.now += seconds * (number - 1)
+            seconds = self.time_code(stmt, setup, scope or {}, **details, **_looping(number, is_alone))
+            self._clocks.move_by(seconds * (number - 1))
             return seconds * number
 
         def series(own: Any, repeat: int = 5, number: int = _USUAL_NUMBER) -> list[float]:
             return _series(total(own, number, False), repeat)
 
         def autorange(own: Any, callback: Any = None) -> tuple[int, float]:
-            number = math.ceil(0.2 / (seconds := total(own, 2) / 2))
+            stmt, setup, scope, spot = own._ab_made
+            seconds = self.time_code(stmt, setup, scope or {}, made_at=spot)
+            number = math.ceil(0.2 / seconds)
             return number, number * seconds
 
         stand_ins: dict[str, Any] = {"__init__": init, "timeit": total, "repeat": series, "autorange": autorange}
@@ -140,8 +150,9 @@ class Timers:
                 raise NotImplementedError("the runner cannot measure a Timer whose language is C++")
             stmt, setup, scope, spot = own._timer._ab_made
             labels = {name: text(str(getattr(task, name))) for name in _LABELS if getattr(task, name) is not None}
-            seconds = self.time_code(stmt, setup, scope, made_at=spot, labels=labels, threads=task.num_threads)
-            self.now += seconds * number * times
+            details = {"made_at": spot, "labels": labels, "threads": task.num_threads}
+            seconds = self.time_code(stmt, setup, scope, **details, **_looping(number, is_cold=False))
+            self._clocks.move_by(seconds * number * times)
             raw_times = _series(seconds * number, times)
             return benchmark.Measurement(number_per_run=number, raw_times=raw_times, task_spec=task)
 
@@ -176,6 +187,11 @@ class Timers:
             self._replace(
                 testing, "do_bench_cudagraph", lambda fn, rep=0, *rest, **kw: do_bench(fn, 0, rep, *rest, **kw)
             )
+
+
+def _looping(number: int, is_cold: bool) -> dict[str, Any]:
+    """Fields of a spot. `is_cold` if the first call counts: no warm-up comes before it, and no other series after."""
+    return {"loops": [Loop(int(number))], "times_its_loops": is_cold} if number > 1 else {}
 
 
 def _series(seconds: float, length: int) -> list[float]:

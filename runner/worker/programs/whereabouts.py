@@ -12,26 +12,29 @@ from typing import Any, Iterator
 
 from ..outputs.leaves import is_array
 from .naming import Namer, fields_of
-from .reading.outline import Outline
+from .own_files import OwnFiles
+from .reading.loops import Sweep
 from .spot import Spot
+
+# A longer list holds data, such as a label for each sample.
+_MOST_VALUES_OF_A_SWEEP = 500
 
 
 class Whereabouts:
-    def __init__(self, outlines: dict[str, Outline], namer: Namer) -> None:
-        """`outlines` has the script's own files by their paths."""
-        self._outlines, self._namer = outlines, namer
+    def __init__(self, files: OwnFiles, namer: Namer) -> None:
+        self._files, self._namer = files, namer
         self._serials: dict[int, tuple[Any, int]] = {}
         self._next_serial = itertools.count()
         namer.text_of_lambda = self._text_of_lambda
 
     def own_frames(self) -> list[types.FrameType]:
         """From the outermost on."""
-        return [frame for frame in frames() if frame.f_code.co_filename in self._outlines][::-1]
+        return [frame for frame in frames() if self._files.holds(frame.f_code.co_filename)][::-1]
 
     def spot(self, timed: str, made_at: Spot | None = None) -> Spot:
         """A timer object is the same timing wherever it is run, so `made_at` gives the lines."""
         own = self.own_frames()
-        lines = [f"{self._outlines[frame.f_code.co_filename].source.name}:{frame.f_lineno}" for frame in own]
+        lines = [f"{self._files.name_of(frame.f_code.co_filename)}:{frame.f_lineno}" for frame in own]
         spot = Spot(lines[0] if len(lines) == 1 else lines[-2] if lines else "", timed, [lines])
         spot.marks = [frame.f_lasti for frame in own]
         if made_at:
@@ -40,12 +43,21 @@ class Whereabouts:
         for frame in own:
             variables = dict(frame.f_locals)
             self._add_arguments(spot, frame, variables)
-            for sweep in self._outlines[frame.f_code.co_filename].sweeps:
+            for sweep in self._files.outline(frame.f_code.co_filename).sweeps:
                 if frame.f_lineno in sweep.lines:
                     named = {name: variables[name] for name in sweep.names if name in variables}
                     if not (made_at and any(map(_is_a_timer, named.values()))):
                         self._add_loop(spot, named, sweep.positions)
+                        self._add_selections(spot, sweep, {**frame.f_globals, **variables})
         return spot
+
+    def _add_selections(self, spot: Spot, sweep: Sweep, scope: dict[str, Any]) -> None:
+        for name, index in sweep.selections:
+            values = scope.get(name)
+            if isinstance(values, (list, tuple, range, dict)) and len(values) <= _MOST_VALUES_OF_A_SWEEP:
+                with contextlib.suppress(LookupError, TypeError):
+                    if self._namer.is_plain(value := values[scope[index]]):
+                        spot.values.setdefault(name, self._namer.value(value))
 
     def _add_loop(self, spot: Spot, variables: dict[str, Any], positions: frozenset[str]) -> None:
         namer, flat = self._namer, {}
@@ -81,7 +93,7 @@ class Whereabouts:
         return serial
 
     def _text_of_lambda(self, code: types.CodeType) -> str:
-        outline = self._outlines.get(code.co_filename)
+        outline = self._files.outline(code.co_filename) if self._files.holds(code.co_filename) else None
         names = {*code.co_names, *code.co_freevars}
         fitting = [e for e in (outline.lambdas if outline else ()) if e[0] == code.co_firstlineno and names <= e[1]]
         nearest = min((len(entry[1]) for entry in fitting), default=0)

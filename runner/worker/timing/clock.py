@@ -127,6 +127,7 @@ class Clock:
         self, statement: Statement, calls: int, generators: Sequence[str], seed: int, seeds_each_call: bool
     ) -> int:
         seed_generators(seed, generators)
+        calls *= statement.passes
         if not (seeds_each_call or statement.has_work_between) and self._l2_filler is None:
             return (self._device_time if self._times_kernels else self._wall_time)(statement, calls)
         total = 0

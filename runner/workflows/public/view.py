@@ -86,7 +86,8 @@ class PublicView:
         if matrix.program:
             public = with_public_timings(public, self._labels, functools.cache(self._statement), self.message)
             notes = tuple(map(self.message, matrix.program.notes))
-            public = public.replace(program=matrix.program.replace(notes=notes, moved={}, seconds={}, effects={}))
+            program = matrix.program.replace(notes=notes, moved={}, seconds={}, effects={}, spans=None)
+            public = public.replace(program=program)
         else:
             public = with_public_values(public, code)
         variants = []

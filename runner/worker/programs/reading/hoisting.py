@@ -12,7 +12,7 @@ def hoist_timed_calls(source: Source, clocks: Clocks) -> None:
     """Each new statement has the place of its expression, and so that expression's text."""
     for statement in [node for node in ast.walk(source.tree) if isinstance(node, (ast.Return, ast.Assign))]:
         items = statement.value.elts if isinstance(statement.value, ast.Tuple) else []
-        last = max((at for at, item in enumerate(items) if any(map(clocks.role_of, ast.walk(item)))), default=0)
+        last = max((at for at, item in enumerate(items) if any(map(clocks.is_reading, ast.walk(item)))), default=0)
         calls = [node for item in items[:last] for node in ast.walk(item) if isinstance(node, ast.Call)]
         if all(map(clocks.is_idle, calls)) or any(isinstance(item, ast.Starred) for item in items):
             continue

@@ -25,6 +25,8 @@ class Sweep(NamedTuple):
     names: tuple[str, ...]
     # Those that may just number the batches of one case.
     positions: frozenset[str]
+    # The lists and the positions in them from which its work takes a value, as in `sizes[i]`.
+    selections: tuple[tuple[str, str], ...] = ()
 
 
 def is_repeat(scope: Scope, loop: ast.For | ast.While, regions: list[Region]) -> bool:
@@ -49,7 +51,8 @@ def sweeps_of(scope: Scope, regions: list[Region]) -> list[Sweep]:
             is_numbered = isinstance(loop, ast.While) or counts(loop.iter) or last_name(loop.iter) == "enumerate"
             positions = frozenset(name for name in names[:1] if is_numbered and _only_selects(scope, name, loop))
             lines = range(loop.body[0].lineno, (loop.body[-1].end_lineno or 0) + 1)
-            sweeps.append(Sweep(lines, tuple(name for name in names if name != "_"), positions))
+            named = tuple(name for name in names if name != "_")
+            sweeps.append(Sweep(lines, named, positions, _selections(scope, loop, positions)))
     for node in (node for s in scope.statements for node in own_nodes(s) if isinstance(node, _COMPREHENSIONS)):
         used = loaded(ast.walk(node))
         names = [n for loop in node.generators for n in _names_in(loop.target) if n in used or not counts(loop.iter)]
@@ -88,7 +91,7 @@ def work_between(region: Region) -> str:
 def is_warm_up(scope: Scope, loop: ast.For, timed: set[str]) -> bool:
     """Only where that is plain to see. Another such loop may be building the case, as with a model's layers."""
     work = [statement for statement in scope.work_in(loop.body) if not isinstance(statement, (ast.With, ast.If))]
-    reads_a_clock = any(map(scope.clocks.roles_in, statements_in(loop.body)))
+    reads_a_clock = any(map(scope.clocks.are_read_in, statements_in(loop.body)))
     if not work or reads_a_clock or not only_repeats(scope, loop):
         return False
     around = [getattr(scope.node, "name", ""), *scope.source.lines[max(loop.lineno - 2, 0) : loop.lineno]]
@@ -133,6 +136,15 @@ def _untimed_parts(scope: Scope, statement: ast.stmt) -> list[ast.stmt]:
 def _names_in(target: ast.expr) -> list[str]:
     names = [node for node in ast.walk(target) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
     return [node.id for node in sorted(names, key=lambda node: (node.lineno, node.col_offset))]
+
+
+def _selections(scope: Scope, loop: ast.For | ast.While, positions: frozenset[str]) -> tuple[tuple[str, str], ...]:
+    found = []
+    for node in (node for statement in scope.work_in(loop.body) for node in own_nodes(statement)):
+        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name) and isinstance(node.ctx, ast.Load):
+            index = scope.source.text_of(node)[len(node.value.id) :].strip("[ ]")
+            found += [(node.value.id, index)] * (index in positions)
+    return tuple(dict.fromkeys(found))
 
 
 def _only_selects(scope: Scope, name: str, loop: ast.For | ast.While) -> bool:

@@ -1,50 +1,59 @@
-"""All that is known of one file: its timed regions, its loops, and what the user should be told about it."""
+"""All that follows for one file from the clocks that a run has read: its timed regions, its loops, and what is lost."""
 
 from __future__ import annotations
 
 import ast
+import dataclasses
 import re
+from typing import Iterable
 
 from .clocks import SYNCHRONIZING, Clocks
 from .hoisting import hoist_timed_calls
 from .loops import Sweep, is_repeat, is_warm_up, sweeps_of, timed_gists, work_between
 from .regions import LOOPS, Region, regions_of
 from .scope import Scope
-from .source import FUNCTIONS, Source, last_name, own_nodes, statements_in
-from .spans import Span, find_spans
+from .source import FUNCTIONS, Source, last_name, statements_in
+from .spans import Span, expressions_between, spans_of
 
 _TIMERS = re.compile(r"timeit|blocked_autorange|adaptive_autorange|autorange|do_bench(_cudagraph)?")
 _SIMPLE = (ast.Expr, ast.Assign, ast.AugAssign, ast.AnnAssign)
 MAGIC_METHODS = ("magic", "run_line_magic", "run_cell_magic")
+UNSEEN = "the runner does not see which code it times"
+_NOT_BY_ITSELF = "what it times cannot be run by itself"
 
 
 class Outline:
-    def __init__(self, source: Source, clocks: Clocks) -> None:
-        self.source, self.clocks = source, clocks
-        hoist_timed_calls(source, clocks)
+    def __init__(self, source: Source, pairs: Iterable[tuple[int, int]]) -> None:
+        """Each pair has the positions of a start and a stop among the source's sites."""
+        ends = [(source.sites[a], source.sites[b]) for a, b in sorted(pairs) if max(a, b) < len(source.sites)]
+        self.source, self.clocks = source, Clocks(node for pair in ends for node in pair)
+        hoist_timed_calls(source, self.clocks)
         self.regions: list[Region] = []
+        self.expressions: list[ast.expr] = []
         self.sweeps: list[Sweep] = []
         self.repeats: dict[ast.For | ast.While, Scope] = {}
         self.warm_ups: list[ast.For] = []
         # From the line that stops a clock to why its timing gives no row.
         self.lost: dict[int, str] = {}
+        self._around_others: list[Region] = []
         owners = [node for node in ast.walk(source.tree) if isinstance(node, (*FUNCTIONS, ast.Module))]
-        scopes = [Scope(source, owner, clocks) for owner in owners]
+        scopes = [Scope(source, owner, self.clocks) for owner in owners]
         for scope in scopes:
-            spans = sorted(find_spans(scope), key=lambda span: (span.stop.end_lineno or 0) - span.start.lineno)
-            for span in (span for span in spans if span.parts):
-                self._take_in(scope, span)
-            if not clocks.is_helper(scope.node):
-                self._name_the_unused(scope, spans)
+            self._take_in_all(scope, [pair for pair in ends if source.scope_of(pair[1]) is scope.node])
         timed = timed_gists(source, self.regions)
         for scope in scopes:
             self._sort_loops(scope, timed)
+        for region in map(self._enclosing, self._around_others):
+            if region.is_repeatable:
+                self.regions.append(region)
+            else:
+                self.lost[region.span.stop.lineno] = _NOT_BY_ITSELF
         self.sweeps.sort(key=lambda sweep: sweep.lines.start)
-        self.regions.sort(key=lambda region: region.lines.start)
+        self.regions.sort(key=lambda region: (region.lines.start, -region.lines.stop))
+        bodies = [(node.lineno, node.body) for node in ast.walk(source.tree) if isinstance(node, ast.Lambda)]
         self.lambdas = [
-            (node.lineno, {last_name(part) for part in ast.walk(node.body)}, source.text_of(node.body))
-            for node in ast.walk(source.tree)
-            if isinstance(node, ast.Lambda)
+            (line, {last_name(part) for part in ast.walk(body)}, source.text_of(body))
+            for line, body in (*bodies, *((node.lineno, node) for node in self.expressions))
         ]
 
     def timer_calls(self) -> list[ast.Call]:
@@ -67,30 +76,44 @@ class Outline:
         of_timeit = name == "repeat" and last_name(getattr(call.func, "value", call)) == "timeit"
         return of_timeit or bool(_TIMERS.fullmatch(name) and not (is_own and isinstance(call.func, ast.Name)))
 
+    def _take_in_all(self, scope: Scope, ends: list[tuple[ast.AST, ast.AST]]) -> None:
+        statement_of = self.source.statement_of
+        spans = spans_of(scope, [(statement_of(start), statement_of(stop)) for start, stop in ends])
+        with_work = [span for span in spans if span.parts]
+        for span in sorted(with_work, key=lambda span: (span.stop.end_lineno or 0) - span.start.lineno):
+            self._take_in(scope, span)
+        used = {span.stop for span in with_work}
+        for start, stop in (pair for pair in ends if statement_of(pair[1]) not in used):
+            statement, found = statement_of(stop), expressions_between(scope, start, stop)
+            only_waits = isinstance(statement, ast.While) and not scope.is_work(statement)
+            if len(found) == 1:
+                self.expressions += found * (found[0] not in self.expressions)
+            elif not only_waits:
+                self.lost.setdefault(statement.lineno, UNSEEN)
+
     def _take_in(self, scope: Scope, span: Span) -> None:
         inside = {statement for part in span.parts for statement in statements_in(part)}
-        found, known = regions_of(scope, span), [r.statements for r in self.regions if r.statements[0] in inside]
-        if any(isinstance(node, (ast.Yield, ast.YieldFrom)) for statement in inside for node in ast.walk(statement)):
-            return
-        if known:
-            covered = {statement for statements in known for statement in statements_in(statements)}
-            if any(scope.is_work(s) and s not in covered and isinstance(s, _SIMPLE) for s in inside):
-                self.lost[span.stop.lineno] = "it encloses other timings, and only those are measured"
+        others = [set(statements_in(region.statements)) for region in (*self.regions, *self._around_others)]
+        known = [statements for statements in others if statements & inside]
+        work = {statement for statement in inside if scope.is_work(statement) and isinstance(statement, _SIMPLE)}
+        found = regions_of(scope, span)
+        if known and work <= set().union(*known):
+            return  # other rows have all of it
+        if any(not statements <= inside for statements in known):
+            self.lost[span.stop.lineno] = "it overlaps another timing"
         elif not found:
             self.lost[span.stop.lineno] = "it is started in another block than the code that it times"
         elif not all(region.is_repeatable for region in found):
-            self.lost[span.stop.lineno] = "what it times cannot be run by itself"
+            self.lost[span.stop.lineno] = _NOT_BY_ITSELF
         else:
-            self.regions += found
+            (self._around_others if known else self.regions).extend(found)
 
-    def _name_the_unused(self, scope: Scope, spans: list[Span]) -> None:
-        """A difference of two readings that has led to no row must not pass in silence."""
-        used = {end for span in spans if span.parts for end in (span.start, span.stop)}
-        for statement in (statement for statement in scope.statements if statement not in used):
-            subtracts = any(isinstance(node, ast.Sub) for node in own_nodes(statement))
-            is_a_stop = any(span.stop is statement for span in spans) or (subtracts and self.clocks.roles_in(statement))
-            if is_a_stop and not (isinstance(statement, ast.While) and not scope.is_work(statement)):
-                self.lost.setdefault(statement.lineno, "the runner does not see which code it times")
+    def _enclosing(self, region: Region) -> Region:
+        """Its loops stay as the clocks inside them need them."""
+        shared = [loop for loop in region.repeats if loop in self.repeats]
+        if shared and len(shared) == len(region.repeats):
+            return dataclasses.replace(region, repeats=[], loops_around=len(shared), encloses=True)
+        return dataclasses.replace(region, statements=region.span.parts[0], repeats=[], encloses=True)
 
     def _sort_loops(self, scope: Scope, timed: set[str]) -> None:
         regions = [region for region in self.regions if region.scope is scope]
@@ -105,4 +128,4 @@ class Outline:
         for region in regions:
             around = (outer for outer in self.source.ancestors(region.statements[0]) if outer in scope.statements)
             if next((outer for outer in around if isinstance(outer, LOOPS)), None) in self.repeats:
-                region.is_in_a_repeat, region.between = True, work_between(region)
+                region.loops_around, region.between = 1, work_between(region)

@@ -7,12 +7,13 @@ import dataclasses
 import re
 from typing import Iterable
 
-from .clocks import SYNCHRONIZING
+from .clocks import SYNCHRONIZING, USUAL_CLOCKS
 from .scope import Scope, counts
 from .source import FUNCTIONS, blocks_of, last_name, loaded, own_nodes, read_by, statements_in, stored
 from .spans import Span
 
 LOOPS = (ast.For, ast.While)
+_IMPORTS = (ast.Import, ast.ImportFrom)
 _FETCHING = re.compile(r"item|cpu|tolist|numpy")
 
 
@@ -25,7 +26,10 @@ class Region:
     repeats: list[ast.For | ast.comprehension]
     # The untimed work that the script does from one of these calls to the next.
     between: str = ""
-    is_in_a_repeat: bool = False
+    # How many of the loops around it repeat it, and go on for the sake of a clock inside them.
+    loops_around: int = 0
+    # Other regions lie inside it.
+    encloses: bool = False
     # It takes items from something that may have no more than the script asks for.
     uses_up: bool = False
 
@@ -35,7 +39,9 @@ class Region:
 
     @property
     def code(self) -> str:
-        return "\n".join(self._code_of(s) for s in self.statements if self.scope.is_work(s) or self._feeds_work(s))
+        is_whole = self.encloses and not self.loops_around  # its clocks may lie at any depth
+        kept = (s for s in self.statements if is_whole or self.scope.is_work(s) or self._feeds_work(s))
+        return "\n".join(map(self._code_of, kept))
 
     @property
     def has_results(self) -> bool:
@@ -62,16 +68,26 @@ class Region:
             compile(self.code, "<region>", "exec", dont_inherit=True)
         except SyntaxError:
             return False
-        return not self.imports & {"torch", "numpy"}  # the worker has those behind it
+        return True
+
+    @property
+    def imports_before_torch(self) -> str | None:
+        """Where it is the first to import torch or numpy, which a worker has behind it: the imports above it."""
+        source = self.scope.source
+        above = [s for s in source.tree.body if isinstance(s, _IMPORTS) and s.lineno < self.lines.start]
+        text = "\n".join(map(source.text_of, above))
+        wanted = {name.partition(".")[0] for name in self.imports} & {"torch", "numpy"}
+        return text if wanted and "torch" not in text else None
 
     @property
     def waits_for_the_gpu(self) -> bool:
-        start, stop = self.span.start, self.span.stop
+        """A helper that reads the clock is taken to wait."""
+        stop = self.span.stop
         late = [s for s in self.scope.statements if self.statements[-1].lineno <= s.lineno <= (stop.end_lineno or 0)]
         called = {last_name(n) for s in (*late, stop) for n in own_nodes(s) if isinstance(n, (ast.Call, ast.Name))}
-        helpers = {"record", *self.scope.clocks.synchronizing_helpers}
-        called |= {last_name(item.context_expr) for item in getattr(start, "items", ())}
-        return any(name in helpers or SYNCHRONIZING.search(name) or _FETCHING.fullmatch(name) for name in called)
+        readings = filter(self.scope.clocks.is_reading, (stop, *own_nodes(stop)))
+        is_by_a_helper = any(last_name(node) not in USUAL_CLOCKS for node in readings)
+        return is_by_a_helper or any(SYNCHRONIZING.search(name) or _FETCHING.fullmatch(name) for name in called)
 
     def _feeds_work(self, statement: ast.stmt) -> bool:
         return _feeds(self.scope, statement, self.statements)

@@ -44,7 +44,7 @@ class Scope:
     def is_about_time(self, statement: ast.stmt) -> bool:
         nodes = own_nodes(statement)
         has_event = any(last_name(node) in ("elapsed_time", "Event") for node in nodes if isinstance(node, ast.Call))
-        return bool(self.clocks.roles_in(statement) or loaded(nodes) & self._times or has_event)
+        return bool(self.clocks.are_read_in(statement) or loaded(nodes) & self._times or has_event)
 
     def is_work(self, statement: ast.stmt) -> bool:
         if isinstance(statement, (*FUNCTIONS, ast.ClassDef)):

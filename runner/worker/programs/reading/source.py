@@ -8,7 +8,10 @@ import re
 import warnings
 from typing import Iterable, Iterator
 
+from . import notebook
+
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_SITES = (ast.Call, ast.Attribute, ast.With)
 _MAGIC = re.compile(r"(\s*)([\w.]+\s*=\s*)?(%%|%|!)(\w*)(.*)")
 _CELL_END = re.compile(r"#\s*(%%|In\[)")
 
@@ -16,9 +19,13 @@ _CELL_END = re.compile(r"#\s*(%%|In\[)")
 class Source:
     def __init__(self, name: str, content: bytes) -> None:
         """Raises SyntaxError or ValueError."""
-        self.name, self.lines = name, importlib.util.decode_source(content).split("\n")
+        is_a_notebook = name.endswith(notebook.SUFFIX)
+        self.name = name
+        self.lines = notebook.lines_of(content) if is_a_notebook else importlib.util.decode_source(content).split("\n")
         self.tree = self._parse()
         self.parents = {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+        # The places from which a clock can be read, in an order that all versions of Python agree on.
+        self.sites: list[ast.AST] = [node for node in _depth_first(self.tree) if isinstance(node, _SITES)]
 
     def text_of(self, node: ast.expr | ast.stmt) -> str:
         """Without its indentation. Columns count bytes."""
@@ -35,6 +42,9 @@ class Source:
 
     def scope_of(self, node: ast.AST) -> ast.AST:
         return next(outer for outer in self.ancestors(node) if isinstance(outer, (*FUNCTIONS, ast.Module)))
+
+    def statement_of(self, node: ast.AST) -> ast.stmt:
+        return next(own for own in (node, *self.ancestors(node)) if isinstance(own, ast.stmt))
 
     def block_of(self, statement: ast.AST) -> list[ast.stmt]:
         return next(block for block in blocks_of(self.parents[statement]) if statement in block)
@@ -62,6 +72,13 @@ class Source:
         self.lines[index] = f"{indent}{target}get_ipython().run_line_magic({', '.join(map(repr, arguments))})"
 
 
+def _depth_first(root: ast.AST) -> Iterator[ast.AST]:
+    pending = [root]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(list(ast.iter_child_nodes(node)))
+
+
 def blocks_of(node: ast.AST) -> list[list[ast.stmt]]:
     own = [getattr(node, field, None) for field in ("body", "orelse", "finalbody")]
     parts = [part.body for field in ("handlers", "cases") for part in getattr(node, field, ())]
@@ -77,11 +94,14 @@ def statements_in(block: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
                 yield from statements_in(inner)
 
 
-def own_nodes(statement: ast.stmt) -> list[ast.AST]:
-    """All that a statement evaluates itself. Of a compound one, that is its header."""
+def own_parts(statement: ast.stmt) -> list[ast.AST]:
+    """What a statement evaluates itself. Of a compound one, that is its header."""
     children = ast.iter_child_nodes(statement)
-    parts = [child for child in children if isinstance(child, (ast.expr, ast.withitem, ast.alias))]
-    return [node for part in parts for node in ast.walk(part)]
+    return [child for child in children if isinstance(child, (ast.expr, ast.withitem, ast.alias))]
+
+
+def own_nodes(statement: ast.stmt) -> list[ast.AST]:
+    return [node for part in own_parts(statement) for node in ast.walk(part)]
 
 
 def loaded(nodes: Iterable[ast.AST]) -> set[str]:
