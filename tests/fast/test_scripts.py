@@ -338,6 +338,18 @@ def test_any_other_change_to_a_file_of_the_users_stops_the_script(ab, tmp_path, 
     assert (kept.read_text(), "bench.py:5" in rows["(the rest of the program)"]["error"]) == ("mine", True)
 
 
+def test_it_can_make_a_socket_in_its_temporary_folder_as_a_data_loader_does(ab, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_AB_CACHE_DIR", str(tmp_path / ("long" * 25)))
+    code = """
+    import multiprocessing.connection, subprocess
+    multiprocessing.connection.Listener().close()
+    subprocess.run(["mktemp"], check=True)
+    timeit.timeit("1")
+    """
+    (row,) = ab(code).values()
+    assert (row["error"], row["outputs"]) == (None, "match")
+
+
 def test_a_module_of_the_project_runs_unless_a_build_has_its_own(sides, tmp_path, miniature):
     for name, text in {"p/setup.py": "", "p/own/__init__.py": "N = 1", "installed/own/__init__.py": "N = 2"}.items():
         write(tmp_path / name, text)

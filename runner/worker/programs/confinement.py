@@ -36,12 +36,20 @@ def confine(folder: Folder, workers_folders: Iterable[str]) -> None:
     places = [os.path.expanduser(place) for place in (*_CACHES, *caches, *workers_folders, sys.pycache_prefix or "")]
     with contextlib.suppress(OSError):
         os.makedirs(os.path.expanduser(_CACHES[0]), exist_ok=True)
-    os.makedirs(folder.temporary, exist_ok=True)
-    os.environ["TMPDIR"] = tempfile.tempdir = folder.temporary
-    allowed = [folder.path, folder.temporary, *(os.path.realpath(place) for place in places if os.path.isabs(place))]
+    places += [folder.path, _temporary_folder(folder)]
+    allowed = [os.path.realpath(place) for place in places if os.path.isabs(place)]
     _Redirection(folder, allowed).install()
     if sys.platform == "linux":
         _refuse_writes_outside(allowed)
+
+
+def _temporary_folder(folder: Folder) -> str:
+    """It needs a short name, since the path of a socket, such as a DataLoader's, has at most 108 bytes."""
+    if sys.platform == "linux":  # elsewhere, each user has one of their own
+        os.makedirs(folder.temporary, exist_ok=True)
+        descriptor = os.open(folder.temporary, os.O_PATH)
+        os.environ["TMPDIR"] = tempfile.tempdir = f"/proc/{os.getpid()}/fd/{descriptor}"
+    return tempfile.gettempdir()
 
 
 class _Redirection:
