@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,12 +31,13 @@ def compare(experiment: Experiment, samples: Samples) -> Comparison:
     all_facts = [samples.facts(build) for build in range(len(experiment.builds))]
     machines, in_doubt = description.machine_names(experiment), samples.comparisons_in_doubt(experiment)
     rows, variant_rows, times = list[Row](), list[Row](), list[Time]()
+    failures = _failures_as_siblings(experiment, samples)
     for case in experiment.cases:
         machine = machines[shard_of(case.position, len(machines)) - 1] if machines else None
-        reader = _CaseReader(experiment, case, samples[case], all_facts, machine, in_doubt)
+        reader = _CaseReader(experiment, case, samples[case], all_facts, machine, in_doubt, failures[case.id])
         rows += [reader.row(*pair) for pair in experiment.pairs_across_builds(case, references=True)]
         variant_rows += [reader.row(*pair) for pair in experiment.pairs_within_builds(case)]
-        times += reader.times.values()
+        times += [time for cell, time in reader.times.items() if case.behind(cell.variant) is case]
     groups = []
     if not experiment.search:  # its rows were picked for how they looked
         main_rows = rows if len(experiment.builds) > 1 else variant_rows
@@ -74,6 +76,16 @@ def compare(experiment: Experiment, samples: Samples) -> Comparison:
     )
 
 
+def _failures_as_siblings(experiment: Experiment, samples: Samples) -> defaultdict[str, dict[Cell, str]]:
+    """By the ids of the cases. A crash that comes only now and then may have come only beside another case."""
+    failures = defaultdict[str, dict[Cell, str]](dict)
+    for case in experiment.cases:
+        for cell, cause in samples[case].failures.items():
+            if (sibling := case.behind(cell.variant)) is not case:
+                failures[sibling.id][Cell(cell.build, sibling.variants[0].name)] = cause
+    return failures
+
+
 def _differing_heads(rows: list[Row], times: list[Time], groups: list[RowGroup]) -> set[str]:
     """Those that have been seen to behave otherwise than the base."""
     failing = {(time.case_key, time.variant, time.build) for time in times if time.error or time.check_failure}
@@ -108,8 +120,10 @@ class _CaseReader:
     all_facts: Sequence[BuildFacts | None]
     machine: str | None
     in_doubt: int
+    failures_as_a_sibling: dict[Cell, str]
 
     def __post_init__(self) -> None:
+        self._failures = self.failures_as_a_sibling | self.entry.failures
         self._judged: dict[Pair, Judgement] = {}
         self.times: dict[Cell, Time] = {}
         for cell in self.experiment.cells(self.case):
@@ -128,7 +142,8 @@ class _CaseReader:
         return is_in_such_a_row or self.entry.is_random(cell) or is_uneven(self.entry.blocks_by_round(cell))
 
     def _place(self, cell: Cell) -> tuple[str, dict[str, Any], str, str, int]:
-        return self.case.matrix.name, self.case.values, self.case.label, cell.variant, self.case.threads
+        case = self.case.behind(cell.variant)
+        return case.matrix.name, case.values, case.label, self.case.variant(cell.variant).name, case.threads
 
     def _time(self, cell: Cell, build: str) -> Time:
         entry, variant = self.entry, self.case.variant(cell.variant)
@@ -150,11 +165,11 @@ class _CaseReader:
             seconds=seconds,
             deviation_seconds=deviation,
             metrics=metrics | self._rates(cell, seconds),
-            error=entry.failures.get(cell),
+            error=self._failures.get(cell),
             check_failure=(probe.check_failure if probe else None) or None,
             is_reference=variant.reference,
             timing_note="; ".join(timing_notes.of_cell(probe, self.case.threads)) or None,
-            log=self._log(cell) if cell in entry.failures else "",
+            log=self._log(cell) if cell in self._failures else "",
         )
 
     def _rates(self, cell: Cell, seconds: float | None) -> dict[str, float | None]:
@@ -169,7 +184,9 @@ class _CaseReader:
         is_within_a_build = base.build == head.build
         judgement = self._judge(base, head)
         sides = self.times[base], self.times[head]
-        names = [side.variant if is_within_a_build else side.build for side in sides]
+        names = [side.build for side in sides]
+        if is_within_a_build:
+            names = [self.case.name_in_a_pair(cell.variant) for cell in (base, head)]
         named = list(zip(names, sides, strict=True))
         errors = [f"{name}: {side.error}" for name, side in named if side.error]
         verdict: RowVerdict = judgement.verdict

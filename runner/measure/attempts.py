@@ -25,8 +25,9 @@ def probe_skipping_failed_cells(
     samples: Samples,
     is_alone: bool = True,
 ) -> ProbeRecord:
-    causes = case.timing.failures if case.timing else ()  # those that the listing of a program has met
     for cell in cells:
+        timing = case.behind(cell.variant).timing
+        causes = timing.failures if timing else ()  # those that the listing of a program has met
         if causes and causes[cell.build] and cell not in samples[case].failures:
             samples.add(FailureRecord(case=case.position, case_id=case.id, cell=cell, cause=causes[cell.build]))
     records = [ProbeRecord(case=case.position, case_id=case.id, cells=())]

@@ -81,6 +81,7 @@ class _FirstPass:
 
     def _calls_to_summarise(self, probes: list[CellProbe]) -> int:
         seconds = self._late_seconds(is_in_full=self._case.id in self._experiment.covering_ids)
+        probes = [own for own in probes if self._case.behind(own.cell.variant) is self._case]
         slowest = max((own.seconds for own in probes if not self._case.variant(own.cell.variant).reference), default=1)
         limits = (probe.most_calls for probe in probes if probe.most_calls is not None)
         return min(LATE_CALL, int(seconds / (slowest + _SECONDS_FOR_A_SUMMARY)), *limits)

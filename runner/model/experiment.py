@@ -140,14 +140,14 @@ class Experiment(Frozen):
 
     @cached_property
     def cell_count(self) -> int:
-        return len(self.builds) * sum(len(case.variants) for case in self.cases)
+        return len(self.builds) * sum(len(case.cell_variants) for case in self.cases)
 
     @property
     def roles(self) -> list[str]:
         return role_names(len(self.builds))
 
     def cells(self, case: Case) -> list[Cell]:
-        return [Cell(build, variant.name) for variant in case.variants for build in range(len(self.builds))]
+        return [Cell(build, variant) for variant in case.cell_variants for build in range(len(self.builds))]
 
     def pairs_across_builds(self, case: Case, references: bool = False) -> list[Pair]:
         variants = [variant.name for variant in case.variants if references or not variant.reference]

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -10,10 +10,13 @@ from pydantic import Field
 
 from runner.model.frozen import Frozen
 from runner.model.program import Program, Timing
+from runner.model.values import show
 
 MAX_CASES = 100_000
 # The name of the one variant of a matrix that has a plain statement.
 SOLE_VARIANT = "torch"
+# Of a script's cases: the variant of one that runs no changed code, and that of the cells that run a case's sibling.
+REFERENCE_VARIANT, SIBLING = "reference", "sibling"
 # In `requires`, this stands for a C++ compiler and the Python headers, not for a package.
 COMPILER = "compiler"
 # The keys that say how much work one call does.
@@ -55,6 +58,8 @@ class ListedCase(Frozen):
     # Code that turns values into what plain data cannot hold, such as tuples.
     prelude: str = ""
     timing: Timing | None = None
+    # Equal for those of a script that are compared with each other. 0 is none.
+    family: int = 0
     # By variant, and then by the key of `AMOUNTS`.
     amounts: dict[str, dict[str, float]] = {}
 
@@ -116,22 +121,58 @@ class Case:
     prelude: str = ""
     timing: Timing | None = None
     amounts: dict[str, dict[str, float]] = field(default_factory=dict)
+    # The first of its family. It is timed again beside this case, since only times that take turns can be compared.
+    sibling: "Case | None" = None
+
+    @property
+    def cell_variants(self) -> list[str]:
+        return [variant.name for variant in self.variants] + [SIBLING] * bool(self.sibling)
 
     @property
     def pairs(self) -> list[VariantPair]:
+        if self.sibling:
+            own = self.variants[0]
+            is_the_scale = own.reference and not self.sibling.variants[0].reference
+            return [
+                VariantPair(base=own.name, head=SIBLING) if is_the_scale else VariantPair(base=SIBLING, head=own.name)
+            ]
         names = {variant.name for variant in self.variants}
         return [pair for pair in self.matrix.pairs if pair.base in names and pair.head in names]
 
+    def behind(self, variant: str) -> "Case":
+        """The case whose code the cells of that variant run."""
+        return self.sibling if self.sibling and variant == SIBLING else self
+
     def variant(self, name: str) -> Variant:
+        if self.sibling and name == SIBLING:
+            return self.sibling.variants[0]
         return next(variant for variant in self.variants if variant.name == name)
+
+    def name_in_a_pair(self, variant: str) -> str:
+        """Siblings go by what sets them apart."""
+        if not self.sibling:
+            return variant
+        differing = [name for name, value in self.values.items() if self.sibling.values.get(name) != value]
+        axis = "description" if "description" in differing else differing[0]
+        value = self.behind(variant).values[axis]
+        return value if isinstance(value, str) and value else f"{axis}={show(value)}"
 
 
 def cases_of(matrices: Iterable[Matrix]) -> list[Case]:
-    listed = ((m, c, tuple(v for v in m.variants if v.name in c.variants)) for m in matrices for c in m.cases)
-    return [
-        Case(c.id, position, m, c.values, c.threads, c.label, variants, c.prelude, c.timing, c.amounts)
-        for position, (m, c, variants) in enumerate(listed)
-    ]
+    cases: list[Case] = []
+    for matrix in matrices:
+        families: dict[int, list[Case]] = {}
+        for own in matrix.cases:
+            variants = tuple(variant for variant in matrix.variants if variant.name in own.variants)
+            fields = own.values, own.threads, own.label, variants, own.prelude, own.timing, own.amounts
+            cases.append(Case(own.id, len(cases), matrix, *fields))
+            if own.family:
+                families.setdefault(own.family, []).append(cases[-1])
+        for family in families.values():
+            first, *others = sorted(family, key=lambda case: case.variants[0].reference)
+            for case in others:
+                cases[case.position] = replace(case, sibling=first)
+    return cases
 
 
 def values_by_name(axes: Axes) -> dict[str, list[Any]]:

@@ -60,6 +60,12 @@ class Timing(Frozen):
     is_whole: bool = False
     # It imports torch, so it is run by itself after its setup, and not in its program.
     is_bare: bool = False
+    # For a repro script, as in `Sighting`.
+    timer: str = ""
+    stack: tuple[str, ...] = ()
+    variables: dict[str, str] = {}
+    code: str = ""
+    between: str = ""
 
 
 class Sighting(Frozen):
@@ -85,6 +91,17 @@ class Sighting(Frozen):
     times_its_loops: bool = False
     is_bare: bool = False
     error: Long = ""
+    # A fingerprint of the functions that it calls, and one of the packages that it runs if torch is not among them.
+    functions: Short = ""
+    other_packages: Short = ""
+    # How a plain run of the program comes to it: by which timer, through which lines, and with which values of its
+    # variables. The timer is empty where those would not tell it from an earlier timing.
+    timer: Literal["", "clock", "timeit", "do_bench", "magic", "operator", "fixture"] = ""
+    stack: Annotated[tuple[Short, ...], Field(max_length=100)] = ()
+    variables: _Texts = {}
+    # The statement as it is run there, and the untimed work from one call to the next.
+    code: Long = ""
+    between: Long = ""
 
 
 class Ending(Frozen):

@@ -153,7 +153,7 @@ def _with_listing(matrix: Matrix, rewrite: Rewrite) -> Matrix:
             texts = {
                 name: rewritten(own, rewrite)
                 for name, own in timing
-                if name not in ("line", "passes", "is_whole", "is_bare") and own
+                if name not in ("line", "passes", "is_whole", "is_bare", "timer", "stack") and own
             }
             timing = timing.replace(**texts)
         cases.append(case.replace(values=rewritten(case.values, rewrite), label=rewrite(case.label), timing=timing))

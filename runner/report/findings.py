@@ -320,9 +320,10 @@ def _patterns_of(scope: str, rows: list[Row]) -> Iterable[Pattern]:
 
 def references(comparison: Comparison, rows: Sequence[Row]) -> dict[str, list[Time | None]]:
     """The times of the rows' cases that are shown for scale, by the heading of their column."""
-    matrices, columns = {row.matrix for row in rows if row.build is None}, dict[str, dict[object, Time]]()
+    subjects = {row.case_key for row in rows if row.build is None and row.verdict != "reference"}
+    columns: dict[str, dict[object, Time]] = {}
     for time in comparison.times:
-        if time.is_reference and time.matrix in matrices:
+        if time.is_reference and time.case_key in subjects:
             columns.setdefault(time.column, {}).setdefault(time.case_key, time)
     return {heading: [column.get(row.case_key) for row in rows] for heading, column in columns.items()}
 

@@ -13,7 +13,8 @@ from runner.redaction import without_secrets
 from runner.report import findings
 from runner.report.escape import anonymous
 from runner.report.memory import MORE_MEMORY, memory_text
-from runner.report.program_repro import needed_files, replay_code
+from runner.report.program_repro import ProgramRepro
+from runner.report.repro_parts import MEASURE
 from runner.text import call_time, one_line
 
 _TIMING = """
@@ -29,6 +30,16 @@ while timeit.timeit(lambda: _run(_calls), number=1) < 0.05:
 _seconds = timeit.timeit(lambda: _run(_calls), "gc.enable()", number=10)
 print(f"{{_seconds / (10 * _calls) * 1e6:.2f}} us per call")
 """
+_WITH_WORK_BETWEEN = """
+_seconds = 0
+for _ in range({calls}):
+    {synchronize}_started = timeit.default_timer()
+{stmt}
+    {synchronize}_seconds += timeit.default_timer() - _started
+{between}
+print(f"{{_seconds{mean} * 1e6:.2f}} us {what}")
+"""
+_CALLS_WITH_WORK_BETWEEN = 20
 _BARE = """
 import timeit as _timeit
 {setup}
@@ -40,24 +51,57 @@ print(f"{{(_timeit.default_timer() - _started) * 1e6:.2f}} us for the first call
 
 
 def repro_script(experiment: Experiment, case: Case, variant: Variant, rows: list[Row]) -> str:
-    options = experiment.options
-    variables = {**case.values, "device": options.device, "threads": case.threads}
+    device = experiment.options.device
+    program = ProgramRepro(case) if case.timing else None
+    files = program.files if program else case.matrix.files
     parts = [
         _header(experiment, case, variant, rows),
         _imports(case),
         'print("torch", torch.__version__, torch.version.git_version)\n'
         f"torch.set_num_threads({case.threads})\ntorch.manual_seed(0)",
-        *_helper_files(case),
+        *_helper_files(files),
     ]
     if case.timing and case.timing.is_bare:
-        parts[1:] = [*_helper_files(case), _BARE.format(setup=case.timing.setup, stmt=case.timing.stmt)]
-    elif case.timing:
-        parts.append(replay_code(case, variant.once))
+        parts[1:] = [*_helper_files(case.matrix.files), _BARE.format(setup=case.timing.setup, stmt=case.timing.stmt)]
+    elif program:
+        parts += program.code(_measuring_function(case, *program.timed(variant), device) if program.can_stop else "")
     else:
+        variables = {**case.values, "device": device, "threads": case.threads}
         parts += ["\n".join(f"{name} = {python_literal(value)}" for name, value in variables.items()), case.prelude]
-        parts += [case.matrix.setup, variant.setup, _first_call(variant, options.device)]
-        parts.append("" if variant.once else _timing(variant.stmt, options.device))
+        parts += [case.matrix.setup, variant.setup, _first_call(variant, device)]
+        parts.append("" if variant.once else _timing(variant.stmt, device))
     return "\n\n".join(part.strip("\n") for part in parts if part.strip()) + "\n"
+
+
+def _measuring_function(case: Case, variant: Variant, between: str, device: str) -> str:
+    passes = case.timing.passes if case.timing and case.timing.is_whole else 1
+    if between and passes > 1:
+        steps = [_with_work_between(variant.stmt, between, device, passes, is_whole=True)]
+    elif between and not variant.once:
+        timing = _with_work_between(variant.stmt, between, device, _CALLS_WITH_WORK_BETWEEN, is_whole=False)
+        steps = [_first_call(variant, device), between, timing]
+    else:
+        if passes > 1:
+            variant = variant.replace(stmt=f"for _ in range({passes}):\n{_indented(variant.stmt, 4)}")
+        steps = [_first_call(variant, device), "" if variant.once else _timing(variant.stmt, device)]
+    code = "\n".join(["", "import timeit, torch", *(step.strip("\n") for step in steps if step), ""])
+    return MEASURE.format(code=_content(code.encode()), threads=case.threads)
+
+
+def _with_work_between(stmt: str, between: str, device: str, calls: int, is_whole: bool) -> str:
+    return _WITH_WORK_BETWEEN.format(
+        calls=calls,
+        stmt=_indented(stmt, 4),
+        between=_indented(between, 4),
+        synchronize="torch.cuda.synchronize()\n    " * (device == "cuda"),
+        mean="" if is_whole else f" / {calls}",
+        what="for the whole loop" if is_whole else "per call",
+    )
+
+
+def _indented(code: str, spaces: int) -> str:
+    """Its texts of several lines stay as they are."""
+    return textwrap.indent(ast.unparse(ast.parse(code)), " " * spaces)
 
 
 def _header(experiment: Experiment, case: Case, variant: Variant, rows: list[Row]) -> str:
@@ -76,7 +120,7 @@ def _header(experiment: Experiment, case: Case, variant: Variant, rows: list[Row
         env = " ".join(f"{name}={value}" for name, value in shown_env(build.env).items())
         advice = f". Set each {HIDDEN} yourself." if HIDDEN in env else ""
         lines += [f"{build.name} ran with {env}{advice}"] if env else []
-    if needed_files(case) or case.matrix.env:
+    if case.matrix.files or case.matrix.env:
         lines.append("It holds your files and variables in full, data included. Read it before you pass it on.")
     if experiment.options.allocator == "steady":
         lines.append(
@@ -91,8 +135,7 @@ def _imports(case: Case) -> str:
     return f"import os\nimport timeit\n\nos.environ.update({case.matrix.env!r})\nimport torch"
 
 
-def _helper_files(case: Case) -> list[str]:
-    files = needed_files(case)
+def _helper_files(files: dict[str, bytes]) -> list[str]:
     if not files:
         return []
     entries = "".join(f"    {name!r}: {_content(content)},\n" for name, content in files.items())
@@ -140,6 +183,6 @@ def _timing(stmt: str, device: str) -> str:
     assigned = sorted({name.id for name in names if isinstance(name.ctx, ast.Store)})
     return _TIMING.format(
         declaration=f"global {', '.join(assigned)}\n    " if assigned else "",
-        body=textwrap.indent(ast.unparse(tree), " " * 8),
+        body=_indented(stmt, 8),
         synchronize="torch.cuda.synchronize()\n" if device == "cuda" else "",
     ).replace("\n    \n", "\n\n")

@@ -3,7 +3,7 @@
 Format 3 is for values that are too long to repeat: a case has their positions on the axes instead. Format 4 has
 fields that an older release would pass over, and then measure something else: programs, preludes, libraries,
 CI's wheels, a chosen GCC, the device's clock and a search. Format 5 has references in place of withheld values, a
-script's clocks and loops as its run has shown them, or is a public view.
+script's clocks, loops and siblings as its run has shown them, or is a public view.
 """
 
 from typing import Any
@@ -34,11 +34,11 @@ def needs_format_4(experiment: Experiment) -> bool:
 def _has_a_newer_program(matrix: Matrix) -> bool:
     if not matrix.program:
         return False
-    has_passes = any(case.timing and case.timing.passes > 1 for case in matrix.cases)
+    has_newer_cases = any(case.family or (case.timing and case.timing.passes > 1) for case in matrix.cases)
     has_found_modules = any(
         name.partition("/")[0] in (FROM_PYTHONPATH, FROM_THE_PROJECT) for name in matrix.files_base64
     )
-    return bool(matrix.program.spans or has_passes or has_found_modules or matrix.file.endswith(notebook.SUFFIX))
+    return bool(matrix.program.spans or has_newer_cases or has_found_modules or matrix.file.endswith(notebook.SUFFIX))
 
 
 def dump_experiment(experiment: Experiment) -> dict[str, Any]:

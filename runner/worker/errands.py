@@ -22,6 +22,8 @@ class Reach(Errand):
     is_plain: bool
     # Of its loop, where one call is to make them all.
     passes: int = 1
+    # Whether it will do that the program stands at this timing already.
+    may_stay: bool = False
 
 
 class Rehearse(Errand):

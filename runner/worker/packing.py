@@ -1,4 +1,4 @@
-"""This package as the files that go into a build, or into a repro script."""
+"""This package as the files that go into a build."""
 
 from __future__ import annotations
 

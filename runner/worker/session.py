@@ -119,7 +119,7 @@ class Session:
 
     def prepare(self, request: requests.Prepare) -> Handler:
         if self._last_setup and self.stage and request.timing:
-            if not (_is_plain(request) and self.stage.can_go_on_to(request.timing["key"])):
+            if not (_is_plain(request) and self.stage.can_go_on_to(_errand_of(request))):
                 return {"needs_new_process": True}
         else:
             state.seed_generators(request.seed)
@@ -443,9 +443,13 @@ def _statement_for(request: requests.Prepare) -> Generator[Errand, Any, Statemen
         return Statement(request.variant, {}, [], request.stmt)
     if not request.timing:
         return Statement(request.variant, request.variables, request.setups, request.stmt)
-    key, form, passes = (request.timing[name] for name in ("key", "form", "passes"))
-    statement: Statement = yield Reach(key, form, request.seed, _is_plain(request), passes)
+    statement: Statement = yield _errand_of(request)
     return statement
+
+
+def _errand_of(request: requests.Prepare) -> Reach:
+    assert request.timing
+    return Reach(seed=request.seed, is_plain=_is_plain(request), **request.timing)
 
 
 def _run_check(statement: Statement, check: str, variant: str, value: Any) -> str:

@@ -60,10 +60,11 @@ class LiveResults:
             return f"case {case.position + 1}"
         details = []
         if base and base.variant != cell.variant:
-            details.append(f"{base.variant} → {cell.variant}")
+            details.append(f"{case.name_in_a_pair(base.variant)} → {case.name_in_a_pair(cell.variant)}")
         elif len(case.variants) > 1:
             details.append(cell.variant)
         if not base or base.build == cell.build or len(self._experiment.builds) > 2:
             details.append(self._experiment.builds[cell.build].name)
-        name = f"{case.label} [{', '.join(details)}]" if details else case.label
+        label = case.behind(cell.variant).label
+        name = f"{label} [{', '.join(details)}]" if details else label
         return one_line(self._echoes.masked(name), 200)

@@ -36,13 +36,15 @@ def listed(experiment: Experiment, environments: Sequence[Environment], backends
         return with_cases(experiment, environments, backends, out / "logs")
     usual = _usual_threads(experiment, backends)
     experiment = experiment.replace(matrices=[_with_threads(matrix, usual) for matrix in experiment.matrices])
+    base = experiment.builds[0]
+    differ_only_in_code = all((build.env, build.extras) == (base.env, base.extras) for build in experiment.builds)
     matrices = []
     with open_launcher(experiment, environments, backends, out / "logs") as launcher:
         for matrix in experiment.matrices:
             folder = out / _WRITTEN / (slug(matrix.name) if len(experiment.matrices) > 1 else "")
             listings, program = survey(launcher, matrix, folder)
             try:
-                whole = with_rows(matrix.replace(program=program), listings, experiment.options)
+                whole = with_rows(matrix.replace(program=program), listings, experiment.options, differ_only_in_code)
             except InputError as error:
                 raise _masked(error, experiment, f" Its output is in {out / 'logs'}.") from None
             cases = [_with_safe_id(case, launcher.echoes) for case in whole.cases]

@@ -1,35 +1,23 @@
 """Scripts that run in a worker, on the miniature torch. Most runs have no budget, and so only list and check."""
 
+import functools
 import json
-import subprocess
-import sys
-import textwrap
 
 import pytest
 
 import runner as api
-from support.command import UNTIMED, report_of, runner_here, short_watch, write
-
-SPEC = f"python:{sys.executable}"
-IMPORTS = "import os, time, timeit, numpy as np, torch\nHEAD = 'HEAD' in os.environ\n"
-NO_EVIDENCE = 6
+from support.command import UNTIMED, report_of, runner_here, write
+from support.scripts import IMPORTS, NO_EVIDENCE, SPEC, equal_sides, rows_of_a_script
 
 
 @pytest.fixture
 def sides(miniature):
-    return "--base", SPEC, "--head", SPEC, "--head-env=HEAD=1", f"--env=PYTHONPATH={miniature['PYTHONPATH']}"
+    return *equal_sides(miniature), "--head-env=HEAD=1"
 
 
 @pytest.fixture
 def ab(sides, tmp_path):
-    def run(code, *options, code_is=NO_EVIDENCE, budget=None):
-        script = write(tmp_path / "bench.py", IMPORTS + textwrap.dedent(code).lstrip("\n"))
-        words = "--script", script, "--out=run", f"--budget={budget}" if budget else UNTIMED, *options
-        with short_watch():
-            result = runner_here("ab", *sides, *words, code=code_is)
-        return {row["label"]: row for row in report_of("run")["rows"]} if code_is != 2 else result.err
-
-    return run
+    return functools.partial(rows_of_a_script, tmp_path, sides)
 
 
 def warnings():
@@ -75,16 +63,6 @@ def test_each_row_times_its_own_pass_of_the_loops(ab, tmp_path):
     rows = ab(SWEEP, "--threads=1", "--threshold=30", "--fail-on=regression", code_is=1, budget="20").values()
     assert [row["case"] for row in rows] == [{"kind": kind, "n": n} for kind in "ab" for n in (1, 2)]
     assert [row["verdict"] == "slower" for row in rows] == [False, False, True, False]
-
-
-def test_a_repro_script_runs_without_the_runner(ab, miniature, tmp_path):
-    ab("for n in (1, 2):\n    timeit.timeit(lambda: print('called with', n) if n > 1 else 1 / n)")
-    runner_here("repro", "run", "--only=n=2", "--output=repro.py")
-    (tmp_path / "bench.py").unlink()
-    hiding = "import runpy, sys; sys.modules['runner'] = None; runpy.run_path('repro.py', run_name='__main__')"
-    done = subprocess.run([sys.executable, "-c", hiding], env=miniature, capture_output=True, text=True, check=True)
-    assert "called with 2" in done.stdout
-    assert done.stdout.endswith("us per call\n")
 
 
 def test_only_chooses_among_the_loop_variables(ab):

@@ -1,5 +1,6 @@
 """Scripts and suites on real torch. Most runs have no budget, and so only list the rows and check their outputs."""
 
+import json
 import subprocess
 
 import pytest
@@ -161,11 +162,20 @@ def test_a_pytest_suite_with_its_fixtures(ab, tmp_path):
     wrong = next(row for row in rows if row["label"] == "test_wrong")
     assert wrong["error"].startswith("2.1.0 (head): test_ops.py:15: AssertionError")
     assert {(row["outputs"], row["rounds"] > 0) for row in rows if row is not wrong} == {("match", True)}
+    built = runner("build", "2.1.0", "--backend=local", "--with=pytest-benchmark", "--json")
+    python = json.loads(built.out)["environment"]
+    assert "output torch.float64 (2, 8)" in repro_of(python, "weight=torch.float64", "n=2")
+    assert repro_of(python, "test=TestLists.test_fresh").endswith("us per call\n")
 
 
 @pytest.fixture(scope="module")
 def operators(tmp_path_factory):
     return real_source.unpack(tmp_path_factory.mktemp("source"), "benchmarks/operator_benchmark") / "pt"
+
+
+def repro_of(torch_python, *only):
+    runner("repro", "run", *(f"--only={text}" for text in only), "--output=repro.py", "--force")
+    return subprocess.check_output([torch_python, "-I", "repro.py"], text=True)
 
 
 def test_pytorchs_operator_benchmark(ab, operators, torch_python):
@@ -174,8 +184,42 @@ def test_pytorchs_operator_benchmark(ab, operators, torch_python):
     assert {"add forward M=1 N=1 K=1", "add backward M=64 N=64 K=128 bwd=2"} < set(labels)
     # Three sizes of `add`, forward and with three choices of gradients, and two of Softmax.
     assert (len(labels), {row["outputs"] for row in rows}) == (14, {"match"})
-    runner("repro", "run", "--only=op=add", "--only=K=1", "--only=pass=forward", "--output=repro.py")
-    assert "output torch.float32 (1, 1, 1)" in subprocess.check_output([torch_python, "-I", "repro.py"], text=True)
+    assert "output torch.float32 (1, 1, 1)" in repro_of(torch_python, "op=add", "K=1", "pass=forward")
+    assert "'K': 128" in repro_of(torch_python, "op=add", "K=128", "bwd=2")
+
+
+RIVALS = """
+import numpy, torch
+from PIL import Image
+from torch.utils.benchmark import Compare, Timer
+
+class Hidden:
+    def __getattr__(self, name, tensors=[[[[[torch.ones(4)] for _ in range(400)]]]]):
+        return tensors[0][0][0][-1][0]
+
+results = []
+for size in (16, 32):
+    scope = {"x": torch.rand(1, 3, size, size), "image": Image.new("RGB", (size, size)), "array": numpy.ones(size)}
+    for description, stmt in {
+        "Pillow": "image.resize((8, 8))",
+        "torch": "torch.nn.functional.interpolate(x, (8, 8))",
+        "both": "array + array, hidden.a + hidden.b",
+    }.items():
+        timer = Timer(stmt, globals={**scope, "hidden": Hidden()}, description=description, sub_label=str(size))
+        results.append(timer.blocked_autorange(min_run_time=100))
+Compare(results).print()
+"""
+
+
+def test_a_timers_descriptions_are_compared_and_pillow_is_a_reference(spec, tmp_path, torch_python):
+    runner(
+        "ab", "--base", spec, "--head", spec, "--script", write(tmp_path / "b.py", RIVALS), "--out=run", UNTIMED, code=6
+    )
+    report = report_of("run")
+    assert [row["verdict"] == "reference" for row in report["rows"]] == [True, False, False] * 2
+    pairs = [(row["case"]["size"], row["base"], row["head"]) for row in report["variant_rows"]]
+    assert pairs == [(n, *pair) for n in (16, 32) for pair in (("Pillow", "torch"), ("torch", "both")) for _ in "bh"]
+    assert "output torch.float32 (1, 3, 8, 8)" in repro_of(torch_python, "size=32", "description=torch")
 
 
 def test_its_cases_are_timed_one_after_another_in_a_process(ab, operators):

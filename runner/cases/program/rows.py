@@ -8,9 +8,10 @@ from runner.cases.ids import CaseIds
 from runner.cases.program.clocks import remarks_on_clocks
 from runner.cases.program.loops import MOST_SECONDS_OF_AN_ENCLOSING_CALL, Listing, loops_to_replay, repetition_of
 from runner.cases.program.names import Row, named_rows
+from runner.cases.program.siblings import Candidate, families_of
 from runner.errors import InputError, listing
 from runner.model.experiment import Options
-from runner.model.matrix import SOLE_VARIANT, ListedCase, Matrix
+from runner.model.matrix import REFERENCE_VARIANT, SOLE_VARIANT, ListedCase, Matrix
 from runner.model.program import Effect, Sighting, Timing
 from runner.model.values import canonical
 from runner.text import count, one_line
@@ -25,8 +26,8 @@ _WHAT_COUNTS = (
 )
 
 
-def with_rows(matrix: Matrix, listings: Sequence[Listing], options: Options) -> Matrix:
-    """With all its cases, before --only."""
+def with_rows(matrix: Matrix, listings: Sequence[Listing], options: Options, differ_only_in_code: bool) -> Matrix:
+    """With all its cases, before --only. The last is false if a setting of the builds may change what any code does."""
     program, seen = matrix.program, dict[str, list[Sighting]]()
     assert program
     for sighting in (sighting for own in listings for sighting in own.sightings.values()):
@@ -39,7 +40,9 @@ def with_rows(matrix: Matrix, listings: Sequence[Listing], options: Options) -> 
     if not wanted:
         raise _nothing_timed(matrix, listings, [*program.notes, *notes])
     ids, cases, unchecked = CaseIds(matrix.name), dict[tuple[str, int], ListedCase](), []
+    candidates = []
     for row in named_rows(wanted, program.kind):
+        is_reference = differ_only_in_code and _runs_the_same_other_packages(row.sighting.key, listings)
         repetition = repetition_of(row.sighting.key, listings)
         unchecked += [row.sighting.line] * repetition.is_too_long_to_check
         counts = dict.fromkeys(str(own.ending.passes.get(row.sighting.key, "")) for own in listings)
@@ -49,23 +52,28 @@ def with_rows(matrix: Matrix, listings: Sequence[Listing], options: Options) -> 
                 values=row.values,
                 threads=threads,
                 label=row.label + f" ×{'/'.join(filter(None, counts))}" * repetition.is_whole,
-                variants=(_ONCE if repetition.is_once else SOLE_VARIANT,),
+                variants=(_ONCE if repetition.is_once else REFERENCE_VARIANT if is_reference else SOLE_VARIANT,),
                 timing=_timing(row, listings).replace(passes=repetition.passes, is_whole=repetition.is_whole),
             )
-            cases.setdefault((row.label, threads), case)
+            is_new = cases.setdefault((row.label, threads), case) is case
+            if is_new and program.kind == "script" and effects[row.sighting.key] != "encloses":
+                candidates.append(Candidate(case, row.sighting))
     if unchecked:
         lines = listing(dict.fromkeys(unchecked), 5)
         notes.append(f"The loop at {lines} is too long for its results to be compared at its end. Earlier ones are.")
     if lines := listing(loops_to_replay(listings)[1], 5):
         notes.append(f"The loop at {lines} is too long to be repeated for what follows, which sees its first pass.")
     notes += _first_few(list(_other_differences(wanted, listings)))
-    listed = [*cases.values(), *_end_case(listings, ids, next(iter(cases.values())).threads)]
-    once = [matrix.variants[0].replace(name=_ONCE, once=True)] * any(_ONCE in case.variants for case in listed)
+    families = families_of(candidates)
+    listed = [case.replace(family=families.get(case.id, 0)) for case in cases.values()]
+    listed += _end_case(listings, ids, listed[0].threads)
+    plain, used = matrix.variants[0], {case.variants[0] for case in listed}
+    further = plain.replace(name=_ONCE, once=True), plain.replace(name=REFERENCE_VARIANT, reference=True)
     return matrix.replace(
         cases=listed,
         axes=_axes_of(listed),
         threads=sorted({case.threads for case in listed}),
-        variants=(*matrix.variants, *once),
+        variants=(*matrix.variants, *(variant for variant in further if variant.name in used)),
         program=program.replace(
             is_listed=True,
             dropped=dict.fromkeys((*program.dropped, *lost, *dropped)).keys(),
@@ -88,7 +96,19 @@ def selected(matrices: Sequence[Matrix], options: Options) -> list[Matrix]:
     chosen = [matrix.replace(cases=[case for case in matrix.cases if keeps(case, matrix)]) for matrix in matrices]
     if not any(case.timing and case.timing.key for matrix in chosen for case in matrix.cases):
         raise InputError(f"No row fits all of --only {' --only '.join(options.only)}.", "Leave one of them out.")
-    return chosen
+    return list(map(_with_a_subject, chosen))
+
+
+def _with_a_subject(matrix: Matrix) -> Matrix:
+    """References give the scale for other rows. By themselves they are what the user asks about."""
+    if any(case.variants != (REFERENCE_VARIANT,) for case in matrix.cases):
+        return matrix
+    return matrix.replace(cases=[case.replace(variants=(SOLE_VARIANT,)) for case in matrix.cases])
+
+
+def _runs_the_same_other_packages(key: str, listings: Sequence[Listing]) -> bool:
+    fingerprints = {own.sightings[key].other_packages if key in own.sightings else "" for own in listings}
+    return len(fingerprints) == 1 and "" not in fingerprints
 
 
 def _wanted(
@@ -132,8 +152,7 @@ def _timing(row: Row, listings: Sequence[Listing]) -> Timing:
         else:
             failures.append(found.error)
     shown = [one_line(failure, 600) for failure in failures] if any(failures) else []
-    code: dict[str, Any] = {"stmt": first.stmt, "setup": first.setup, "is_bare": first.is_bare}
-    return Timing(key=first.key, line=first.line, form=first.form, failures=tuple(shown), **code)
+    return Timing(failures=tuple(shown), **{name: value for name, value in first if name in Timing.model_fields})
 
 
 def _end_case(listings: Sequence[Listing], ids: CaseIds, threads: int) -> list[ListedCase]:

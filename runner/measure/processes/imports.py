@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterable
 
-from runner.model.matrix import Case
+from runner.model.matrix import SIBLING, Case
 from runner.model.records import Cell
 
 _IMPORT = r"(?:import|from)[ \t]+(\w+)"
@@ -34,8 +34,9 @@ class SharedImports:
 
 
 def key_of(case: Case, cell: Cell) -> tuple[str, Cell]:
-    """Equal for the cells that run the same code. All timings of a program do."""
-    return case.matrix.name, Cell(cell.build, "") if case.matrix.program else cell
+    """Equal for the cells that run the same code. All timings of a program do, but a sibling runs beside another."""
+    is_shared = case.matrix.program and cell.variant != SIBLING
+    return case.matrix.name, Cell(cell.build, "") if is_shared else cell
 
 
 def _occasional_packages(case: Case, cell: Cell) -> set[str]:

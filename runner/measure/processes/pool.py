@@ -14,7 +14,7 @@ from runner.environments.worker import Reply, Worker, WorkerFailure
 from runner.measure.processes.imports import key_of
 from runner.measure.processes.launcher import Group, Restarted, WorkerLauncher, close_all
 from runner.model.frozen import content_key
-from runner.model.matrix import Case
+from runner.model.matrix import SIBLING, Case
 from runner.model.records import Cell
 from runner.store.masking import mask_text_file
 from runner.worker.requests import EndCase, Preload, Prepare, Request, Start, TakeFilePiece
@@ -113,10 +113,13 @@ class WorkerSet:
         variables = {**case.values, "device": self.launcher.options.device, "threads": case.threads}
         setups = [*filter(None, [case.prelude]), case.matrix.setup, variant.setup]
         request = Prepare(variant.name, variables, setups, variant.stmt, [*padding], **more)
-        if (timing := case.timing) and timing.is_bare:
+        if (timing := case.behind(cell.variant).timing) and timing.is_bare:
             request = replace(request, variables={}, setups=[timing.setup], stmt=timing.stmt)
         elif timing and timing.key:
-            request.timing = {"key": timing.key, "form": timing.form, "passes": timing.passes if timing.is_whole else 1}
+            passes = timing.passes if timing.is_whole else 1
+            # The whole family takes turns with one sibling, whose script would otherwise start again for each.
+            may_stay = cell.variant == SIBLING and not variant.once
+            request.timing = {"key": timing.key, "form": timing.form, "passes": passes, "may_stay": may_stay}
         self._release([cell] if cell in self._in_use else [])
         if cell in self._workers:
             self._in_use.add(cell)
@@ -255,7 +258,7 @@ class WorkerSet:
     def _start_request(self, cell: Cell) -> Start:
         variant = self.case.variant(cell.variant)
         # A setup can change how code is compiled without changing the key of the compiler's cache.
-        name = content_key(variant.name, self._name) if variant.once else content_key(variant.setup)
+        name = content_key(cell.variant, self._name) if variant.once else content_key(variant.setup)
         caches = f"{self.launcher.sandboxes[cell.build].scratch}/compiled/{name}"
         variables = self.launcher.cache_variables(self.group, cell.build, caches, is_cold=variant.once)
         if not self._is_plain:

@@ -60,6 +60,8 @@ class _Timed(NamedTuple):
             "setup": earlier_imports or "",
             "uses_up": region.uses_up and not region.between,
             "is_a_timer": False,
+            "timer": "clock",
+            "between": region.between,
         }
         return cls(region.code, region.between, region.loops_around, region.encloses, details)
 

@@ -26,7 +26,7 @@ def run_magic(timers: Timers, frame: types.FrameType, words: Sequence[str], note
         return timers.time_in_place(cell or line, scope)
     stmt, setup = (cell, line) if cell.strip() else (line, "")
     ast.parse(stmt)
-    seconds = timers.time_code(stmt, setup, {**frame.f_globals, **frame.f_locals})
+    seconds = timers.time_code(stmt, setup, {**frame.f_globals, **frame.f_locals}, timer="magic")
     times = [seconds * (1 + run / 1000) for run in range(_RUNS)]
     figures = {"average": times[_RUNS // 2], "stdev": seconds / 500, "best": times[0], "worst": times[-1]}
     return types.SimpleNamespace(**figures, loops=1, repeat=_RUNS, timings=times, all_runs=times, compile_time=0.0)

@@ -28,6 +28,8 @@ class Form(NamedTuple):
     tensors: dict[str, str]
     # Numbers, texts and functions.
     others: dict[str, str]
+    # The functions again, each with its type, since a scripted one keeps its name.
+    functions: set[str]
 
     def is_reshaped_from(self, earlier: Form) -> bool:
         return any(earlier.tensors.get(path, text) != text for path, text in self.tensors.items())
@@ -78,7 +80,7 @@ class Namer:
         return self.text(str(value) if self.is_plain(value) else self._name_of(value))
 
     def form(self, roots: dict[str, Any]) -> Form:
-        form, parts, seen = Form({}, {}), Parts(follows_names=True), {}
+        form, parts, seen = Form({}, {}, set()), Parts(follows_names=True), {}
         pending = collections.deque(roots.items())
         for _ in range(_MOST_OBJECTS):
             if not pending:
@@ -96,6 +98,7 @@ class Namer:
                     if callable(value):
                         name = type(value).__name__ if isinstance(value, torch.nn.Module) else self.value(value)
                         form.others[short_path(path)] = str(name)
+                        form.functions.add(f"{type(value).__name__} {name}")
                     inner = zip(range(_MOST_OBJECTS), parts.of(value))
                     pending.extend((path + step, part) for _, (step, part, is_open) in inner if is_open)
             except Exception:  # an exotic object is no reason to fail the program

@@ -35,6 +35,8 @@ class _Config(NamedTuple):
     operator: dict[str, Any]
     tag: str
     values: dict[str, Any]
+    # Among those of its file.
+    number: int
 
 
 class Player(BasePlayer):
@@ -87,7 +89,7 @@ class Player(BasePlayer):
                 key = f"{file} {digest(kind.__name__, is_backward, own.get('op_name'), tag, list(values), shown)}"
                 while key in found:
                     key += "+"
-                found[key] = _Config(key, file, kind, is_backward, own, tag, values)
+                found[key] = _Config(key, file, kind, is_backward, own, tag, values, len(found))
         return list(found.values())
 
     def _configs_or_failure(self, file: str) -> list[_Config]:
@@ -130,7 +132,9 @@ class Player(BasePlayer):
         values.update({name: namer.value(value) for name, value in config.values.items() if name != "device"})
         if getattr(benchmark, "_num_inputs_require_grads", 0) > 1:
             values["bwd"] = inputs or "all"
-        spot = Spot(config.file, "", [], values)
+        place = {"number": str(config.number), "inputs": str(inputs)}
+        spot = Spot(config.file, "", [], values, timer="operator", stack=[config.file], texts=place)
+        spot.loop_variables = list(place)
         with self._alone(), self.stage.timing(spot, capture, f"{config.key} {inputs}"):
             pass  # calling it tells nothing that its row will not
         return int(getattr(benchmark, "_num_inputs_require_grads", 0)) if config.is_backward else 0

@@ -122,7 +122,10 @@ class Player(BasePlayer):
             set_up()
             return statement
 
-        with self.stage.timing(self._spot(), capture, _key_of(self._item)) as turn:
+        spot = self._spot()
+        spot.timer, spot.stack, spot.between = "fixture", [spot.line], "args, kwargs = set_up()" * bool(setup)
+        spot.texts, spot.loop_variables = {"test": _key_of(self._item)}, ["test"]
+        with self.stage.timing(spot, capture, _key_of(self._item)) as turn:
             if isinstance(errand, Reach):
                 raise Abandoned  # the rest of the test has been run when it was listed
             with self.stage.inside_a_call():

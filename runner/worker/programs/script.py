@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Callable, ContextManager
 
 import numpy
 
-from ..errands import Reach, Rehearse
+from ..errands import Reach, Rehearse, Survey
 from .bare_clocks import Hooks
 from .own_files import OwnFiles
 from .player import BasePlayer
@@ -36,7 +36,7 @@ class Player(BasePlayer):
         super().__init__(stage)
         self._files = OwnFiles(self.program["entries"][0], self.program["modules"], self.program["spans"] or ())
         self._clocks = StandInClocks(stage, self._files)
-        whereabouts = Whereabouts(self._files, stage.namer)
+        whereabouts = self._whereabouts = Whereabouts(self._files, stage.namer)
         timers = Timers(stage, whereabouts, self._clocks, b"\n".join(self._files.contents.values()))
         self._hooks = Hooks(stage, whereabouts, timers, self._clocks)
         self._main = types.ModuleType("__main__")
@@ -55,6 +55,7 @@ class Player(BasePlayer):
         sys.path.insert(0, os.path.dirname(path))
         self.notes = self._hooks.notes
         self._clocks.readings = None if isinstance(self.stage.errand, Reach) else Readings(self._files)
+        self._whereabouts.is_listing = isinstance(self.stage.errand, Survey)
         self._clocks.install()
         exec(self._code_of(path), vars(self._main))
 

@@ -43,3 +43,10 @@ class Spot:
     is_bare: bool = False
     # It takes items that may run out.
     uses_up: bool = False
+    # For a repro script: what times it, the lines that lead there, and the code of the work between two calls.
+    timer: str = ""
+    stack: list[str] = field(default_factory=list)
+    between: str = ""
+    # The variables that those lines see, as texts, and the names of the loop variables.
+    texts: dict[str, str] = field(default_factory=dict)
+    loop_variables: list[str] = field(default_factory=list)

@@ -27,6 +27,7 @@ from .ledger import Entry, Ledger
 from .naming import Namer
 from .passes import Loop, LoopBook, is_slow, passes_of, try_loop
 from .spot import Spot
+from .stops import StopBook
 from .survey import Look
 from .threads import Threads
 
@@ -74,14 +75,16 @@ class Stage:
         confine(self.folder, writable)
         self.namer, self.threads = Namer(self.folder.path), Threads(program["threads"], self.folder.holds)
         self._seconds, self._effects = dict(program["seconds"]), dict(program["effects"])
-        self._ledger, self._loops, self._line = Ledger(self.namer), LoopBook(), ""
+        self._ledger, self._loops, self._stops = Ledger(self.namer), LoopBook(), StopBook()
+        # Of the timing that it has come to last.
+        self._line = self._key = ""
         self._open_turns: list[Turn] = []
         self._slow_at_first: dict[str, tuple[dict[str, Any], float]] = {}
         self.errand = Errand()
         self._resume: Callable[[Any], Errand] = lambda outcome: Errand()
         # Inside code that is being timed, timers and clocks are the real ones.
         self.is_inside_a_call = self.is_at_an_enclosing_timing = False
-        self._can_go_on = self.runs_every_timing = False
+        self._can_go_on = False
         self._player = importlib.import_module(f".{program['kind']}", __package__).Player(self)
 
     def run(self, errand: Errand, resume: Callable[[Any], Errand]) -> None:
@@ -97,8 +100,9 @@ class Stage:
         with self.inside_a_call(), self._player.paused():
             self.errand = self._resume(outcome)
 
-    def can_go_on_to(self, key: str) -> bool:
-        return self._can_go_on and self._player.can_go_on_to(key)
+    def can_go_on_to(self, wanted: Reach) -> bool:
+        is_there = wanted.may_stay and wanted.key == self._key
+        return self._can_go_on and (is_there or self._player.can_go_on_to(wanted.key))
 
     def has_passed(self, key: str) -> bool:
         return key in self._ledger.times_made
@@ -147,7 +151,7 @@ class Stage:
         for outer in self._open_turns:
             outer.inner.append((turn, [loop for loop in spot.loops if loop not in outer.loops]))
         restore_generators, chosen = state.saved_generators(), self.threads.chosen
-        self.threads.chosen, self._line = spot.threads or chosen, spot.line
+        self.threads.chosen, self._line, self._key = spot.threads or chosen, spot.line, entry.key
         self._open_turns.append(turn)
         try:
             if isinstance(self.errand, Survey) and not entry.repeats:
@@ -160,8 +164,10 @@ class Stage:
             else:
                 if isinstance(self.errand, Reach) and self.errand.key == entry.key and not entry.repeats:
                     self._hand_over(spot, capture, self.errand)
+                    while isinstance(self.errand, Reach) and self.errand.key == entry.key and self.errand.may_stay:
+                        self._hand_over(spot, capture, self.errand)
                     restore_generators()
-                effect = self._effects.get(entry.key, "stays" * self.runs_every_timing)
+                effect = self._effects.get(entry.key)
                 turn.is_to_run = effect == "encloses" or spot.has_results or bool(effect and not entry.repeats)
                 yield turn
         finally:
@@ -177,7 +183,7 @@ class Stage:
         try:
             with self.inside_a_call():
                 turn.is_to_run, turn.statement = True, capture()
-                look = Look(spot, turn.statement, self.namer, self._dynamo)
+                look = Look(spot, turn.statement, self.namer, self._dynamo, self.folder)
                 self._loops.before(look.tensors)
             yield turn
         except Exception as error:
@@ -195,6 +201,8 @@ class Stage:
         self._seconds.setdefault(entry.key, found.get("seconds", _USUAL_SECONDS))
         names = {name: getattr(spot, name) for name in ("line", "timed", "values", "labels", "arguments")}
         error_text = self.describe_error(failure) if failure else ""
+        if turn.statement:
+            found.update(self._stops.add(spot, turn.statement))
         found.update(names, key=entry.key, group=entry.group, threads=self.threads.count, error=error_text)
         if look and look.warm_seconds:
             self._slow_at_first[entry.key] = found, look.warm_seconds

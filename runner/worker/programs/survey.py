@@ -8,7 +8,10 @@ from typing import Any
 from ..dynamo import DynamoWatch
 from ..outputs.variables import Variables
 from .captured import Captured
+from .folder import Folder
+from .ledger import digest
 from .naming import Namer
+from .other_packages import other_packages
 from .passes import is_slow, passes_of
 from .spot import Spot
 
@@ -27,7 +30,8 @@ def _as_written(statement: Captured, namer: Namer) -> str:
 
 
 class Look:
-    def __init__(self, spot: Spot, statement: Captured, namer: Namer, dynamo: DynamoWatch) -> None:
+    def __init__(self, spot: Spot, statement: Captured, namer: Namer, dynamo: DynamoWatch, folder: Folder) -> None:
+        self._folder = folder
         self._spot, self._statement, self._namer, self._dynamo = spot, statement, namer, dynamo
         before = Variables(statement)
         self._form, self._digests = namer.form(statement.variables()), before.digests
@@ -52,6 +56,7 @@ class Look:
             once = self._why_only_once(seconds, has_compiled)
         elif may_call_again and spot.times_its_loops and not changes and self._outweighs_its_loop(seconds):
             once = "first"
+        may_be_a_reference = may_call_again and not (once or changes or has_compiled) and spot.timer != "operator"
         return {
             "stmt": self._text[:2000],
             "setup": spot.setup[:2000],
@@ -66,6 +71,8 @@ class Look:
             "once": once,
             "is_bare": spot.is_bare,
             "times_its_loops": spot.times_its_loops,
+            "functions": digest(spot.timed, sorted(self._form.functions)),
+            "other_packages": other_packages(statement, self._form, self._folder) if may_be_a_reference else "",
         }
 
     def _why_only_once(self, seconds: float, has_compiled: bool) -> str:

@@ -65,6 +65,8 @@ class Timers:
         spot.place += [stmt] * isinstance(stmt, str)
         spot.marks += [setup] * isinstance(setup, str)
         spot.setup = setup if isinstance(setup, str) and setup != "pass" else ""
+        spot.timer, has_work_between = "timeit", each_call and setup not in ("", "pass")
+        spot.between = (spot.setup or "setup()") if has_work_between else ""
         vars(spot).update(details)
 
         def capture() -> Captured:
@@ -73,7 +75,7 @@ class Timers:
                 functools.partial(exec, compile(setup, "<setup>", "exec"), own) if isinstance(setup, str) else setup
             )
             set_up()
-            between = set_up if each_call and setup not in ("", "pass") else None
+            between = set_up if has_work_between else None
             return (
                 Captured(own, stmt or "pass", between)
                 if isinstance(stmt, str)
@@ -95,6 +97,7 @@ class Timers:
     def time_in_place(self, code: str, scope: dict[str, Any]) -> Any:
         spot = self._whereabouts.spot(self.title(code, scope))
         spot.place.append(code)
+        spot.timer = "magic"
         spot.roots, spot.has_results, spot.is_single = Captured(scope, code).variables(), True, True
         spot.imports = any(isinstance(node, (ast.Import, ast.ImportFrom)) for node in ast.walk(ast.parse(code)))
         return self._stage.time_call(spot, lambda: Captured(scope, code))[1]
@@ -169,7 +172,7 @@ class Timers:
                     tensor.grad = None
 
             setup = forget_gradients if grad_to_none else ""
-            milliseconds = 1e3 * self.time_code(fn, setup, {}, sets_up_each_call=True)
+            milliseconds = 1e3 * self.time_code(fn, setup, {}, sets_up_each_call=True, timer="do_bench")
             if quantiles := kwargs.get("quantiles", args[0] if args else None):
                 times = [milliseconds * (1 + (quantile - 0.5) / 100) for quantile in quantiles]
                 return times if len(times) > 1 else times[0]

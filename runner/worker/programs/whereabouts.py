@@ -15,6 +15,7 @@ from .naming import Namer, fields_of
 from .own_files import OwnFiles
 from .reading.loops import Sweep
 from .spot import Spot
+from .stops import texts_of
 
 # A longer list holds data, such as a label for each sample.
 _MOST_VALUES_OF_A_SWEEP = 500
@@ -23,6 +24,8 @@ _MOST_VALUES_OF_A_SWEEP = 500
 class Whereabouts:
     def __init__(self, files: OwnFiles, namer: Namer) -> None:
         self._files, self._namer = files, namer
+        # Whether a spot gets its `texts`, which only a listing needs.
+        self.is_listing = False
         self._serials: dict[int, tuple[Any, int]] = {}
         self._next_serial = itertools.count()
         namer.text_of_lambda = self._text_of_lambda
@@ -49,6 +52,11 @@ class Whereabouts:
                     if not (made_at and any(map(_is_a_timer, named.values()))):
                         self._add_loop(spot, named, sweep.positions)
                         self._add_selections(spot, sweep, {**frame.f_globals, **variables})
+                        spot.loop_variables += named
+        if made_at:
+            spot.stack, spot.texts, spot.loop_variables = made_at.stack, made_at.texts, made_at.loop_variables
+        elif self.is_listing:
+            spot.stack, spot.texts = list(dict.fromkeys(lines)), texts_of(own, self._namer)
         return spot
 
     def _add_selections(self, spot: Spot, sweep: Sweep, scope: dict[str, Any]) -> None:

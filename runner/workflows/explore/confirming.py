@@ -151,7 +151,7 @@ def _restricted(matrix: Matrix, rows: Collection[_RowKey]) -> Matrix:
     for case in matrix.cases:
         key = matrix.name, case.label, case.threads
         if variants := [name for name in case.variants if (key, name) in rows]:
-            cases.append(case.replace(variants=variants))
+            cases.append(case.replace(variants=variants, family=0))
     return matrix.replace(cases=cases, pairs=(), choice=())
 
 
