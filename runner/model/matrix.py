@@ -153,6 +153,8 @@ class Case:
         if not self.sibling:
             return variant
         differing = [name for name, value in self.values.items() if self.sibling.values.get(name) != value]
+        if not differing:
+            return self.behind(variant).label
         axis = "description" if "description" in differing else differing[0]
         value = self.behind(variant).values[axis]
         return value if isinstance(value, str) and value else f"{axis}={show(value)}"

@@ -104,6 +104,7 @@ def test_a_crash_that_came_only_beside_a_sibling_fails_its_row(ab, tmp_path):
         ("x + x", ("--head-env=HEAD=1",), False),
         ("sum(range(9))", (), False),
         ("(x + x, torch.initial_seed())", (), False),
+        ("torch.initial_seed() if np.random.rand() < 0.001 else x + x", (), False),
         ("(x + x, os.system('true'))", (), False),
         ("pool.submit(np.ones, 3).result() + x", (), False),
     ],

@@ -12,6 +12,7 @@ import types
 from pathlib import Path
 from typing import Any
 
+from .. import state
 from .captured import Captured
 from .folder import Folder
 from .ledger import digest
@@ -50,6 +51,7 @@ def _modules_run_by(statement: Captured) -> set[str]:
             module = function.__module__ or type(function.__self__).__module__
             names.add("subprocess" if module == "posix" and function.__name__ in _STARTS_A_PROCESS else module)
 
+    generators = state.generator_states()
     with _noting_operators(names):
         sys.setprofile(note)
         try:
@@ -58,6 +60,8 @@ def _modules_run_by(statement: Captured) -> set[str]:
             names.add("torch")
         finally:
             sys.setprofile(None)
+    if state.draws_since(generators):  # another draw may lead to other code
+        names.add("torch")
     return {name.partition(".")[0] for name in names if isinstance(name, str)}
 
 
