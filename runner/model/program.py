@@ -67,6 +67,10 @@ class Timing(Frozen):
     code: str = ""
     between: str = ""
 
+    @property
+    def passes_in_a_call(self) -> int:
+        return self.passes if self.is_whole else 1
+
 
 class Sighting(Frozen):
     """What a worker says of one timing. That is a stranger's code speaking, so every field has a bound."""

@@ -74,7 +74,7 @@ def repro_script(experiment: Experiment, case: Case, variant: Variant, rows: lis
 
 
 def _measuring_function(case: Case, variant: Variant, between: str, device: str) -> str:
-    passes = case.timing.passes if case.timing and case.timing.is_whole else 1
+    passes = case.timing.passes_in_a_call if case.timing else 1
     if between and passes > 1:
         steps = [_with_work_between(variant.stmt, between, device, passes, is_whole=True)]
     elif between and not variant.once:

@@ -60,7 +60,7 @@ def bench(n):
 def test_it_measures_its_own_row(repro, tmp_path, code):
     done = repro(WORK + code, "n=2")
     assert {line for line in done.stdout.splitlines() if line.startswith("measured")} == {"measured 2"}, done.stderr
-    assert done.stdout.endswith("us per call\n")
+    assert (done.returncode, done.stdout.endswith("us per call\n")) == (0, True)
     assert len((tmp_path / "repro.py").read_text().splitlines()) < 125
 
 

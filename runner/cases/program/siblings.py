@@ -28,7 +28,7 @@ class Candidate(NamedTuple):
         case, timing = self.case, self.case.timing
         assert timing
         variant = SOLE_VARIANT if self.is_reference else case.variants[0]
-        return case.threads, variant, timing.passes if timing.is_whole else 1, *_LOOP.findall(timing.stmt)
+        return case.threads, variant, timing.passes_in_a_call, *_LOOP.findall(timing.stmt)
 
     @property
     def inputs(self) -> frozenset[str]:

@@ -116,7 +116,7 @@ class WorkerSet:
         if (timing := case.behind(cell.variant).timing) and timing.is_bare:
             request = replace(request, variables={}, setups=[timing.setup], stmt=timing.stmt)
         elif timing and timing.key:
-            passes = timing.passes if timing.is_whole else 1
+            passes = timing.passes_in_a_call
             # The whole family takes turns with one sibling, whose script would otherwise start again for each.
             may_stay = cell.variant == SIBLING and not variant.once
             request.timing = {"key": timing.key, "form": timing.form, "passes": passes, "may_stay": may_stay}
