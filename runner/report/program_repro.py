@@ -12,7 +12,7 @@ from runner.worker.programs.folder import FROM_PYTHONPATH, FROM_THE_PROJECT
 from runner.worker.programs.reading.loops import HOOKS
 from runner.worker.programs.reading.source import Source, blocks_of
 
-_MODULES = ("builtins", "importlib.util", "inspect", "re", "runpy", "textwrap", "types")
+_MODULES = ("builtins", "ctypes", "importlib.util", "inspect", "re", "runpy", "struct", "textwrap", "time", "types")
 _SHELL = re.compile(r"\bget_ipython\(")
 
 
@@ -58,7 +58,8 @@ class ProgramRepro:
             tests = [timing.key] if timing.key else list(program.entries)
             return [*start, (parts.SUITE if self.can_stop else parts.WHOLE_SUITE).format(tests=tests)]
         if not self.can_stop:
-            return [*start, *self._shell(), parts.WHOLE_SCRIPT.format(file=self._entry, line=timing.line or "its end")]
+            whole = parts.WHOLE_SCRIPT.format(file=self._entry, line=timing.line or "its end")
+            return [*start, *_protected(self._shell()), whole]
         if program.kind == "operators":
             return [parts.OPERATOR.format(file=timing.line, **timing.variables)]
         place = parts.PLACE.format(lines=self._stack, variables=pprint.pformat(timing.variables, sort_dicts=False))
@@ -73,7 +74,7 @@ class ProgramRepro:
         found = [parts.TIMEIT] * (self._timing.timer == "timeit" or bool(re.search(r"timeit[.(]|Timer\(", text)))
         found += [parts.DO_BENCH] * ("do_bench" in text and "triton" in text)
         found += self._shell()
-        return [*found, *[parts.PROTECTION] * bool(found), *[parts.CLOCK] * (self._timing.timer == "clock")]
+        return [*_protected(found), *[parts.CLOCK] * (self._timing.timer == "clock")]
 
     def _shell(self) -> list[str]:
         text = "\n".join(self._sources.values())
@@ -105,6 +106,11 @@ class ProgramRepro:
             lines.insert(line - 1, text[: len(text) - len(text.lstrip())].decode() + "stop_for_the_row()")
             self._stack = [_moved_down(place, name, line) for place in self._stack]
         self._sources[name] = "\n".join(lines)
+
+
+def _protected(stand_ins: list[str]) -> list[str]:
+    """Without any, the script runs as it would for its author."""
+    return [*stand_ins, parts.PROTECTION] if stand_ins else []
 
 
 def _moved_down(place: str, file: str, new_line: int) -> str:

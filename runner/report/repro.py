@@ -40,6 +40,8 @@ for _ in range({calls}):
 print(f"{{_seconds{mean} * 1e6:.2f}} us {what}")
 """
 _CALLS_WITH_WORK_BETWEEN = 20
+_SEEDED_GENERATORS = """_new_generator = _numpy.random.default_rng
+_numpy.random.default_rng = lambda seed=None: _new_generator(_numpy.random.randint(2**31) if seed is None else seed)"""
 _BARE = """
 import timeit as _timeit
 {setup}
@@ -58,7 +60,7 @@ def repro_script(experiment: Experiment, case: Case, variant: Variant, rows: lis
         _header(experiment, case, variant, rows),
         _imports(case),
         'print("torch", torch.__version__, torch.version.git_version)\n'
-        f"torch.set_num_threads({case.threads})\ntorch.manual_seed(0)",
+        f"torch.set_num_threads({case.threads})\n{_seeding(case, 0)}",
         *_helper_files(files),
     ]
     if case.timing and case.timing.is_bare:
@@ -68,7 +70,7 @@ def repro_script(experiment: Experiment, case: Case, variant: Variant, rows: lis
     else:
         variables = {**case.values, "device": device, "threads": case.threads}
         parts += ["\n".join(f"{name} = {python_literal(value)}" for name, value in variables.items()), case.prelude]
-        parts += [case.matrix.setup, variant.setup, _first_call(variant, device)]
+        parts += [case.matrix.setup, variant.setup, _first_call(case, variant, device)]
         parts.append("" if variant.once else _timing(variant.stmt, device))
     return "\n\n".join(part.strip("\n") for part in parts if part.strip()) + "\n"
 
@@ -79,11 +81,11 @@ def _measuring_function(case: Case, variant: Variant, between: str, device: str)
         steps = [_with_work_between(variant.stmt, between, device, passes, is_whole=True)]
     elif between and not variant.once:
         timing = _with_work_between(variant.stmt, between, device, _CALLS_WITH_WORK_BETWEEN, is_whole=False)
-        steps = [_first_call(variant, device), between, timing]
+        steps = [_first_call(case, variant, device), between, timing]
     else:
         if passes > 1:
             variant = variant.replace(stmt=f"for _ in range({passes}):\n{_indented(variant.stmt, 4)}")
-        steps = [_first_call(variant, device), "" if variant.once else _timing(variant.stmt, device)]
+        steps = [_first_call(case, variant, device), "" if variant.once else _timing(variant.stmt, device)]
     code = "\n".join(["", "import timeit, torch", *(step.strip("\n") for step in steps if step), ""])
     return MEASURE.format(code=_content(code.encode()), threads=case.threads)
 
@@ -154,9 +156,21 @@ def _content(content: bytes) -> str:
     return f"r'''{text}'''" if is_plain else repr(content)
 
 
-def _first_call(variant: Variant, device: str) -> str:
+def _seeding(case: Case, seed: int) -> str:
+    """As in the run, for the generators that its code can draw from."""
+    setups = (case.prelude, case.matrix.setup, *(own.setup + own.stmt for own in case.matrix.variants))
+    code = "\n".join([*setups, *(content.decode(errors="replace") for content in case.matrix.files.values())])
+    lines = [f"torch.manual_seed({seed})"]
+    if re.search(r"random|torchvision", code):
+        lines.append(f"import numpy as _numpy, random as _random; _numpy.random.seed({seed}); _random.seed({seed})")
+    if case.timing and not seed and "default_rng" in code:
+        lines.append(_SEEDED_GENERATORS)
+    return "\n".join(lines)
+
+
+def _first_call(case: Case, variant: Variant, device: str) -> str:
     *leading, last = ast.parse(variant.stmt).body
-    lines = ["torch.manual_seed(1)", *map(ast.unparse, leading)]
+    lines = [_seeding(case, 1), *map(ast.unparse, leading)]
     lines.append(f"_output = {ast.unparse(last)}" if isinstance(last, ast.Expr) else ast.unparse(last))
     if variant.once:
         lines.insert(1, "_started = timeit.default_timer()")

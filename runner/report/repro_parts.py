@@ -57,6 +57,8 @@ class Timer(timeit.Timer):
             variables.update({"setup": setup} if callable(setup) else {})
             exec("setup()" if callable(setup) else setup, variables)
             measure(variables)
+        if not IS_PROTECTED:
+            return super().timeit(number)
         if number and not self.has_run:
             self.has_run = super().timeit(1)
         return float(number)
@@ -66,11 +68,13 @@ timeit.Timer = Timer
 
 DO_BENCH = '''
 def do_bench(fn, warmup=0, rep=0, grad_to_none=None, quantiles=None, **more):
-    """Any other than the row's makes one call, and says that it took a millisecond."""
+    """Any other than the row's times one call."""
     if is_the_row():
         measure({"fn": fn, "setup": lambda: [setattr(tensor, "grad", None) for tensor in grad_to_none]})
+    started = time.perf_counter()
     fn()
-    return [1.0] * len(quantiles) if len(quantiles or ()) > 1 else 1.0
+    milliseconds = 1e3 * (time.perf_counter() - started)
+    return [milliseconds] * len(quantiles) if len(quantiles or ()) > 1 else milliseconds
 
 if not importlib.util.find_spec("triton"):  # a CPU build has none
     sys.modules["triton.testing"] = types.SimpleNamespace(do_bench=None)
@@ -89,9 +93,11 @@ def magic(*words):
     frame, (name, _, line) = sys._getframe(1), " ".join(words[:2]).strip().lstrip("%").partition(" ")
     code = [re.sub(r"^\\s*(-[nrp]\\s*\\d+\\s*|-[tcqo]+(\\s+|$))*", "", line), textwrap.dedent("".join(words[2:]))]
     variables = {{**frame.f_globals, **frame.f_locals}}{stop}
+    started = time.perf_counter()
     if name in ("time", "timeit"):
         exec("\\n".join(code), frame.f_globals if name == "time" and frame.f_locals is frame.f_globals else variables)
-    return types.SimpleNamespace(average=1.0, stdev=0.0, best=1.0, worst=1.0, loops=1, repeat=1, timings=[1.0])
+    print(*words[:2], "took", took := time.perf_counter() - started, "s")
+    return types.SimpleNamespace(average=took, stdev=0.0, best=took, worst=took, loops=1, repeat=1, timings=[took])
 
 shell = types.SimpleNamespace(magic=magic, run_line_magic=magic, run_cell_magic=magic, system=print)
 builtins.get_ipython, builtins.display = lambda: shell, print
@@ -103,15 +109,18 @@ STOP_AT_A_MAGIC = """
 IPYTHON = 'importlib.import_module("IPython").get_ipython = get_ipython'
 
 PROTECTION = '''
-def protect(event, arguments):
-    """Those times are made up, so they must not reach a file of yours."""
-    if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR) and not isinstance(arguments[0], int):
-        path = os.path.realpath(os.fsdecode(arguments[0]))
-        if not (path.startswith((FOLDER + os.sep, "/dev/")) or re.search(r"/(\\.cache|\\.triton|__pycache__)/", path)):
-            raise PermissionError(f"the script may not write to {path}")
+def protect():
+    """So that no time of a shortened run reaches a file of yours. Linux does it from 6.2 on, with Landlock."""
+    libc, rights = ctypes.CDLL(None), 0x7FF2
+    rules = libc.syscall(444, struct.pack("=Q", rights), 8, 0)
+    caches = [place for name, place in os.environ.items() if re.search("CACHE|(HF|TORCH|TRITON)_HOME", name)]
+    places = map(os.path.expanduser, [os.getcwd(), "/dev", "/proc", "~/.cache", "~/.nv", *caches])
+    for place in filter(os.path.isdir, places):
+        libc.syscall(445, rules, 1, struct.pack("=Qi", rights, os.open(place, os.O_PATH)), 0)
+    return not (libc.prctl(38, 1, 0, 0, 0) or libc.syscall(446, rules, 0))
 
-tempfile.tempdir = FOLDER
-sys.addaudithook(protect)
+os.environ["TMPDIR"] = os.environ["TRITON_HOME"] = tempfile.tempdir = os.getcwd()
+IS_PROTECTED = sys.platform == "linux" and protect()
 '''
 
 _RUN = """

@@ -85,13 +85,30 @@ def test_a_row_that_nothing_tells_from_an_earlier_one_gets_the_whole_script(repr
     assert "The row is at 'bench.py:3'" in (tmp_path / "repro.py").read_text()
 
 
-def test_its_made_up_times_reach_no_file_of_the_users(repro, tmp_path):
+@pytest.mark.parametrize(
+    "change", ["open(path, 'w').write(str(seconds))", "os.system(f'echo {seconds} > {path}')", "os.remove(path)"]
+)
+@pytest.mark.parametrize("timing", ["seconds = timeit.timeit(lambda: n)", "seconds = %timeit -o n + 1"])
+def test_the_times_of_its_shortened_run_reach_no_file_of_the_users(repro, tmp_path, change, timing):
     named, derived = write(tmp_path / "elsewhere/a.txt", "mine"), write(tmp_path / "elsewhere/b.txt", "mine")
     code = f"""
+    import contextlib, os
     for n in (1, 2):
-        seconds = timeit.timeit(lambda: n)
+        {timing}
         open({str(named)!r}, "w").write(str(seconds))
-        open("/".join({derived.parts!r}), "w").write(str(seconds))
+        path = "/".join({derived.parts!r})
+        with contextlib.suppress(PermissionError):
+            {change}
     """
     done = repro(code, "n=2", options=["--publish-sources"])
-    assert (named.read_text(), derived.read_text(), "may not write to" in done.stderr) == ("mine", "mine", True)
+    assert (named.read_text(), derived.read_text(), done.stdout.endswith("us per call\n")) == ("mine", "mine", True)
+
+
+def test_it_draws_the_numbers_that_the_run_drew(repro, tmp_path):
+    code = """
+    import random
+    print("drawn", random.random(), np.random.rand(), np.random.default_rng().random(), flush=True)
+    timeit.timeit(lambda: 1)
+    """
+    drawn = next(line for line in repro(code).stdout.splitlines() if line.startswith("drawn"))
+    assert any(drawn in log.read_text() for log in (tmp_path / "run/logs").iterdir())
