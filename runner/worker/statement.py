@@ -75,6 +75,9 @@ class Statement:
     shares_its_namespace = False
     # Whether `make_ready` has untimed work to do between two calls.
     has_work_between = False
+    # On a GPU: a timer that makes calls of its own and gives the seconds of one, or else events around each call.
+    own_timer: Callable[[], float] | None = None
+    is_timed_by_events = False
     # Where one call stands for a whole loop of the statement.
     passes = 1
     calls = 0

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support import real_source
+from support import needs, real_source
 from support.command import DATA, UNTIMED, report_of, runner, runner_for_one_round, write
 from support.thread_styles import STYLES
 
@@ -235,3 +235,25 @@ def test_weights_that_a_case_never_writes_are_no_difference(ab, operators):
 def test_its_long_cases(ab, operators):
     rows = ab("--script", operators / "chunk_test.py", "--only=tag=long", UNTIMED)
     assert [row["case"]["tag"] for row in rows] == ["long"] * 8
+
+
+INDUCTORS_TIMERS = """
+import os
+os.environ["TORCHINDUCTOR_MAX_AUTOTUNE"] = "1"
+import torch
+from torch._inductor import config
+from torch._inductor.runtime.benchmarking import benchmarker
+from torch._inductor.utils import print_performance
+
+assert config.max_autotune, "Inductor was imported before the script had set its variable"
+x, y, z = torch.ones(1), torch.ones(2), torch.ones(3)
+benchmarker.benchmark_cpu(lambda: x + 1, rep=10**9)
+benchmarker.benchmark(torch.sin, (y,), {}, rep=10**9)
+print_performance(torch.cos, [z], times=10**9, device="cpu")
+"""
+
+
+def test_inductors_timers_give_rows(ab, tmp_path):
+    sides = [f"python:{needs.real_torch('2.6.0')}"] * 2
+    rows = ab("--script", write(tmp_path / "bench.py", INDUCTORS_TIMERS), UNTIMED, sides=sides)
+    assert [(row["label"], row["outputs"]) for row in rows] == [("x + 1", "match"), ("sin", "match"), ("cos", "match")]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.abc
 import importlib.machinery
 import os
 import sys
 import threading
 import time
-from typing import Any, Iterator
+import types
+from typing import Any, Callable, Iterator
 
 
 class ImportWatch:
@@ -79,3 +81,28 @@ class ImportWatch:
         """And not one of the case's own files, or found in a folder that the case has added."""
         added = [entry for entry in sys.path if entry not in self._installed]
         return importlib.machinery.PathFinder.find_spec(name.partition(".")[0], added) is None
+
+
+def after_import(name: str, action: Callable[[types.ModuleType], None]) -> None:
+    """It imports nothing itself, since a script may first set the variables that the module reads."""
+    if name in sys.modules:
+        action(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _AfterImport(name, action))
+
+
+class _AfterImport(importlib.abc.MetaPathFinder):
+    def __init__(self, name: str, action: Callable[[types.ModuleType], None]) -> None:
+        self._name, self._action = name, action
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        spec: Any = importlib.machinery.PathFinder.find_spec(name, path) if name == self._name else None
+        if spec:
+            execute = spec.loader.exec_module
+
+            def execute_and_act(module: types.ModuleType) -> None:
+                execute(module)
+                self._action(module)
+
+            spec.loader.exec_module = execute_and_act
+        return spec or None

@@ -219,6 +219,9 @@ class Hooks:
         spot.place.append(timed.code)
         spot.roots = Captured(scope, timed.code).variables()
         vars(spot).update(timed.details)
+        # Around calls with nothing between them, events show what the wall clock shows.
+        if timed.between and self._clocks.has_just_recorded_an_event:
+            spot.is_timed_by_events, spot.timer = True, ""
         return spot
 
     def _scope(self) -> dict[str, Any]:

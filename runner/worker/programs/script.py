@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Callable, ContextManager
 import numpy
 
 from ..errands import Reach, Rehearse, Survey
+from . import function_timers
 from .bare_clocks import Hooks
 from .own_files import OwnFiles
 from .player import BasePlayer
@@ -37,7 +38,9 @@ class Player(BasePlayer):
         self._files = OwnFiles(self.program["entries"][0], self.program["modules"], self.program["spans"] or ())
         self._clocks = StandInClocks(stage, self._files)
         whereabouts = self._whereabouts = Whereabouts(self._files, stage.namer)
-        timers = Timers(stage, whereabouts, self._clocks, b"\n".join(self._files.contents.values()))
+        source = b"\n".join(self._files.contents.values())
+        timers = Timers(stage, whereabouts, self._clocks, source)
+        function_timers.install(timers, source)
         self._hooks = Hooks(stage, whereabouts, timers, self._clocks)
         self._main = types.ModuleType("__main__")
         self._code: dict[str, types.CodeType] = {}

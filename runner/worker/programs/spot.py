@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Callable
 
 from .passes import Loop
 
@@ -38,6 +38,9 @@ class Spot:
     times_its_loops: bool = False
     # And no bare clock.
     is_a_timer: bool = True
+    # How the script times it on a GPU, if not by the wall clock. As in `Statement`.
+    own_timer: Callable[[], float] | None = None
+    is_timed_by_events: bool = False
     imports: bool = False
     # It imports torch, so it needs an interpreter that has not.
     is_bare: bool = False

@@ -229,6 +229,7 @@ class Stage:
             for path in (path for path, listed in wanted.form.items() if form.get(path, listed) != listed):
                 difference = f"{path} is {form[path]} here, and was {wanted.form[path]} when the row was listed"
                 raise CaseError(f"{self._line}: this build times something else: {difference}")
+            outcome.own_timer, outcome.is_timed_by_events = spot.own_timer, spot.is_timed_by_events
             # The count of a loop around a clock may be known only once that has ended.
             outcome.passes = passes_of(spot.loops) if spot.times_its_loops and wanted.passes > 1 else wanted.passes
         except Exception as error:

@@ -47,6 +47,7 @@ class StandInClocks:
         self._stage, self._files = stage, files
         self._now = 0.0
         self._readings_at: collections.Counter[Any] = collections.Counter()
+        self.has_just_recorded_an_event = False
         # Only while its timings are being listed.
         self.readings: Readings | None = None
         places = [*((time, name) for name in TIME_FUNCTIONS if hasattr(time, name)), (timeit, "default_timer")]
@@ -88,6 +89,7 @@ class StandInClocks:
         if not self._is_the_scripts(caller):
             return real
         self._tick(caller)
+        self.has_just_recorded_an_event = False
         value: Any
         # From the start of the day, so that every process has the same values.
         if isinstance(real, datetime.datetime):
@@ -101,6 +103,7 @@ class StandInClocks:
     def record(self, event: Any, caller: types.FrameType) -> None:
         if self.are_on:
             self._tick(caller)
+            self.has_just_recorded_an_event = True
             with contextlib.suppress(AttributeError):
                 event._ab_recorded = self._now, self.readings and self.readings.mark(may_pair_by_order=False)
 

@@ -1,4 +1,4 @@
-"""Takes the place of `timeit`, torch's `Timer` and triton's `do_bench`, which then bring their code to the stage."""
+"""Takes the place of `timeit` and torch's `Timer`, which then bring their code to the stage."""
 
 from __future__ import annotations
 
@@ -7,10 +7,8 @@ import functools
 import importlib
 import math
 import re
-import sys
 import textwrap
 import timeit
-import types
 from typing import TYPE_CHECKING, Any, Callable
 
 from ..statement import global_names
@@ -27,7 +25,7 @@ _LABELS = ("label", "sub_label", "description", "env")
 _TUNING = re.compile(
     r"torch\._dynamo\.(?!eval_frame)|torch\._inductor\.(?!utils|runtime\.(bench|runtime_u))|triton\.runtime"
 )
-_TIMES_IN_A_SERIES, _USUAL_NUMBER = 9, 1_000_000
+TIMES_IN_A_SERIES, _USUAL_NUMBER = 9, 1_000_000
 _Code = Any  # text, or a function
 
 
@@ -35,11 +33,8 @@ class Timers:
     def __init__(self, stage: Stage, whereabouts: Whereabouts, clocks: StandInClocks, source: bytes) -> None:
         self._stage, self._whereabouts, self._clocks = stage, whereabouts, clocks
         self._patch_timeit()
-        # These take long to import, so only for a script that can come to them.
-        if b"benchmark" in source:
+        if b"benchmark" in source:  # it takes long to import
             self._patch_torch()
-        if b"do_bench" in source and b"triton" in source:
-            self._patch_triton()
 
     def title(self, code: _Code, scope: dict[str, Any]) -> str:
         """Without the name that takes the result, and with a function's own name in place of a variable's."""
@@ -107,7 +102,7 @@ class Timers:
             return False
         return not any(_TUNING.match(str(frame.f_globals.get("__name__"))) for frame in frames())
 
-    def _replace(self, owner: Any, name: str, stand_in: Callable[..., Any]) -> None:
+    def replace(self, owner: Any, name: str, stand_in: Callable[..., Any]) -> None:
         real = getattr(owner, name)
 
         @functools.wraps(real)
@@ -127,12 +122,12 @@ class Timers:
             stmt, setup, scope, spot = own._ab_made
             is_single = is_alone and number == 1 and setup in ("", "pass")
             details = {"made_at": spot, "sets_up_each_call": number == 1, "is_single": is_single}
-            seconds = self.time_code(stmt, setup, scope or {}, **details, **_looping(number, is_alone))
+            seconds = self.time_code(stmt, setup, scope or {}, **details, **looping(number, is_alone))
             self._clocks.move_by(seconds * (number - 1))
             return seconds * number
 
         def series(own: Any, repeat: int = 5, number: int = _USUAL_NUMBER) -> list[float]:
-            return _series(total(own, number, False), repeat)
+            return series_of(total(own, number, False), repeat)
 
         def autorange(own: Any, callback: Any = None) -> tuple[int, float]:
             stmt, setup, scope, spot = own._ab_made
@@ -142,7 +137,7 @@ class Timers:
 
         stand_ins: dict[str, Any] = {"__init__": init, "timeit": total, "repeat": series, "autorange": autorange}
         for name, stand_in in stand_ins.items():
-            self._replace(timeit.Timer, name, stand_in)
+            self.replace(timeit.Timer, name, stand_in)
 
     def _patch_torch(self) -> None:
         benchmark = importlib.import_module("torch.utils.benchmark")
@@ -154,49 +149,21 @@ class Timers:
             stmt, setup, scope, spot = own._timer._ab_made
             labels = {name: text(str(getattr(task, name))) for name in _LABELS if getattr(task, name) is not None}
             details = {"made_at": spot, "labels": labels, "threads": task.num_threads}
-            seconds = self.time_code(stmt, setup, scope, **details, **_looping(number, is_cold=False))
+            seconds = self.time_code(stmt, setup, scope, **details, **looping(number, is_cold=False))
             self._clocks.move_by(seconds * number * times)
-            raw_times = _series(seconds * number, times)
+            raw_times = series_of(seconds * number, times)
             return benchmark.Measurement(number_per_run=number, raw_times=raw_times, task_spec=task)
 
-        self._replace(benchmark.Timer, "timeit", lambda own, number=_USUAL_NUMBER: measurement(own, number, 1))
+        self.replace(benchmark.Timer, "timeit", lambda own, number=_USUAL_NUMBER: measurement(own, number, 1))
         for name in ("blocked_autorange", "adaptive_autorange"):
-            self._replace(benchmark.Timer, name, lambda own, *args, **kwargs: measurement(own, 1, _TIMES_IN_A_SERIES))
-
-    def _patch_triton(self) -> None:
-        def do_bench(
-            fn: Any, warmup: Any = 0, rep: Any = 0, grad_to_none: Any = None, *args: Any, **kwargs: Any
-        ) -> Any:
-            def forget_gradients() -> None:
-                for tensor in grad_to_none:
-                    tensor.grad = None
-
-            setup = forget_gradients if grad_to_none else ""
-            milliseconds = 1e3 * self.time_code(fn, setup, {}, sets_up_each_call=True, timer="do_bench")
-            if quantiles := kwargs.get("quantiles", args[0] if args else None):
-                times = [milliseconds * (1 + (quantile - 0.5) / 100) for quantile in quantiles]
-                return times if len(times) > 1 else times[0]
-            return _series(milliseconds, _TIMES_IN_A_SERIES) if kwargs.get("return_mode") == "all" else milliseconds
-
-        try:
-            testing = importlib.import_module("triton.testing")
-        except ImportError:  # a CPU build has no triton, and this is all that the script needs of it
-            testing = sys.modules["triton.testing"] = types.ModuleType("triton.testing")
-            sys.modules["triton"] = types.ModuleType("triton")
-            vars(sys.modules["triton"]).update(testing=testing, __path__=[])
-            vars(testing).update(do_bench=do_bench)
-        self._replace(testing, "do_bench", do_bench)
-        if hasattr(testing, "do_bench_cudagraph"):
-            self._replace(
-                testing, "do_bench_cudagraph", lambda fn, rep=0, *rest, **kw: do_bench(fn, 0, rep, *rest, **kw)
-            )
+            self.replace(benchmark.Timer, name, lambda own, *args, **kwargs: measurement(own, 1, TIMES_IN_A_SERIES))
 
 
-def _looping(number: int, is_cold: bool) -> dict[str, Any]:
+def looping(number: int, is_cold: bool) -> dict[str, Any]:
     """Fields of a spot. `is_cold` if the first call counts: no warm-up comes before it, and no other series after."""
     return {"loops": [Loop(int(number))], "times_its_loops": is_cold} if number > 1 else {}
 
 
-def _series(seconds: float, length: int) -> list[float]:
+def series_of(seconds: float, length: int) -> list[float]:
     """Not all equal, since a script may divide by their spread."""
     return [seconds * (1 + position % 10 / 1000) for position in range(length)]

@@ -35,7 +35,8 @@ def calibrate(
         calls.run()
     drawn = sorted({*generators, *state.draws_since(before)})
     nanoseconds = min(first.seconds * 1e9, *calls.nanoseconds)
-    if nanoseconds < _SLOW_CALL_NS or statement.has_work_between:
+    has_work_between = statement.has_work_between or clock.uses_own_timer(statement)
+    if nanoseconds < _SLOW_CALL_NS or has_work_between:
         nanoseconds = clock.guess_nanoseconds(statement, drawn)
     return {
         "reads_a_clock": calls.reads_a_clock,
@@ -43,7 +44,7 @@ def calibrate(
         "seconds": nanoseconds / 1e9,
         "metrics": metrics,
         "generators": drawn,
-        "has_work_between": statement.has_work_between,
+        "has_work_between": has_work_between,
         "kernel_share": clock.kernel_share(statement, nanoseconds),
         "is_alone": clock.is_alone(),
         "can_share_cpu": clock.can_share_cpu() and (first.was_busy or calls.was_busy) and not calls.has_spun,

@@ -30,6 +30,8 @@ class Clock:
         self.device = device
         self._on_gpu = device == "cuda"
         self._times_kernels = times_kernels
+        # No option has chosen a way to time the GPU, so a script's own way holds.
+        self._is_plain_on_gpu = self._on_gpu and not (cold_l2 or times_kernels)
         self._device_clock = DeviceClock()
         # Whether the time that other processes have had the CPU is left out, and whether another side is one of them.
         self._is_own_time = self._shares_cpu = False
@@ -62,9 +64,12 @@ class Clock:
         self._device_clock = DeviceClock()
         self._is_own_time = self._knows_its_own_time()
 
+    def uses_own_timer(self, statement: Statement) -> bool:
+        return self._is_plain_on_gpu and statement.own_timer is not None
+
     def kernel_share(self, statement: Statement, call_nanoseconds: float) -> float | None:
         """Of the wall time. None where that is not what is timed, or where the statement waits for the GPU."""
-        if not self._on_gpu or self._times_kernels or self._l2_filler is not None:
+        if not self._is_plain_on_gpu or statement.own_timer or statement.is_timed_by_events:
             return None
         if call_nanoseconds > _LONGEST_CALL_TO_HOLD_NS:  # one that waits costs 20 calls' time to find that out
             return None
@@ -128,6 +133,8 @@ class Clock:
     ) -> int:
         seed_generators(seed, generators)
         calls *= statement.passes
+        if self._is_plain_on_gpu and statement.own_timer:
+            return max(round(1e9 * sum(statement.own_timer() for _ in range(calls))), 1)
         if not (seeds_each_call or statement.has_work_between) and self._l2_filler is None:
             return (self._device_time if self._times_kernels else self._wall_time)(statement, calls)
         total = 0
@@ -139,7 +146,9 @@ class Clock:
 
     def _single_time(self, statement: Statement) -> int:
         statement.make_ready()
-        return self._wall_time(statement, 1) if self._l2_filler is None else self._cold_time(statement)
+        if self._l2_filler is not None or (self._on_gpu and statement.is_timed_by_events):
+            return self._event_time(statement)
+        return self._wall_time(statement, 1)
 
     def _device_time(self, statement: Statement, calls: int) -> int:
         def make_ready() -> None:
@@ -160,12 +169,12 @@ class Clock:
         elapsed = time.perf_counter_ns() - started
         return max(usage.own_nanoseconds(elapsed, self._shares_cpu) if usage else elapsed, 1)
 
-    def _cold_time(self, statement: Statement) -> int:
-        """Events bracket the call on the GPU's own timeline, which leaves the flush out."""
-        assert self._l2_filler is not None
+    def _event_time(self, statement: Statement) -> int:
+        """Events bracket the call on the GPU's own timeline, which leaves out a flush or other work before it."""
         run = statement.repeater(1)
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        self._l2_filler.zero_()
+        if self._l2_filler is not None:
+            self._l2_filler.zero_()
         start.record()
         run()
         end.record()

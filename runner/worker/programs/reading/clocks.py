@@ -12,6 +12,10 @@ _OF_TIME = ("time", "perf_counter", "monotonic", "process_time", "thread_time", 
 TIME_FUNCTIONS = tuple(name + unit for name in _OF_TIME for unit in ("", "_ns"))
 DATETIME_METHODS = ("now", "utcnow")
 USUAL_CLOCKS = (*TIME_FUNCTIONS, *DATETIME_METHODS, "default_timer")
+# These are given a function, and wait for the GPU.
+TRITON_TIMERS = ("do_bench", "do_bench_cudagraph", "do_bench_proton", "do_bench_cudagraph_proton")
+INDUCTOR_TIMERS = ("do_bench_using_profiling", "fp8_bench")
+BENCHMARKER_METHODS = ("benchmark", "benchmark_cpu", "benchmark_gpu", "benchmark_gpu_with_cuda_graph")
 # Code without any of these words is unlikely to read a clock. That only ever saves time.
 HINT_OF_A_CLOCK = re.compile(r"(?i)time|clock|counter|monotonic|\bnow\b|\btic\b|record|watch|bench|warm")
 SYNCHRONIZING = re.compile(r"(?i)(?<!a)sync|barrier")

@@ -8,6 +8,7 @@ import re
 import textwrap
 from typing import NamedTuple
 
+from .clocks import SYNCHRONIZING
 from .regions import LOOPS, Region, changing_names, only_repeats, takes_items, used_by_work
 from .scope import Scope, counts
 from .source import Source, carried_through, last_name, loaded, own_nodes, read_by, statements_in, stored
@@ -69,13 +70,13 @@ def work_between(region: Region) -> str:
     if region.repeats:
         return ""
 
-    def untimed(block: list[ast.stmt]) -> list[str]:
-        return [source.text_of(part) for statement in block for part in _untimed_parts(scope, statement)]
+    def untimed(block: list[ast.stmt]) -> list[ast.stmt]:
+        return [part for statement in block for part in _untimed_parts(scope, statement)]
 
     block = source.block_of(first)
     after, before = untimed(block[block.index(last) + 1 :]), untimed(block[: block.index(first)])
-    later: list[str] = []
-    earlier: list[str] = []
+    later: list[ast.stmt] = []
+    earlier: list[ast.stmt] = []
     for outer in source.ancestors(first):
         if isinstance(outer, LOOPS):
             break
@@ -83,9 +84,12 @@ def work_between(region: Region) -> str:
             block = source.block_of(outer)
             later += untimed(block[block.index(outer) + 1 :])
             earlier[:0] = untimed(block[: block.index(outer)])
+    if all(_only_waits(scope, statement) for statement in (*after, *later, *earlier, *before)):
+        return ""
     # What the script does outside a `with torch.no_grad()` must be done outside it here too.
-    outside = textwrap.indent("\n".join([*later, *earlier]), "    ")
-    return "\n".join([*after, *[f"with {HOOKS}.as_in_the_loop():\n{outside}"] * bool(outside), *before])
+    outside = textwrap.indent("\n".join(map(source.text_of, [*later, *earlier])), "    ")
+    in_the_loop = [f"with {HOOKS}.as_in_the_loop():\n{outside}"] * bool(outside)
+    return "\n".join([*map(source.text_of, after), *in_the_loop, *map(source.text_of, before)])
 
 
 def is_warm_up(scope: Scope, loop: ast.For, timed: set[str]) -> bool:
@@ -129,8 +133,14 @@ def _untimed_parts(scope: Scope, statement: ast.stmt) -> list[ast.stmt]:
     pauses = last_name(getattr(statement, "value", statement)) in _PAUSING
     # `cache = {}` calls nothing, and yet decides what the next timed call has to do.
     resets = isinstance(statement, ast.Assign) and not read_by(statement)
-    is_needed = resets or scope.is_work(statement)
+    is_needed = resets or scope.is_work(statement) or _only_waits(scope, statement)
     return [statement] if is_needed and not (leaves or is_timed_itself or repeats or pauses) else []
+
+
+def _only_waits(scope: Scope, statement: ast.stmt) -> bool:
+    """For the GPU. That decides whether it is still busy when an event is recorded."""
+    calls = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
+    return not scope.is_work(statement) and any(SYNCHRONIZING.search(last_name(call)) for call in calls)
 
 
 def _names_in(target: ast.expr) -> list[str]:

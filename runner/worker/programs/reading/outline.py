@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ast
 import dataclasses
-import re
 from typing import Iterable
 
-from .clocks import SYNCHRONIZING, Clocks
+from .clocks import BENCHMARKER_METHODS, INDUCTOR_TIMERS, SYNCHRONIZING, TRITON_TIMERS, Clocks
 from .hoisting import hoist_timed_calls
 from .loops import Sweep, is_repeat, is_warm_up, sweeps_of, timed_gists, work_between
 from .regions import LOOPS, Region, regions_of
@@ -15,7 +14,9 @@ from .scope import Scope
 from .source import FUNCTIONS, Source, last_name, statements_in
 from .spans import Span, expressions_between, spans_of
 
-_TIMERS = re.compile(r"timeit|blocked_autorange|adaptive_autorange|autorange|do_bench(_cudagraph)?")
+# Many a function is called `benchmark`.
+_WAITING_TIMERS = {*TRITON_TIMERS, *INDUCTOR_TIMERS, *BENCHMARKER_METHODS, "print_performance"} - {"benchmark"}
+_TIMERS = {"timeit", "blocked_autorange", "adaptive_autorange", "autorange", *_WAITING_TIMERS}
 _SIMPLE = (ast.Expr, ast.Assign, ast.AugAssign, ast.AnnAssign)
 MAGIC_METHODS = ("magic", "run_line_magic", "run_cell_magic")
 UNSEEN = "the runner does not see which code it times"
@@ -65,7 +66,7 @@ class Outline:
         lines = {region.span.stop.lineno for region in self.regions if not region.waits_for_the_gpu}
         text = "\n".join(self.source.lines)
         if not SYNCHRONIZING.search(text) and "utils" not in text:
-            lines |= {call.lineno for call in self.timer_calls() if "do_bench" not in last_name(call)}
+            lines |= {call.lineno for call in self.timer_calls() if last_name(call) not in _WAITING_TIMERS}
         return sorted(lines)
 
     def _is_timer(self, call: ast.Call) -> bool:
@@ -74,7 +75,7 @@ class Outline:
             return any("time" in self.source.text_of(argument)[:12] for argument in call.args[:1])
         is_own = any(getattr(node, "name", "") == name for node in self.source.tree.body)
         of_timeit = name == "repeat" and last_name(getattr(call.func, "value", call)) == "timeit"
-        return of_timeit or bool(_TIMERS.fullmatch(name) and not (is_own and isinstance(call.func, ast.Name)))
+        return of_timeit or (name in _TIMERS and not (is_own and isinstance(call.func, ast.Name)))
 
     def _take_in_all(self, scope: Scope, ends: list[tuple[ast.AST, ast.AST]]) -> None:
         statement_of = self.source.statement_of
