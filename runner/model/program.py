@@ -94,6 +94,8 @@ class Sighting(Frozen):
     # Whether the loops that repeat it lie inside its clock.
     times_its_loops: bool = False
     is_bare: bool = False
+    # It is made in a loop that plainly warms up.
+    warms_up: bool = False
     error: Long = ""
     # A fingerprint of the functions that it calls, and one of the packages that it runs if torch is not among them.
     functions: Short = ""

@@ -58,16 +58,23 @@ class ProgramRepro:
             tests = [timing.key] if timing.key else list(program.entries)
             return [*start, (parts.SUITE if self.can_stop else parts.WHOLE_SUITE).format(tests=tests)]
         if not self.can_stop:
-            whole = parts.WHOLE_SCRIPT.format(file=self._entry, line=timing.line or "its end")
+            whole = parts.WHOLE_SCRIPT.format(file=self._entry, run=self._run, line=timing.line or "its end")
             return [*start, *_protected(self._shell()), whole]
         if program.kind == "operators":
             return [parts.OPERATOR.format(file=timing.line, **timing.variables)]
         place = parts.PLACE.format(lines=self._stack, variables=pprint.pformat(timing.variables, sort_dicts=False))
-        return [*start, place, *self._stand_ins(), parts.SCRIPT.format(file=self._entry)]
+        return [*start, place, *self._stand_ins(), parts.SCRIPT.format(file=self._entry, run=self._run)]
 
     @property
     def _entry(self) -> str:
         return self._timing.line if self._program.kind == "operators" and self._timing.key else self._program.entries[0]
+
+    @property
+    def _run(self) -> str:
+        if self._program.kind == "script" and "/" in self._entry:
+            module = self._entry.removesuffix(".py").replace("/", ".")
+            return f'runpy.run_module({module!r}, run_name="__main__", alter_sys=True)'
+        return 'sys.path.insert(0, os.path.dirname(sys.argv[0]))\nrunpy.run_path(sys.argv[0], run_name="__main__")'
 
     def _stand_ins(self) -> list[str]:
         text = "\n".join(self._sources.values())

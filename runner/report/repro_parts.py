@@ -125,8 +125,7 @@ IS_PROTECTED = sys.platform == "linux" and protect()
 
 _RUN = """
 sys.argv = [os.path.abspath({file!r}), *ARGUMENTS]
-sys.path.insert(0, os.path.dirname(sys.argv[0]))
-runpy.run_path(sys.argv[0], run_name="__main__")
+{run}
 """
 SCRIPT = _RUN + 'sys.exit("The script has ended without coming to the row.")\n'
 WHOLE_SCRIPT = "# The script runs as a whole, and gives its own times. The row is at {line!r}." + _RUN

@@ -258,7 +258,7 @@ def test_only_a_known_or_a_declared_package_is_installed(tmp_path, code, require
 
 def test_modules_come_from_the_project_and_from_pythonpath(tmp_path, monkeypatch):
     files = {
-        "project/setup.py": "",
+        "project/pyproject.toml": "[project]\nname = 'kornia'\noptional-dependencies.all = ['kornia[x]']",
         "project/src/kornia/__init__.py": "import tqdm\nSIZES = 'sizes.json'\ndef plot():\n    import matplotlib",
         "project/src/kornia/sizes.json": "[]",
         "elsewhere/einops.py": "",

@@ -2,6 +2,8 @@
 
 import functools
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -533,3 +535,41 @@ def test_two_developers_builds_are_told_apart_by_their_files(sides, tmp_path, mi
     ]
     runner_here("ab", *sides[:4], *paths, "--setup=import mylib", "--stmt=1", "--out=run", UNTIMED, code=NO_EVIDENCE)
     assert "base and head differ in 1 file: mylib/ops.py." in warnings()
+
+
+def test_a_warm_up_with_the_timing_helper_gives_no_row_of_its_own(ab):
+    code = """
+    def step(n):
+        began = time.time()
+        y = np.ones(n)
+        return time.time() - began
+    for n in (1, 2):
+        for _ in range(warmup := 3):
+            step(n)
+        if n == 1:
+            print([step(n) for _ in range(5)])
+    """
+    assert list(ab(code)) == ["np.ones(n) n=1", "np.ones(n) n=2"]
+
+
+def test_a_script_with_relative_imports_runs_as_a_module(sides, miniature, tmp_path):
+    write(tmp_path / "suite/__init__.py", "")
+    write(tmp_path / "suite/sizes.py", "N = 3")
+    write(tmp_path / "suite/ops/tools.py", "from ..sizes import N")
+    script = write(tmp_path / "suite/ops/bench.py", IMPORTS + "from .tools import N\ntimeit.timeit(lambda: np.ones(N))")
+    runner_here("ab", *sides, "--script", script, "--out=run", UNTIMED, code=NO_EVIDENCE)
+    assert [(row["label"], row["outputs"]) for row in report_of("run")["rows"]] == [("np.ones(N)", "match")]
+    runner_here("repro", "run", "--output=repro.py")
+    assert subprocess.check_output([sys.executable, "repro.py"], env=miniature, text=True).endswith("us per call\n")
+
+
+def test_an_argument_that_refuses_to_be_looked_at(ab):
+    code = """
+    class Lazy:
+        def __getattr__(self, name):
+            raise KeyError(name)
+    def bench(settings):
+        timeit.timeit(lambda: np.ones(1))
+    bench(Lazy())
+    """
+    assert [row["error"] for row in ab(code).values()] == [None]

@@ -257,3 +257,24 @@ def test_inductors_timers_give_rows(ab, tmp_path):
     sides = [f"python:{needs.real_torch('2.6.0')}"] * 2
     rows = ab("--script", write(tmp_path / "bench.py", INDUCTORS_TIMERS), UNTIMED, sides=sides)
     assert [(row["label"], row["outputs"]) for row in rows] == [("x + 1", "match"), ("sin", "match"), ("cos", "match")]
+
+
+def test_a_scripted_module_and_a_profiler_of_the_scripts_own(ab, tmp_path):
+    code = """
+import timeit, torch
+model, x = torch.jit.script(torch.nn.Linear(2, 2)), torch.ones(2)
+def profiled():
+    with torch.profiler.profile():
+        return x + 1
+timeit.timeit("model(x)", globals=globals())
+timeit.timeit(profiled)
+"""
+    rows = ab("--script", write(tmp_path / "bench.py", code), UNTIMED)
+    assert [(row["outputs"], row["error"]) for row in rows] == [("match", None)] * 2
+
+
+def test_a_conftest_that_fails_is_named_with_its_cause(tmp_path):
+    write(tmp_path / "suite/conftest.py", "import torch\ntorch.missing")
+    write(tmp_path / "suite/test_it.py", "def test_it(benchmark):\n    benchmark(int)")
+    result = runner("ab", "--base=2.2.2", "--head=2.2.2", "--backend=local", "--pytest=suite", code=2)
+    assert "conftest.py:2: AttributeError" in result.err

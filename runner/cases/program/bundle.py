@@ -105,14 +105,7 @@ class Bundle:
         return imported
 
     def add_file(self, path: Path, name: str) -> None:
-        try:
-            self.files[name] = path.read_bytes()
-            if name.endswith(notebook.SUFFIX) and name in self._entries:
-                self.files[name] = notebook.without_outputs(self.files[name])
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-        except ValueError:
-            raise InputError(f"{path} cannot be read as a notebook.", "Save it again from Jupyter.") from None
+        self.files[name] = read_content(path, name in self._entries)
         if sum(map(len, self.files.values())) > _MOST_BYTES:
             raise InputError(f"With {path}, the program's files are over the limit of {byte_size(_MOST_BYTES)}.")
 
@@ -203,6 +196,16 @@ def _modules_in(folder: Path, base: PurePosixPath, dotted: str, folders: _Folder
     parts = [part for part in dotted.split(".") if part]
     files = filter(None, (_file_of(folder, parts[: length + 1]) for length in range(len(parts))))
     return [_Module(file, str(base / file.relative_to(folder).as_posix()), folders) for file in files]
+
+
+def read_content(path: Path, is_to_run: bool = True) -> bytes:
+    try:
+        content = path.read_bytes()
+        return notebook.without_outputs(content) if is_to_run and path.name.endswith(notebook.SUFFIX) else content
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError:
+        raise InputError(f"{path} cannot be read as a notebook.", "Save it again from Jupyter.") from None
 
 
 def read_source(path: Path | str, name: str, content: bytes) -> Source:

@@ -26,13 +26,17 @@ def project_around(folder: Path) -> EnclosingProject:
     folders = above[: above.index(root) + 1] if root else [folder]
     lists = (path for own in folders for path in own.glob("requirements*.txt") if path.is_file())
     texts = [line.partition(" #")[0] for path in lists for line in path.read_text("utf-8-sig", "replace").splitlines()]
+    own_name = ""
     if root:
         folders.append(root / "src")
         with contextlib.suppress(InputError):  # its script runs all the same
             project = read_project({name: root / name for name in _DESCRIPTIONS if (root / name).is_file()}, root.name)
             texts += [text for own in (project.requirements, *(project.optional or {}).values()) for text in own]
             folders.append(root / project.package_root)
-    return EnclosingProject(folders, _by_name(texts))
+            own_name = canonicalize_name(project.name)
+    declared = _by_name(texts)
+    declared.pop(own_name, None)  # an extra may name the project itself, and the index has another copy of that
+    return EnclosingProject(folders, declared)
 
 
 def python_path() -> list[Path]:

@@ -121,7 +121,10 @@ def _wanted(
     """The timings that get a row, and the lines of those that no row stands for."""
     dropped = []
     crowded, groups, wanted, caught = {g for own in listings for g in own.ending.crowded}, set[str](), [], []
+    measured = {_work_of(first) for first, *_ in seen.values() if not first.warms_up}
     for key, (first, *others) in seen.items():
+        if first.warms_up and _work_of(first) in measured and not any(own.error for own in seen[key]):
+            continue
         is_handled = all(s.error and s.error not in (own.ending.error for own in listings) for s in (first, *others))
         if effects[key] == "encloses" and (first.seconds or 0) > MOST_SECONDS_OF_AN_ENCLOSING_CALL:
             notes.append(
@@ -139,6 +142,12 @@ def _wanted(
                 dropped.append(first.line)
     notes += _first_few(list(dict.fromkeys(caught)))
     return wanted, dropped
+
+
+def _work_of(sighting: Sighting) -> str:
+    """Equal for a timing and for the warm-up that a script makes with the same helper."""
+    shown = sighting.stmt, sighting.values, sighting.labels, sighting.arguments, sighting.threads
+    return canonical([*shown, next(iter(sighting.form.items()), None)])
 
 
 def _timing(row: Row, listings: Sequence[Listing]) -> Timing:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from runner.cases.expand import Grid, Surroundings
 from runner.cases.program import operators
-from runner.cases.program.bundle import Bundle, read_source
+from runner.cases.program.bundle import Bundle, read_content, read_source
 from runner.cases.program.clocks import outline_of
+from runner.cases.program.imports import imports_of
 from runner.cases.program.unlisted import located, unlisted
 from runner.errors import InputError
 from runner.model.program import Program
@@ -32,20 +33,33 @@ def _load_one(typed: str, surroundings: Surroundings) -> Grid:
         raise InputError(f"{typed} is a folder, and holds no file of operator_benchmark.", remedy)
     if path.suffix in (".yaml", ".yml"):
         raise InputError(f"{typed} is not a script.", "Give a matrix to --matrix.")
-    bundle = Bundle(path.parent.resolve(), surroundings.provided_modules)
-    main = bundle.add_module(path, path.name)
+    root = _root_of(path)
+    name = path.relative_to(root).as_posix()
+    bundle = Bundle(root.resolve(), surroundings.provided_modules)
+    main = bundle.add_module(path, name)
+    for package in Path(name).parents[:-1]:
+        if (start := root / package / "__init__.py").is_file():
+            bundle.add_module(start, start.relative_to(root).as_posix())
     if any(_is_a_benchmark_test(node) for node in ast.walk(main.tree)):
         raise InputError(f"{typed} is a pytest-benchmark suite.", f"Use --pytest {typed}.")
     bundle.add_named_data()
-    outline_of(read_source(path, path.name, bundle.files[path.name]), ())  # refuses what a worker could not read
+    outline_of(read_source(path, name, bundle.files[name]), ())  # refuses what a worker could not read
     program = Program(
         kind="script",
-        entries=(path.name,),
+        entries=(name,),
         modules=tuple(bundle.sources),
         arguments=tuple(_argument(word, bundle) for word in surroundings.arguments),
         device=surroundings.options.device,
     )
     return unlisted("--script", typed, bundle, program, env=dict(_early_variables(main)))
+
+
+def _root_of(path: Path) -> Path:
+    """Its folder. A script with relative imports is run as by `python -m`, from the folder above its package."""
+    source = read_source(path, path.name, read_content(path))
+    depth = max((own.level for own in imports_of(source, False) if own.is_needed), default=0)
+    above = list(path.parents)[depth:] if depth else []
+    return next((folder for folder in above if not (folder / "__init__.py").is_file()), path.parent)
 
 
 def _argument(word: str, bundle: Bundle) -> str:

@@ -11,7 +11,7 @@ from runner.environments.replies import Leaf
 from runner.measure.checks.results import FIRST, Result, ResultReader, Step
 from runner.measure.checks.values import Gap, Pieces, Tolerance, gap_between, tolerance_for
 
-NO_VALUE = "the statement has no value and changes nothing; `output` can name a value"
+NO_VALUE = "the statement has no value and changes nothing; end it in its result, or in a matrix name one with `output`"
 _MISMATCHES_TO_NAME = 3
 # Whatever works on the base's tensor then works on the head's too.
 _HARMLESS_TRAITS = {"base": ["has gaps between its elements"], "head": []}

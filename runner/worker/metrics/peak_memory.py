@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .call import Call
 
 NAME, TITLE, UNIT = "peak_bytes", "Peak memory", "bytes"
@@ -25,10 +27,23 @@ def measure(call: Call) -> int | None:
         torch.autograd._enable_profiler_legacy(profiler.config())
     except (ImportError, AttributeError, RuntimeError):
         return None
+    prepare = torch.autograd.profiler._prepare_profiler
+
+    def give_way(*args: Any, **kwargs: Any) -> Any:
+        """To a profiler of the statement's own, which cannot start beside another."""
+        torch.autograd.profiler._prepare_profiler = prepare
+        torch.autograd._disable_profiler_legacy()
+        return prepare(*args, **kwargs)
+
+    torch.autograd.profiler._prepare_profiler = give_way
     try:
         call.run()
     finally:
-        threads = torch.autograd._disable_profiler_legacy()
+        is_running = torch.autograd.profiler._prepare_profiler is give_way
+        torch.autograd.profiler._prepare_profiler = prepare
+        threads = torch.autograd._disable_profiler_legacy() if is_running else None
+    if threads is None:
+        return None
     events = [event for thread in threads for event in thread if event.kind() == "memory_alloc"]
     held = peak = 0
     for event in sorted(events, key=lambda event: event.start_us()):

@@ -77,7 +77,10 @@ class Namer:
             return [self.value(item, depth + 1) for item in value]
         if (fields := fields_of(value)) is not None and depth < 4:
             return {name: self.value(item, depth + 1) for name, item in fields.items()}
-        return self.text(str(value) if self.is_plain(value) else self._name_of(value))
+        try:
+            return self.text(str(value) if self.is_plain(value) else self._name_of(value))
+        except Exception:  # an exotic object is no reason to fail the program
+            return type(value).__name__
 
     def form(self, roots: dict[str, Any]) -> Form:
         form, parts, seen = Form({}, {}, set()), Parts(follows_names=True), {}
@@ -111,7 +114,9 @@ class Namer:
         if isinstance(value, functools.partial):
             return self._name_of(value.func)
         if isinstance(value, torch.nn.Module):
-            inner = vars(value).get("_modules", {}).get("_orig_mod")
+            if isinstance(value, torch.jit.ScriptModule):
+                return f"scripted {value.original_name}"
+            inner = getattr(value, "_orig_mod", None)
             return f"compiled {type(inner).__name__}" if inner is not None else type(value).__name__
         if hasattr(value, "_torchdynamo_orig_callable"):
             return f"compiled {self._name_of(value._torchdynamo_orig_callable)}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import types
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, Generator
 
 from .. import state
 from ..errands import Reach
@@ -42,6 +42,7 @@ class Player(BasePlayer):
             raise CaseError(f"this build lacks {error.name}; install pytest and pytest-benchmark there") from None
         BenchmarkFixture.__call__ = lambda fixture, function, /, *a, **k: self._time(fixture, function, a, k)
         BenchmarkFixture.pedantic = lambda fixture, *args, **kwargs: self._pedantic(fixture, *args, **kwargs)
+        pytest.hookimpl(hookwrapper=True)(Player.pytest_load_initial_conftests)
         self._error, self._fatal_error, self._has_run_tests = "", "", False
         sys.path.insert(0, self.stage.folder.path)  # as `python -m pytest` does
         words = [*_OPTIONS, *self.program["arguments"], *self.program["entries"]]
@@ -52,6 +53,12 @@ class Player(BasePlayer):
 
     def can_go_on_to(self, key: str) -> bool:
         return True
+
+    def pytest_load_initial_conftests(self) -> Generator[None, Any, None]:
+        outcome = yield
+        if outcome.excinfo:
+            error = outcome.excinfo[1]
+            self._fatal_error = self.stage.describe_error(error.__cause__ or error)
 
     def pytest_exception_interact(self, node: Any, call: Any, report: Any) -> None:
         error = call.excinfo.value

@@ -55,7 +55,8 @@ class Player(BasePlayer):
         self._main = sys.modules["__main__"] = types.ModuleType("__main__")
         self._main.__file__ = path
         sys.argv = [path, *self.program["arguments"]]
-        sys.path.insert(0, os.path.dirname(path))
+        self._main.__package__ = os.path.dirname(self.program["entries"][0]).replace("/", ".") or None
+        sys.path.insert(0, self.stage.folder.path)
         self.notes = self._hooks.notes
         self._clocks.readings = None if isinstance(self.stage.errand, Reach) else Readings(self._files)
         self._whereabouts.is_listing = isinstance(self.stage.errand, Survey)

@@ -36,6 +36,8 @@ class Spot:
     # The loops that repeat the call, and whether they lie inside its clock.
     loops: list[Loop] = field(default_factory=list)
     times_its_loops: bool = False
+    # It is made in a loop that plainly warms up.
+    warms_up: bool = False
     # And no bare clock.
     is_a_timer: bool = True
     # How the script times it on a GPU, if not by the wall clock. As in `Statement`.

@@ -199,7 +199,7 @@ class Stage:
             found["effect"] = "encloses" if turn.encloses else "changes"
         self._effects[entry.key] = found["effect"] = "loops" if turn.is_in_full else found["effect"]
         self._seconds.setdefault(entry.key, found.get("seconds", _USUAL_SECONDS))
-        names = {name: getattr(spot, name) for name in ("line", "timed", "values", "labels", "arguments")}
+        names = {name: getattr(spot, name) for name in ("line", "timed", "values", "labels", "arguments", "warms_up")}
         error_text = self.describe_error(failure) if failure else ""
         if turn.statement:
             found.update(self._stops.add(spot, turn.statement))

@@ -46,7 +46,9 @@ class Whereabouts:
         for frame in own:
             variables = dict(frame.f_locals)
             self._add_arguments(spot, frame, variables)
-            for sweep in self._files.outline(frame.f_code.co_filename).sweeps:
+            outline = self._files.outline(frame.f_code.co_filename)
+            spot.warms_up |= any(frame.f_lineno in lines for lines in outline.warm_up_lines)
+            for sweep in outline.sweeps:
                 if frame.f_lineno in sweep.lines:
                     named = {name: variables[name] for name in sweep.names if name in variables}
                     if not (made_at and any(map(_is_a_timer, named.values()))):

@@ -49,6 +49,7 @@ class Outline:
                 self.regions.append(region)
             else:
                 self.lost[region.span.stop.lineno] = _NOT_BY_ITSELF
+        self.warm_up_lines = [range(loop.lineno, (loop.end_lineno or 0) + 1) for loop in self.warm_ups]
         self.sweeps.sort(key=lambda sweep: sweep.lines.start)
         self.regions.sort(key=lambda region: (region.lines.start, -region.lines.stop))
         bodies = [(node.lineno, node.body) for node in ast.walk(source.tree) if isinstance(node, ast.Lambda)]
