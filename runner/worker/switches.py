@@ -41,14 +41,16 @@ def _switches() -> dict[str, _Switch]:
     for path in _PRECISION_OWNERS:
         switches[f"{path}.fp32_precision"] = _Switch(functools.partial(_backend_attribute, f"{path}.fp32_precision"))
     switches.update(
-        default_dtype=_Switch(torch.get_default_dtype, torch.set_default_dtype),
-        flush_denormal=_Switch(lambda: sys.float_info.min / 2 == 0, lambda on: torch.set_flush_denormal(on)),
-        numpy_errors=_Switch(numpy.geterr, lambda errors: numpy.seterr(**errors)),
-        printing=_Switch(lambda: dict(vars(torch._tensor_str.PRINT_OPTS)), _set_printing),
-        log_levels=_Switch(_log_levels, _set_log_levels),
-        working_folder=_Switch(os.getcwd, os.chdir),
-        global_hooks=_Switch(_count_global_hooks),
-        saved_tensor_hooks=_Switch(_has_saved_tensor_hooks),
+        {
+            "default_dtype": _Switch(torch.get_default_dtype, torch.set_default_dtype),
+            "flush_denormal": _Switch(lambda: sys.float_info.min / 2 == 0, lambda on: torch.set_flush_denormal(on)),
+            "numpy_errors": _Switch(numpy.geterr, lambda errors: numpy.seterr(**errors)),
+            "printing": _Switch(lambda: dict(vars(torch._tensor_str.PRINT_OPTS)), _set_printing),
+            "log_levels": _Switch(_log_levels, _set_log_levels),
+            "working_folder": _Switch(os.getcwd, os.chdir),
+            "global_hooks": _Switch(_count_global_hooks),
+            "saved_tensor_hooks": _Switch(_has_saved_tensor_hooks),
+        }
     )
     readings = _read(switches)
     # What fails at the start needs an argument, or is not in this version. A new object each time is no setting.

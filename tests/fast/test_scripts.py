@@ -573,3 +573,29 @@ def test_an_argument_that_refuses_to_be_looked_at(ab):
     bench(Lazy())
     """
     assert [row["error"] for row in ab(code).values()] == [None]
+
+
+def test_a_timing_finds_the_file_that_an_earlier_one_has_written(ab):
+    code = """
+    timeit.timeit(lambda: np.save("ones.npy", np.ones(3)))
+    timeit.timeit(lambda: np.load("ones.npy"))
+    """
+    rows = ab(code, '--only=timed=np.load("ones.npy")')
+    assert [(row["outputs"], row["error"]) for row in rows.values()] == [("match", None)]
+
+
+def test_a_clock_in_a_branch_that_is_not_taken_leaves_the_loop_one_row(ab):
+    code = """
+    forward = backward = 0
+    for i in range(60):
+        began = time.time()
+        y = np.ones(3)
+        if i >= 10:
+            forward += time.time() - began
+        if y is None:
+            began = time.time()
+            y.backward()
+            if i >= 10:
+                backward += time.time() - began
+    """
+    assert (list(ab(code)), "only the first" in warnings()) == (["np.ones(3)"], False)

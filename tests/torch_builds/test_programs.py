@@ -278,3 +278,18 @@ def test_a_conftest_that_fails_is_named_with_its_cause(tmp_path):
     write(tmp_path / "suite/test_it.py", "def test_it(benchmark):\n    benchmark(int)")
     result = runner("ab", "--base=2.2.2", "--head=2.2.2", "--backend=local", "--pytest=suite", code=2)
     assert "conftest.py:2: AttributeError" in result.err
+
+
+def test_a_loop_whose_first_pass_compiles_quickly_is_timed_as_a_whole(ab, tmp_path):
+    code = """
+import time, torch
+x = torch.ones(1)
+torch.compile(lambda x: x - 1, backend="eager")(x)
+compiled = torch.compile(lambda x: x + 1, backend="eager")
+began = time.time()
+for _ in range(3):
+    compiled(x)
+print(time.time() - began)
+"""
+    (row,) = ab("--script", write(tmp_path / "bench.py", code), UNTIMED)
+    assert (row["variant"], row["label"].endswith("×3")) == ("once", True)

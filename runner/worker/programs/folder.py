@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import filecmp
+import itertools
 import os
 import shutil
 import sys
@@ -42,6 +44,16 @@ class Folder:
 
     def name_of(self, path: str) -> str:
         return os.path.relpath(path, self.path)
+
+    def last_change(self) -> tuple[int, int]:
+        """The number of its files, temporary ones too, and the latest time at which one was written."""
+        times = []
+        for parent, folders, names in itertools.chain(os.walk(self.path), os.walk(self.temporary)):
+            folders[:] = [name for name in folders if not name.startswith(("__pycache__", "torchinductor"))]
+            for name in names:
+                with contextlib.suppress(OSError):
+                    times.append(os.stat(os.path.join(parent, name)).st_mtime_ns)
+        return len(times), max(times, default=0)
 
     def written(self) -> list[str]:
         found = []

@@ -41,6 +41,7 @@ class Look:
         self.tensors = [own.source for own in before.arrays.values()]
         # What a call takes right after another, if the first has taken far longer.
         self.warm_seconds: float | None = None
+        self._files = folder.last_change()
         self._graphs, self._started = dynamo.graphs(), time.perf_counter()
 
     def finish(self, may_call_again: bool) -> dict[str, Any]:
@@ -49,13 +50,15 @@ class Look:
         has_compiled, after = self._dynamo.graphs() > self._graphs, Variables(statement)
         changes = statement.has_work_between or after.digests != self._digests
         self.tensors = [v.source for path, v in after.arrays.items() if v.description != self._descriptions.get(path)]
+        # The rest of the program may need what it leaves.
+        stays = has_compiled or not may_call_again or spot.has_results or self._folder.last_change() != self._files
         once = ""
         if spot.uses_up:
             once = "only"
         elif may_call_again and spot.is_single:
             once = self._why_only_once(seconds, has_compiled)
-        elif may_call_again and spot.times_its_loops and not changes and self._outweighs_its_loop(seconds):
-            once = "first"
+        elif may_call_again and spot.times_its_loops and not changes:
+            once = "first" if self._outweighs_its_loop(seconds, has_compiled) else ""
         may_be_a_reference = may_call_again and not (once or changes or has_compiled) and spot.timer != "operator"
         return {
             "stmt": self._text[:2000],
@@ -63,11 +66,7 @@ class Look:
             "form": self._form.tensors,
             "others": self._form.others,
             "seconds": max(float(f"{seconds:.2g}"), 1e-7),
-            "effect": "changes"
-            if changes
-            else "stays"
-            if has_compiled or not may_call_again or spot.has_results
-            else "",
+            "effect": "changes" if changes else "stays" if stays else "",
             "once": once,
             "is_bare": spot.is_bare,
             "times_its_loops": spot.times_its_loops,
@@ -87,9 +86,9 @@ class Look:
         self.warm_seconds = warm if is_slow(seconds, warm) else None
         return "first" if has_compiled or self.warm_seconds else ""
 
-    def _outweighs_its_loop(self, seconds: float) -> bool:
+    def _outweighs_its_loop(self, seconds: float, has_compiled: bool) -> bool:
         """As a first pass does that compiles, with no warm-up before the clock."""
-        if seconds < _LEAST_SECONDS_OF_A_FIRST_PASS:
+        if seconds < _LEAST_SECONDS_OF_A_FIRST_PASS and not has_compiled:
             return False
         return seconds > max(_FACTOR_OF_A_FIRST_PASS, passes_of(self._spot.loops)) * self._seconds_of_another_call()
 

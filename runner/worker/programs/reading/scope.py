@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from .clocks import Clocks
+from .clocks import USUAL_CLOCKS, Clocks
 from .source import FUNCTIONS, Source, blocks_of, last_name, loaded, own_nodes, read_by, statements_in, stored
 
 _COUNTING = ("range", "trange", "xrange", "count")
@@ -107,4 +107,6 @@ class Scope:
         assignments = self._assignments[name]
         timed = [statement for statement in assignments if not blocks_of(statement) and self.is_about_time(statement)]
         # `total = 0` and `t = t / n` fit, but not a tensor of the same name.
-        return bool(timed) and all(s in timed or not read_by(s) - {name, "float"} for s in assignments)
+        others = (s for s in assignments if s not in timed and read_by(s) - {name, "float"})
+        # So does a reading in a branch that the run has not taken.
+        return bool(timed) and all(last_name(getattr(s, "value", s)) in USUAL_CLOCKS for s in others)
