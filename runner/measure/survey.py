@@ -27,7 +27,7 @@ _ABOUT_THE_FILES = (
 )
 # A script without these is not rehearsed. If it has a clock after all, it is only listed more slowly.
 _GETS_A_CLOCK = re.compile(rb"(?m)^\s*(from|import) .*\b(time|datetime)\b|default_timer|elapsed_time")
-_MOST_RUNS = 5
+_MOST_RUNS = 6
 
 
 def survey(launcher: WorkerLauncher, matrix: Matrix, folder: Path) -> tuple[list[Listing], Program]:
@@ -50,7 +50,7 @@ class _Surveyor:
         self._launcher, self._matrix, self._parents = launcher, matrix, parents
         self._folder, self._progress = folder, progress
         self._timeout = launcher.options.timeout_seconds
-        self.program = matrix.program.replace(spans=(), seconds={}, effects={})
+        self.program = matrix.program.replace(spans=(), apart=(), seconds={}, effects={})
         self._trials: dict[tuple[int, str], Trial] = {}
 
     def run(self) -> list[Listing]:
@@ -59,7 +59,8 @@ class _Surveyor:
                 self._learn_spans(worker.ask(FindClocks(), Step, self._timeout).end)
         for _ in range(_MOST_RUNS):
             listings = list(map(self._list, range(len(self._parents))))
-            if self._learn_spans(*(own.ending for own in listings)):
+            endings = [own.ending for own in listings]
+            if self._learn_spans(*endings) or self._learn_varied_places(endings):
                 continue
             listings = [self._with_trials(build, own) for build, own in enumerate(listings)]
             known = self.program.effects
@@ -73,7 +74,14 @@ class _Surveyor:
         known = set(self.program.spans or ())
         new = {span for ending in endings for span in ending.spans if span[0] in self.program.modules} - known
         if new:  # the keys of all timings may change
-            self.program = self.program.replace(spans=sorted(known | new), seconds={}, effects={})
+            self.program = self.program.replace(spans=sorted(known | new), apart=(), seconds={}, effects={})
+            self._trials.clear()
+        return bool(new)
+
+    def _learn_varied_places(self, endings: list[Ending]) -> bool:
+        new = {place for ending in endings for place in ending.varied} - set(self.program.apart)
+        if new:
+            self.program = self.program.replace(apart=sorted({*self.program.apart, *new}), seconds={}, effects={})
             self._trials.clear()
         return bool(new)
 

@@ -38,6 +38,8 @@ class Program(Frozen):
     threads: int = 1
     # None in a run of format 4, which found its clocks in the text.
     spans: tuple[Span, ...] | None = None
+    # The places at which it makes one timing on several sets of data, each of which gets a row.
+    apart: tuple[str, ...] = ()
     # By the keys of its timings: what it is told that they took, and their effects.
     seconds: dict[str, float] = {}
     effects: dict[str, Effect] = {}
@@ -115,6 +117,8 @@ class Ending(Frozen):
     # The keys of the timings that were made more than once, and the groups that are the batches of one case.
     repeated: list[Short] = []
     crowded: list[Short] = []
+    # The places at which a timing was made again on other data.
+    varied: Annotated[list[Short], Field(max_length=1000)] = []
     folder: Long = ""
     written: Annotated[list[Long], Field(max_length=1000)] = []
     notes: Annotated[list[Long], Field(max_length=100)] = []

@@ -54,6 +54,19 @@ def assigned_names(stmt: str, only_unread: bool) -> list[str]:
     return sorted(name for name in (assigned - read if only_unread else assigned) if not _is_scratch(name))
 
 
+def overwritten_names(line: ast.stmt, body: list[ast.stmt]) -> set[str]:
+    """Those that a line assigns, and a later line of its block assigns again before any has read them."""
+    unread, found = _names_with(line, ast.Store), set()
+    for later in body[body.index(line) + 1 :]:
+        unread -= _names_with(later, ast.Load)
+        found |= unread & _names_with(later, ast.Store) if isinstance(later, ast.Assign) else set()
+    return {name for name in found if not _is_scratch(name)}
+
+
+def _names_with(line: ast.stmt, context: type[ast.expr_context]) -> set[str]:
+    return {node.id for node in _names_in(line) if isinstance(node.ctx, context)}
+
+
 def _is_scratch(name: str) -> bool:
     return name[0] == "_" and name != "_"
 
@@ -77,7 +90,7 @@ def _keeping(body: list[ast.stmt], is_at_the_end: bool, is_in_a_loop: bool) -> l
                         line, field, _keeping(block, is_last, is_in_a_loop or isinstance(line, (ast.For, ast.While)))
                     )
         kept.append(line)
-        if (is_last or is_in_a_loop) and (target := _target_of(line, is_last)):
+        if (is_last or is_in_a_loop or overwritten_names(line, body)) and (target := _target_of(line, is_last)):
             kept.append(_keep(key, ast.copy_location(target, line)))
     return kept
 

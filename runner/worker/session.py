@@ -219,7 +219,7 @@ class Session:
                 generators = state.generator_states()
                 keeping = prepared.memory.first_call() if is_first and prepared.memory else contextlib.nullcontext()
                 with keeping, self._meter.spending() as spent:
-                    value = statement.call()
+                    value = observer.call()
                 value = self._output(value, request)
         except Exception as error:
             if not ((request.other_values or request.in_float64) and self.is_healthy()):

@@ -29,7 +29,7 @@ names = "f g setup x y sync sync_bn log t model other cache Block torch".split()
 vars(builtins).update({name: mock.MagicMock() for name in names}, np=numpy, Event=Event, loader=[1, 2], n_warmup=3, s=0)
 x.__matmul__ = lambda *operands: 1
 program = dict(kind="script", entries=["bench.py"], modules=["bench.py"], spans=[], moved={}, arguments=[])
-program.update(threads=1, seconds={}, effects={})
+program.update(threads=1, apart=[], seconds={}, effects={})
 
 def finish(outcome):
     print(json.dumps(outcome["end"]), flush=True)

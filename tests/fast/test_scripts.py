@@ -599,3 +599,46 @@ def test_a_clock_in_a_branch_that_is_not_taken_leaves_the_loop_one_row(ab):
                 backward += time.time() - began
     """
     assert (list(ab(code)), "only the first" in warnings()) == (["np.ones(3)"], False)
+
+
+@pytest.mark.parametrize(
+    ("change", "outputs"),
+    [
+        ("x = next(batches)", ["match", "differ", "differ"]),
+        ("x *= 2", ["match", "differ", "differ"]),
+        ("x = np.ones(3)", ["match"]),
+        ("x = np.random.rand(3)", ["match"]),
+    ],
+)
+def test_a_timing_that_is_made_again_on_other_data_gets_a_row_each_time(ab, change, outputs):
+    code = f"""
+    def bench(x):
+        began = time.time()
+        y = x + HEAD * (x > 1)
+        return time.time() - began
+    x, batches = np.ones(3), (n * np.ones(3) for n in (2, 3, 4))
+    for _ in range(3):
+        bench(x)
+        {change}
+    """
+    rows = ab(code, code_is=4 if "differ" in outputs else NO_EVIDENCE)
+    assert [row["outputs"] for row in rows.values()] == outputs
+
+
+@pytest.mark.parametrize(
+    ("start", "is_named"),
+    [
+        ("child = multiprocessing.Process(target=bench); child.start(); child.join()", True),
+        ("subprocess.run([sys.executable, '-c', 'pass'])", True),
+        ("subprocess.run(['true'])", False),
+        ("timeit.timeit(lambda: subprocess.call([sys.executable, '-c', 'pass']))", False),
+    ],
+)
+def test_a_process_that_may_hold_timings_is_named(ab, start, is_named):
+    ab(f"import multiprocessing, subprocess, sys\nbench = lambda: timeit.timeit(lambda: 1)\nbench()\n{start}")
+    assert ("bench.py:6 gives no row" in warnings()) == is_named
+
+
+def test_a_result_that_the_next_line_overwrites_is_compared(ab):
+    code = "x = np.ones(3)\nbegan = time.time()\nout = x + HEAD\nout = x * 2\nprint(time.time() - began)"
+    assert [row["outputs"] for row in ab(code, code_is=4).values()] == ["differ"]

@@ -44,6 +44,18 @@ CASES = {
     "written_to_out": ("(torch.add(x, head, out=out), None)[1]", "differ", "out: largest error 1"),
     "resized": ("torch.add(x, 1, out=to_resize)", "match", "changes its input (to_resize)"),
     "gradient": ("(layer(x).sum() * (1 + head)).backward()", "differ", "layer.weight.grad"),
+    "cleared_gradient": ("((layer(x).sum() * (1 + head)).backward(), layer.zero_grad(), x)", "differ", "gradient of"),
+    "zeroed_gradient": (
+        "((layer(x).sum() * (1 + head)).backward(), layer.zero_grad(False), x)",
+        "differ",
+        "gradient of",
+    ),
+    "dropped_gradient": (
+        "(torch.autograd.grad(layer(x).sum() * (1 + head), layer.bias), x)[1]",
+        "differ",
+        "gradient of",
+    ),
+    "equal_cleared_gradient": ("(layer(x).sum().backward(), layer.zero_grad(), x)", "match", None),
     "no_gradient": ("None if head else layer(x).sum().backward()", "differ", "type tensor against None"),
     "traced": ("(traced(x).sum() * (1 + head)).backward()", "differ", "traced.weight.grad"),
     "buffer": ("(norm(x + head), 1)[1]", "differ", "norm.running_mean"),

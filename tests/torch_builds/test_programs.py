@@ -293,3 +293,11 @@ print(time.time() - began)
 """
     (row,) = ab("--script", write(tmp_path / "bench.py", code), UNTIMED)
     assert (row["variant"], row["label"].endswith("×3")) == ("once", True)
+
+
+def test_a_profile_beside_the_timings_is_named(ab, tmp_path):
+    code = (
+        "import timeit, torch\ntimeit.timeit(lambda: torch.ones(1))\nwith torch.profiler.profile():\n    torch.ones(2)"
+    )
+    ab("--script", write(tmp_path / "bench.py", code), UNTIMED)
+    assert "bench.py:3 gives no row: it is a profiler" in "".join(report_of("run")["warnings"])

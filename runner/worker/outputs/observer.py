@@ -13,6 +13,7 @@ import numpy
 from .. import requests
 from ..state import seed_own_generators
 from ..statement import Statement
+from .gradients import passing_gradients
 from .held import Held
 from .inputs import Rewriter, is_writable
 from .leaves import MAX_LEAVES, Leaf, is_array, leaves, short_path
@@ -37,11 +38,12 @@ class Observer:
         # They are kept alive, so that a later output at their addresses really shares them.
         self._outputs: list[Leaf] = []
         self._by_products: list[Leaf] = []
+        self._gradients: dict[str, Any] = {}
 
     def let_go(self) -> None:
         self.take_back()
         self._look, self._outputs, self._by_products = None, [], []
-        self._statement.by_products = {}
+        self._statement.by_products, self._gradients = {}, {}
 
     def take_back(self) -> None:
         self._rewriter.take_back()
@@ -85,6 +87,15 @@ class Observer:
         variables = self._only_read(look, role)
         self._varied.update(variable.leaf.path for variable in variables)
         self._rewriter.write_other_values(variables, is_seen and not has_a_graph)
+
+    def call(self) -> Any:
+        """Makes a call of the statement, and keeps the gradients that it does not leave behind."""
+        trainable = (own for own in self._of_the_setup(self._look) if own.is_result and is_trainable(own.source))
+        parameters = {own.leaf.path: own.source for own in trainable if own.leaf.source is own.source}
+        with passing_gradients(parameters) as gradients:
+            value = self._statement.call()
+        self._gradients = gradients
+        return value
 
     def observe(self, value: Any, copy_stride: int) -> dict[str, Any]:
         before, self._look = self._look, (look := Variables(self._statement))
@@ -156,7 +167,7 @@ class Observer:
 
     def _leaves_of_by_products(self) -> Iterator[Leaf]:
         in_the_state = {id(variable.source) for variable in self._of_the_setup(self._look)}
-        for name, value in self._statement.by_products.items():
+        for name, value in {**self._statement.by_products, **self._gradients}.items():
             is_data = name.isidentifier() or is_array(value) or type(value) is tuple
             if is_data and name not in self._first_digests and id(value) not in in_the_state:
                 with contextlib.suppress(Exception):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any, Callable
 
+from ..last_values import overwritten_names
 from ..outputs.leaves import is_array
 from ..statement import Statement, global_names
 from .reading.source import carried_through, own_nodes, statements_in, stored
@@ -65,6 +66,9 @@ class Captured(Statement):
                     values["the last line" if is_last else f"line {number}"] = value
             else:
                 exec(compile(ast.Module([line], []), self._file, "exec", dont_inherit=True), self.namespace)
+                for name in sorted(overwritten_names(line, module.body)):
+                    if is_array(value := self.namespace.get(name)):
+                        values[f"{name} of line {number}"] = value
         results = {**{name: self.namespace.get(name) for name in self._results}, **values}
         return results if len(results) > 1 else next(iter(results.values()), None)
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import collections
 import hashlib
+import itertools
 import json
-from typing import Any, NamedTuple
+from typing import Any, Collection, NamedTuple
 
 from ..switches import read_settings
 from .naming import Namer
@@ -27,9 +28,14 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
 
+def place_in(key: str) -> str:
+    return key.partition("-")[0]
+
+
 class Ledger:
-    def __init__(self, namer: Namer) -> None:
-        self._namer = namer
+    def __init__(self, namer: Namer, apart: Collection[str]) -> None:
+        """At the places of `apart`, no timing is a repeat of an earlier one."""
+        self._namer, self._apart, self._serials = namer, apart, itertools.count()
         self._keys: dict[str, str] = {}
         self._at_place: collections.Counter[str] = collections.Counter()
         self._groups: dict[str, list[str]] = collections.defaultdict(list)
@@ -39,8 +45,9 @@ class Ledger:
 
     def enter(self, spot: Spot, threads: int) -> Entry:
         identity, group = self._identify(spot, threads)
+        if (place := digest(spot.place)) in self._apart:
+            identity = digest(identity, next(self._serials))
         if identity not in self._keys and len(members := self._groups[group]) < _MOST_ALIKE:
-            place = digest(spot.place)
             members.append(f"{place}-{self._at_place[place]}")
             self._at_place[place] += 1
             self._keys[identity] = members[-1]

@@ -84,7 +84,7 @@ class Readings:
         lost = {self._line_of(stop): why for (_, stop), why in found.items() if stop and stop not in served}
         if is_complete:
             spans |= self._paired_by_order(spans)
-        return {"spans": sorted(spans)[:1000], "lost": dict(itertools.islice(lost.items(), 100))}
+        return {"spans": sorted(spans)[:1000], "lost": lost}
 
     def _paired_by_order(self, spans: set[tuple[str, int, int]]) -> set[tuple[str, int, int]]:
         """Readings that are subtracted where that cannot be seen, as by numpy, if they follow each other in a block."""

@@ -6,6 +6,7 @@ import builtins
 import importlib.abc
 import importlib.machinery
 import importlib.util
+import itertools
 import linecache
 import os
 import sys
@@ -26,6 +27,7 @@ from .readings import Readings
 from .rewriting import rewritten
 from .stand_in_clocks import StandInClocks
 from .timers import Timers
+from .unseen import Unseen
 from .whereabouts import Whereabouts
 
 if TYPE_CHECKING:
@@ -42,6 +44,7 @@ class Player(BasePlayer):
         timers = Timers(stage, whereabouts, self._clocks, source)
         function_timers.install(timers, source)
         self._hooks = Hooks(stage, whereabouts, timers, self._clocks)
+        self._unseen = Unseen(stage, whereabouts)
         self._main = types.ModuleType("__main__")
         self._code: dict[str, types.CodeType] = {}
         vars(builtins).update({HOOKS: self._hooks, "get_ipython": lambda: None})
@@ -60,6 +63,8 @@ class Player(BasePlayer):
         self.notes = self._hooks.notes
         self._clocks.readings = None if isinstance(self.stage.errand, Reach) else Readings(self._files)
         self._whereabouts.is_listing = isinstance(self.stage.errand, Survey)
+        if self._whereabouts.is_listing:
+            self._unseen.watch()
         self._clocks.install()
         exec(self._code_of(path), vars(self._main))
 
@@ -71,7 +76,9 @@ class Player(BasePlayer):
 
     def findings(self, has_failed: bool) -> dict[str, Any]:
         is_cut_short = has_failed and isinstance(self.stage.errand, Rehearse)
-        return self._clocks.readings.findings(not is_cut_short) if self._clocks.readings else {}
+        found = self._clocks.readings.findings(not is_cut_short) if self._clocks.readings else {}
+        lost = {**found.get("lost", {}), **self._unseen.lost}
+        return {**found, "lost": dict(itertools.islice(lost.items(), 100))}
 
     def close(self) -> None:
         vars(self._main).clear()

@@ -23,8 +23,9 @@ from ..switches import read_settings
 from .captured import Captured
 from .confinement import confine
 from .folder import Folder
-from .ledger import Entry, Ledger
+from .ledger import Entry, Ledger, place_in
 from .naming import Namer
+from .other_data import DataBook
 from .passes import Loop, LoopBook, is_slow, passes_of, try_loop
 from .spot import Spot
 from .stops import StopBook
@@ -75,7 +76,8 @@ class Stage:
         confine(self.folder, writable)
         self.namer, self.threads = Namer(self.folder.path), Threads(program["threads"], self.folder.holds)
         self._seconds, self._effects = dict(program["seconds"]), dict(program["effects"])
-        self._ledger, self._loops, self._stops = Ledger(self.namer), LoopBook(), StopBook()
+        self._ledger, self._loops, self._stops = Ledger(self.namer, program["apart"]), LoopBook(), StopBook()
+        self._data = DataBook()
         # Of the timing that it has come to last.
         self._line = self._key = ""
         self._open_turns: list[Turn] = []
@@ -86,6 +88,10 @@ class Stage:
         self.is_inside_a_call = self.is_at_an_enclosing_timing = False
         self._can_go_on = False
         self._player = importlib.import_module(f".{program['kind']}", __package__).Player(self)
+
+    @property
+    def is_making_a_timing(self) -> bool:
+        return self.is_inside_a_call or bool(self._open_turns)
 
     def run(self, errand: Errand, resume: Callable[[Any], Errand]) -> None:
         """`resume` reports an errand's outcome, and gives the next errand. This never returns."""
@@ -146,6 +152,9 @@ class Stage:
         """`key` is for a suite, whose timings have names of their own."""
         threads = spot.threads or self.threads.count
         entry = Entry(key, 0, key) if key else self._ledger.enter(spot, threads)
+        watches_data = isinstance(self.errand, Survey) and not key
+        if watches_data:
+            self._data.before(entry.key, spot)
         turn = Turn(repeats=entry.repeats, loops=spot.loops, is_a_timer=spot.is_a_timer)
         turn.is_in_full = self._effects.get(entry.key) == "loops" and not entry.repeats
         for outer in self._open_turns:
@@ -175,6 +184,8 @@ class Stage:
             if spot.threads:
                 self.threads.chosen = chosen
             turn.seconds = self._seconds.get(entry.key, _USUAL_SECONDS)
+        if watches_data:
+            self._data.after(entry.key, spot)
         if not key:
             self._ledger.leave(spot, threads, entry)
 
@@ -257,5 +268,6 @@ class Stage:
         gc.collect()  # closes the files that it has left open
         repeated = [key for key, times in self._ledger.times_made.items() if times > 1]
         ending = {"error": cause, "repeated": repeated, "crowded": list(self._ledger.crowded)}
+        ending.update(varied=sorted(set(map(place_in, self._data.varied)))[:1000])
         ending.update(folder=self.folder.path, **self._loops.findings(), **self._player.findings(bool(error)))
         return {"end": {**ending, "written": self.folder.written()[:1000], "notes": self._player.notes[:100]}}

@@ -34,6 +34,11 @@ class Whereabouts:
         """From the outermost on."""
         return [frame for frame in frames() if self._files.holds(frame.f_code.co_filename)][::-1]
 
+    def line(self) -> str:
+        """The innermost."""
+        frame = self.own_frames()[-1]
+        return f"{self._files.name_of(frame.f_code.co_filename)}:{frame.f_lineno}"
+
     def spot(self, timed: str, made_at: Spot | None = None) -> Spot:
         """A timer object is the same timing wherever it is run, so `made_at` gives the lines."""
         own = self.own_frames()
