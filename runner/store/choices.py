@@ -38,7 +38,8 @@ def _has_a_newer_program(matrix: Matrix) -> bool:
     has_found_modules = any(
         name.partition("/")[0] in (FROM_PYTHONPATH, FROM_THE_PROJECT) for name in matrix.files_base64
     )
-    return bool(matrix.program.spans or has_newer_cases or has_found_modules or matrix.file.endswith(notebook.SUFFIX))
+    has_newer_timings = matrix.program.spans or matrix.program.apart
+    return bool(has_newer_timings or has_newer_cases or has_found_modules or notebook.is_a_notebook(matrix.file))
 
 
 def dump_experiment(experiment: Experiment) -> dict[str, Any]:

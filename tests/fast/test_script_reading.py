@@ -291,6 +291,11 @@ def test_a_script_as_an_editor_saves_it(tmp_path, encode):
     assert json.loads(runner_here("matrix", "b.py", "--json").out) == [{"line": "b.py:3", "code": "µ = f('é',\n  2)"}]
 
 
+def test_a_notebook_whose_extension_is_in_capitals(tmp_path):
+    write(tmp_path / "b.IPYNB", json.dumps({"cells": [{"cell_type": "code", "source": "%timeit 1 + 1"}]}))
+    assert len(json.loads(runner_here("matrix", "b.IPYNB", "--json").out)) == 1
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -201,7 +201,7 @@ def _modules_in(folder: Path, base: PurePosixPath, dotted: str, folders: _Folder
 def read_content(path: Path, is_to_run: bool = True) -> bytes:
     try:
         content = path.read_bytes()
-        return notebook.without_outputs(content) if is_to_run and path.name.endswith(notebook.SUFFIX) else content
+        return notebook.without_outputs(content) if is_to_run and notebook.is_a_notebook(path.name) else content
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError:

@@ -48,7 +48,7 @@ class Player(BasePlayer):
         self._main = types.ModuleType("__main__")
         self._code: dict[str, types.CodeType] = {}
         vars(builtins).update({HOOKS: self._hooks, "get_ipython": lambda: None})
-        if self._files.entry.endswith(notebook.SUFFIX):
+        if notebook.is_a_notebook(self._files.entry):
             self._be_a_notebook()
         sys.meta_path.insert(0, _OwnModules(list(filter(self._needs_hooks, self._files.contents)), self._code_of))
         _seed_new_numpy_generators()

@@ -6,6 +6,12 @@ import json
 import re
 
 SUFFIX = ".ipynb"
+
+
+def is_a_notebook(name: str) -> bool:
+    return name.lower().endswith(SUFFIX)
+
+
 CELL_MARK = "# %%"
 _IN_ANOTHER_LANGUAGE = re.compile(r"\s*%%(?!time|capture)")
 

@@ -19,7 +19,7 @@ _CELL_END = re.compile(r"#\s*(%%|In\[)")
 class Source:
     def __init__(self, name: str, content: bytes) -> None:
         """Raises SyntaxError or ValueError."""
-        is_a_notebook = name.endswith(notebook.SUFFIX)
+        is_a_notebook = notebook.is_a_notebook(name)
         self.name = name
         self.lines = notebook.lines_of(content) if is_a_notebook else importlib.util.decode_source(content).split("\n")
         self.tree = self._parse()
