@@ -62,3 +62,34 @@ def test_a_profile_lists_kernels(spec, tmp_path):
     runner("profile", "--build", spec, *statement, "--device=cuda", "--out=out")
     entries = json.loads((tmp_path / "out/profile.json").read_text())["profiles"][0]["entries"]
     assert any(entry["name"].startswith("[kernel]") for entry in entries)
+
+
+TIMERS = """
+import os, torch, triton.testing
+from torch._inductor.runtime.benchmarking import benchmarker
+from torch._inductor.utils import do_bench_using_profiling
+
+cycles = 2000 * (1 + 2 * int(os.environ["HEAD"]))  # shorter than a launch, so the wall clock sees no change
+
+def small():
+    torch.cuda._sleep(cycles)
+
+triton.testing.do_bench(small)
+triton.testing.do_bench_cudagraph(small)
+benchmarker.benchmark_gpu(small)
+do_bench_using_profiling(small)
+start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+for _ in range(200):
+    torch.cuda._sleep(1_000_000)
+    start.record()
+    small()
+    end.record()
+    torch.cuda.synchronize()
+    print(start.elapsed_time(end))
+"""
+
+
+def test_a_scripts_own_timers_see_a_small_kernel_behind_its_launch(spec, tmp_path):
+    sides = ("--base", spec, "--head", spec, "--base-env=HEAD=0", "--head-env=HEAD=1")
+    runner("ab", *sides, "--script", write(tmp_path / "bench.py", TIMERS), "--device=cuda", "--threads=1", "--out=run")
+    assert [row["verdict"] for row in report_of("run")["rows"]] == ["slower"] * 5
