@@ -73,17 +73,20 @@ class _Surveyor:
     def _learn_spans(self, *endings: Ending) -> bool:
         known = set(self.program.spans or ())
         new = {span for ending in endings for span in ending.spans if span[0] in self.program.modules} - known
-        if new:  # the keys of all timings may change
-            self.program = self.program.replace(spans=sorted(known | new), apart=(), seconds={}, effects={})
-            self._trials.clear()
+        if new:
+            self._start_over(spans=sorted(known | new), apart=())
         return bool(new)
 
     def _learn_varied_places(self, endings: list[Ending]) -> bool:
         new = {place for ending in endings for place in ending.varied} - set(self.program.apart)
         if new:
-            self.program = self.program.replace(apart=sorted({*self.program.apart, *new}), seconds={}, effects={})
-            self._trials.clear()
+            self._start_over(apart=sorted({*self.program.apart, *new}))
         return bool(new)
+
+    def _start_over(self, **learnt: object) -> None:
+        """With fields of the program that may change the keys of all its timings."""
+        self.program = self.program.replace(seconds={}, effects={}, **learnt)
+        self._trials.clear()
 
     @contextlib.contextmanager
     def _worker(self, build: int, program: Program | None = None) -> Iterator[Worker]:

@@ -36,13 +36,15 @@ class Whereabouts:
 
     def line(self) -> str:
         """The innermost."""
-        frame = self.own_frames()[-1]
+        return self._line_of(self.own_frames()[-1])
+
+    def _line_of(self, frame: types.FrameType) -> str:
         return f"{self._files.name_of(frame.f_code.co_filename)}:{frame.f_lineno}"
 
     def spot(self, timed: str, made_at: Spot | None = None) -> Spot:
         """A timer object is the same timing wherever it is run, so `made_at` gives the lines."""
         own = self.own_frames()
-        lines = [f"{self._files.name_of(frame.f_code.co_filename)}:{frame.f_lineno}" for frame in own]
+        lines = list(map(self._line_of, own))
         spot = Spot(lines[0] if len(lines) == 1 else lines[-2] if lines else "", timed, [lines])
         spot.marks = [frame.f_lasti for frame in own]
         if made_at:
