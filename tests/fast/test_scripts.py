@@ -642,3 +642,34 @@ def test_a_process_that_may_hold_timings_is_named(ab, start, is_named):
 def test_a_result_that_the_next_line_overwrites_is_compared(ab):
     code = "x = np.ones(3)\nbegan = time.time()\nout = x + HEAD\nout = x * 2\nprint(time.time() - began)"
     assert [row["outputs"] for row in ab(code, code_is=4).values()] == ["differ"]
+
+
+LIBRARY = """
+import time
+def run(function):
+    began = time.time()
+    function()
+    return time.time() - began
+def latency():
+    return time.time()
+def stamp(text):
+    return f"{time.time()} {text}"
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "is_named"),
+    [
+        ("print(os.times().user)", True),
+        ("print(resource.getrusage(0).ru_utime)", True),
+        ("print(resource.getrusage(0).ru_maxrss)", False),
+        ("installed.run(lambda: np.ones(2))", True),
+        ("installed.latency()", True),
+        ("installed.stamp('done'); logging.warning('done')", False),
+    ],
+)
+def test_a_clock_that_the_runner_cannot_stand_in_for_is_named(miniature, tmp_path, line, is_named):
+    folder = write(tmp_path / "site/installed.py", LIBRARY).parent
+    sides = equal_sides({"PYTHONPATH": f"{miniature['PYTHONPATH']}:{folder}"})
+    rows_of_a_script(tmp_path, sides, f"import installed, logging, resource\ntimeit.timeit(lambda: 1)\n{line}")
+    assert ("bench.py:5 gives no row" in warnings()) == is_named

@@ -40,7 +40,7 @@ class Player(BasePlayer):
         self._files = OwnFiles(self.program["entries"][0], self.program["modules"], self.program["spans"] or ())
         self._clocks = StandInClocks(stage, self._files)
         whereabouts = self._whereabouts = Whereabouts(self._files, stage.namer)
-        source = b"\n".join(self._files.contents.values())
+        source = self._source = b"\n".join(self._files.contents.values())
         timers = Timers(stage, whereabouts, self._clocks, source)
         function_timers.install(timers, source)
         self._hooks = Hooks(stage, whereabouts, timers, self._clocks)
@@ -64,7 +64,8 @@ class Player(BasePlayer):
         self._clocks.readings = None if isinstance(self.stage.errand, Reach) else Readings(self._files)
         self._whereabouts.is_listing = isinstance(self.stage.errand, Survey)
         if self._whereabouts.is_listing:
-            self._unseen.watch()
+            self._unseen.watch(self._source)
+            self._clocks.on_a_librarys_reading = self._unseen.note_a_librarys_reading
         self._clocks.install()
         exec(self._code_of(path), vars(self._main))
 

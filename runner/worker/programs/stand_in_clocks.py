@@ -48,6 +48,7 @@ class StandInClocks:
         self._now = 0.0
         self._readings_at: collections.Counter[Any] = collections.Counter()
         self.has_just_recorded_an_event = False
+        self.on_a_librarys_reading: Callable[[types.FrameType], None] = lambda caller: None
         # Only while its timings are being listed.
         self.readings: Readings | None = None
         places = [*((time, name) for name in TIME_FUNCTIONS if hasattr(time, name)), (timeit, "default_timer")]
@@ -87,6 +88,7 @@ class StandInClocks:
 
     def read(self, real: Any, caller: types.FrameType) -> Any:
         if not self._is_the_scripts(caller):
+            self.on_a_librarys_reading(caller)
             return real
         self._tick(caller)
         self.has_just_recorded_an_event = False
